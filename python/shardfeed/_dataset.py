@@ -1,0 +1,200 @@
+"""`Dataset` and its views."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from . import _reading, _sequences, _split, _stats, _windows
+from ._errors import InvalidError, RangeError, WrongTypeError
+from ._feed import Feed
+from ._fields import Array, Field, describe
+from ._store import PathLike, Store
+from ._text import count_of, listing, printable, quote, require_fields, seed_of
+from ._view import Node, View
+
+Indices = slice | Sequence[int] | Array
+
+
+class Location(NamedTuple):
+    """Where samples lie: each one's stored row, and the coordinates of its window's centre (none without windows)."""
+
+    row: Any
+    centre: Any
+
+
+class Dataset:
+    """The samples in a dataset folder, as they were when it was opened; or a view of them, which copies nothing."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._view = View.of(Store(path))
+
+    @classmethod
+    def _of(cls, view: View) -> "Dataset":
+        dataset = cls.__new__(cls)
+        dataset._view = view
+        return dataset
+
+    @cached_property
+    def _feed(self) -> Feed:
+        return Feed(self._view)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_feed"}
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{printable(name)}: {describe(field)}" for name, field in self.fields.items())
+        return f"<Dataset of {count_of(len(self), 'sample')}; {fields}>"
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return MappingProxyType(self._view.fields)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Class names, attributes and whatever the writer added. A concatenation has what its parts agree on."""
+        first, *others = (store.metadata for store in self._view.stores)
+        return copy.deepcopy({key: value for key, value in first.items() if all(o.get(key) == value for o in others)})
+
+    def _indices(self, indices: Any) -> Array:
+        """Checks indices and counts them from the front. A single one gives an array without axes."""
+        count = len(self)
+        if isinstance(indices, slice):
+            return np.arange(*indices.indices(count))
+        array = np.asarray(indices)
+        if array.dtype == bool and array.shape == (count,):
+            return np.flatnonzero(array)
+        if isinstance(indices, int) and array.dtype == object:
+            raise RangeError(f"index {indices} is out of range for {count_of(count, 'sample')}.")
+        if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+            hint = f" For one field, use ds.select({indices!r})." if isinstance(indices, str) else ""
+            raise WrongTypeError(
+                f"samples are chosen by an integer, a slice, a list of integers or a mask of {count} bools, "
+                f"not by {repr(indices)[:60]}.{hint}"
+            )
+        if array.size and (outside := (array >= count) | (array < -count)).any():
+            raise RangeError(f"index {array[outside].flat[0]} is out of range for {count_of(count, 'sample')}.")
+        array = array.astype(np.int64)
+        return np.where(array < 0, array + count, array)
+
+    def __getitem__(self, index: int | Indices) -> dict[str, Any]:
+        """One sample, or several as a batch, in a dict of NumPy arrays that are the caller's own."""
+        indices = self._indices(index)
+        batch = _reading.read(self._feed, indices.reshape(-1))
+        return batch if indices.ndim else {name: batch[name][0] for name in self._view.fields}
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """The samples one by one, read in one call. A torch `DataLoader` uses this."""
+        batch = self[indices]
+        columns = [_reading.unpadded(self._feed, batch, name) for name in self._view.fields]
+        return [dict(zip(self._view.fields, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[index] for index in range(len(self)))
+
+    @overload
+    def source_of(self, indices: int) -> str: ...
+    @overload
+    def source_of(self, indices: Indices) -> list[str]: ...
+    def source_of(self, indices: int | Indices) -> str | list[str]:
+        """Where each sample came from: a file, a key, or `file:row`."""
+        checked = self._indices(indices)
+        sources = _reading.sources_of(self._view, checked.reshape(-1))
+        return sources if checked.ndim else sources[0]
+
+    def locate(self, indices: int | Indices) -> Location:
+        """Each sample's stored row and window centre. Rows run on through the datasets of a concatenation."""
+        checked, view = self._indices(indices), self._view
+        leaves, rows, numbers = view.places(checked.reshape(-1))
+        sizes = {leaf.store.id: leaf.store.rows for leaf in view.leaves}
+        firsts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
+        rows = rows + np.array([firsts[leaf.store.id] for leaf in view.leaves])[leaves]
+        centres = np.full((len(rows), max(len(leaf.centres) for leaf in view.leaves)), -1)
+        for leaf in np.unique(leaves):
+            grid, here = view.leaves[leaf].centres, leaves == leaf
+            for axis, along in enumerate(grid):
+                digit = numbers[here] // math.prod(map(len, grid[axis + 1 :])) % len(along)
+                centres[here, axis] = along.start + along.step * digit
+        return Location(rows, centres) if checked.ndim else Location(int(rows[0]), centres[0])
+
+    def stats(self, field: str, channel_axis: int | None = None) -> _stats.Stats:
+        """Of a field's finite values, overall or for each index of `channel_axis`, an axis of one sample."""
+        return _stats.stats(self._view, field, channel_axis)
+
+    def select(self, *fields: str) -> "Dataset":
+        """These fields alone. The others are never read."""
+        if not fields:
+            raise InvalidError(f"select needs at least one of the fields {listing(self.fields)}.")
+        require_fields(fields, self.fields, "select")
+        return self._of(self._view.select(*fields))
+
+    def subset(self, indices: Indices) -> "Dataset":
+        """These samples, in this order. A slice or a range needs no table."""
+        if isinstance(indices, slice):
+            indices = range(*indices.indices(len(self)))
+        if isinstance(indices, range) and all(0 <= end < len(self) for end in (*indices[:1], *indices[-1:])):
+            return self._of(replace(self._view, node=self._view.node.take(indices)))
+        if isinstance(indices, range):
+            self._indices([indices[0], indices[-1]])
+        return self._of(replace(self._view, node=self._view.node.take(self._indices(indices).reshape(-1))))
+
+    def split(self, sizes: Sequence[float], seed: int = 0, shuffle: bool = True, by: str | None = None) -> list["Dataset"]:
+        """Parts of these fractions or counts, each in storage order.
+
+        They are random unless `shuffle` is false. Samples with equal values of the field `by` stay together.
+        """
+        return [self._of(part) for part in _split.split(self._view, sizes, seed_of(seed), shuffle, by)]
+
+    def windows(
+        self,
+        sizes: Mapping[str, Any],
+        stride: int | Sequence[int] = 1,
+        boundary: str | Sequence[str] = "valid",
+        axes: int | Sequence[int] | None = None,
+    ) -> "Dataset":
+        """One sample per centre, over the last axes of each sample or over `axes`.
+
+        `sizes` gives each field a window's size, or `()` for the value at the centre; other fields come whole. Size `s`
+        at centre `c` covers `c - s//2` to `c - s//2 + s - 1`. `boundary` is "valid", or a mode of `numpy.pad`: "wrap",
+        "reflect", "edge" or "constant".
+        """
+        return self._of(_windows.windows(self._view, sizes, stride, boundary, axes))
+
+    def sequences(self, offsets: Mapping[str, Any], stride: int = 1, within: str | None = None) -> "Dataset":
+        """One sample per row at which all `offsets` fit.
+
+        A range or list stacks those rows of a field, and an integer takes one; other fields come from offset 0. A
+        sequence never crosses a seam of `concat` or a change in the field `within`.
+        """
+        return self._of(_sequences.sequences(self._view, offsets, stride, within))
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The samples of these datasets, one after another. Their fields must be the same."""
+    parts = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise WrongTypeError("concat takes a list of one or more sf.Dataset.")
+    first, classes = parts[0].fields, None
+    for number, part in enumerate(parts):
+        for name in {**first, **part.fields}:
+            if first.get(name) != part.fields.get(name):
+                has = [describe(fields[name]) if name in fields else "missing" for fields in (first, part.fields)]
+                raise InvalidError(
+                    f"field {quote(name)} is {has[0]} in part 0, but {has[1]} in part {number}. "
+                    "Select the fields that they share, or convert them alike."
+                )
+        own = part.metadata.get("classes") if "label" in first else None
+        if own and (classes := classes or own) != own:
+            raise InvalidError(
+                f"part {number} numbers its classes differently from an earlier part. Convert it with --classes-from."
+            )
+    node = Node("concat", tuple(part._view.node for part in parts), ())
+    return Dataset._of(View(node, tuple(leaf for part in parts for leaf in part._view.leaves), dict(first)))

@@ -1,0 +1,53 @@
+"""The library's exceptions. Each is an `Error`, and also the builtin that fits."""
+
+
+class Error(Exception):
+    """Every error that shardfeed raises itself."""
+
+
+class CorruptError(Error, ValueError):
+    """Stored data is damaged, missing, or not what was written."""
+
+
+class InvalidError(Error, ValueError):
+    pass
+
+
+class WrongTypeError(InvalidError, TypeError):
+    pass
+
+
+class UnknownFieldError(InvalidError, KeyError):
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class RangeError(Error, IndexError):
+    pass
+
+
+class DiskError(Error, OSError):
+    pass
+
+
+class NotFoundError(DiskError, FileNotFoundError):
+    pass
+
+
+class ExistsError(DiskError, FileExistsError):
+    pass
+
+
+class AccessError(DiskError, PermissionError):
+    pass
+
+
+class MissingExtraError(Error, ImportError):
+    pass
+
+
+def from_os(error: OSError, doing: str) -> DiskError:
+    """Words an operating system's error as "cannot `doing`: cause"."""
+    kinds = {FileNotFoundError: NotFoundError, FileExistsError: ExistsError, PermissionError: AccessError}
+    wrapped = kinds.get(type(error), DiskError)(f"cannot {doing}: {error.strerror or error}")
+    wrapped.errno = error.errno
+    return wrapped

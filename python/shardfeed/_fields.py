@@ -1,0 +1,99 @@
+"""The type and shape of a field."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ._errors import InvalidError
+from ._text import integer, quote
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int | None, ...]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128"
+_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in [*_NUMBERS.split(), "str", "bytes"]}
+
+# The library's own fields: each sample's key in its source, and its number before a shuffling conversion.
+KEY, ORIGIN = "sf:key", "sf:origin"
+INDEX, VALID = "_index", "_valid"
+
+
+def as_dtype(value: Any) -> np.dtype[Any]:
+    """Takes a name, a NumPy type or a torch type."""
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    try:
+        dtype = np.dtype(value)
+        name = {"U": "str", "T": "str", "S": "bytes"}.get(dtype.kind) or dtype.name
+    except (TypeError, ValueError, SyntaxError):
+        name = ""
+    if value is None or name not in _DTYPES:
+        raise InvalidError(f"{quote(value)} is not a type that shardfeed stores. Use one of {', '.join(_DTYPES)}.")
+    return _DTYPES[name]
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Field:
+    """The type of a field and the shape of one sample, in which `None` marks an axis that varies."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+
+    def __init__(self, dtype: Any, shape: Iterable[int | None] | int = ()) -> None:
+        axes = shape if isinstance(shape, Iterable) else (shape,)
+        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "shape", tuple(n if n is None else integer(n, "an axis's length", 1) for n in axes))
+        if is_string(self) and self.shape:
+            raise InvalidError(f"a {self.dtype.name} field holds one string per sample, so it cannot have a shape.")
+
+    def __repr__(self) -> str:
+        return f"Field({self.dtype.name!r}, {self.shape})"
+
+
+def is_string(field: Field) -> bool:
+    return field.dtype.kind in "US"
+
+
+def is_ragged(field: Field) -> bool:
+    """Whether samples differ in size, as strings do too."""
+    return is_string(field) or None in field.shape
+
+
+def unit_bytes(field: Field) -> int:
+    """Bytes in a sample whose varying axes are all 1 long."""
+    return (field.dtype.itemsize or 1) * math.prod(n for n in field.shape if n is not None)
+
+
+def describe(field: Field) -> str:
+    return field.dtype.name + (f" {field.shape}" if field.shape else "")
+
+
+def to_json(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
+    return [{"name": name, "dtype": field.dtype.name, "shape": list(field.shape)} for name, field in fields.items()]
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith("sf:")
+
+
+def check_names(fields: Mapping[str, Field]) -> None:
+    """Refuses names that a batch or the format needs for itself."""
+    for name, field in fields.items():
+        if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
+            raise InvalidError(f"a field's name must be text and not empty, and {name!r} is not. Rename it.")
+        if name in (INDEX, VALID) or is_hidden(name):
+            raise InvalidError(f"the name {quote(name)} is the library's own. Rename the field.")
+        if None in field.shape and f"{name}_lengths" in fields:
+            raise InvalidError(
+                f"batches give the lengths of the ragged field {quote(name)} as {quote(name + '_lengths')}, "
+                "which is also a field's name. Rename one of them."
+            )

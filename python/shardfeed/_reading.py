@@ -1,0 +1,68 @@
+"""Reads chosen samples on the calling thread."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from ._errors import InvalidError
+from ._feed import Batch, Feed, plain_array
+from ._fields import KEY, ORIGIN, Array, describe, is_string, unit_bytes
+from ._store import BY_FILE, BY_KEY, BY_ROW, HIDDEN, Store
+from ._text import quote, require_fields
+from ._view import View
+
+
+def read(feed: Feed, indices: Array) -> Batch:
+    """The indices must be in range."""
+    indices = np.ascontiguousarray(indices, np.uint64)
+    batch, buffers = feed.allocate(len(indices), feed.native.measure(indices), plain_array)
+    feed.native.read(indices, buffers)
+    return feed.finish(batch)
+
+
+def unpadded(feed: Feed, batch: Batch, name: str) -> Any:
+    """A batch's values of one field: a list of each sample's own if they are ragged."""
+    shape = feed.fields[name].shape
+    if None not in shape:
+        return batch[name]
+    rows = []
+    for values, lengths in zip(batch[name], batch[f"{name}_lengths"].reshape(-1, shape.count(None)).tolist(), strict=True):
+        remaining = iter(lengths)
+        rows.append(values[tuple(slice(size or next(remaining)) for size in shape)])
+    return rows
+
+
+def labels(view: View, name: str, argument: str) -> Array:
+    """All values of a field that has one per sample, such that equal ones compare equal, NaN too."""
+    require_fields([name], view.fields, f"{argument}=")
+    field = view.fields[name]
+    if None in field.shape or (not is_string(field) and unit_bytes(field) != field.dtype.itemsize):
+        raise InvalidError(f"{argument}= needs one value per sample, and field {quote(name)} is {describe(field)}.")
+    feed, step = Feed(view.select(name)), 1 << 20
+    chunks = (read(feed, np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step))
+    if is_string(field):
+        numbers: dict[Any, int] = {}
+        return np.array([numbers.setdefault(value, len(numbers)) for chunk in chunks for value in chunk], np.int64)
+    values = np.concatenate(list(chunks)).reshape(-1)
+    return values if field.dtype.kind in "biu" else np.unique(values.astype(np.result_type(values, "f4")), return_inverse=True)[1]
+
+
+def hidden_values(store: Store, name: str, rows: Array) -> Any:
+    """Of one of the library's own fields, which the store need not have."""
+    if name in store.columns:
+        return read(Feed(View.of(store, {name: HIDDEN[name]})), rows)[name]
+    return rows.astype(np.uint64) if name == ORIGIN else [""] * len(rows)
+
+
+def sources_of(view: View, indices: Array) -> list[str]:
+    leaves, all_rows, _ = view.places(indices)
+    sources = [""] * len(indices)
+    for leaf in np.unique(leaves):
+        store, samples = view.leaves[leaf].store, np.flatnonzero(leaves == leaf)
+        rows = all_rows[samples]
+        for sample, row, number, key in zip(samples, rows, hidden_values(store, ORIGIN, rows), hidden_values(store, KEY, rows), strict=True):
+            kind, raw, start = store.native.origin(int(number))
+            name = os.fsdecode(raw)
+            sources[sample] = {BY_FILE: name, BY_ROW: f"{name}:{start}", BY_KEY: key}.get(kind, f"{store.path}:{row}")
+    return sources

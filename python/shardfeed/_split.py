@@ -1,0 +1,71 @@
+"""Plans `Dataset.split`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+
+import numpy as np
+
+from . import _native
+from ._errors import InvalidError
+from ._reading import labels
+from ._text import quote
+from ._view import Node, View
+
+
+def split(view: View, sizes: Sequence[float], seed: int, shuffle: bool, by: str | None) -> list[View]:
+    shares = _shares(sizes, len(view))
+    if (shuffle or by is not None) and any(leaf.centres or leaf.sequenced for leaf in view.leaves):
+        raise InvalidError(
+            "neighbouring windows and sequences overlap, so a random split of them would leak training data into "
+            "the other parts. Split first, then take windows or sequences of each part."
+        )
+    if by is not None:
+        nodes = _by_group(view, shares, seed if shuffle else None, by)
+    elif shuffle:
+        nodes = _at_random(view.node, shares, seed)
+    else:
+        ends = [round(len(view) * math.fsum(shares[:part])) for part in range(len(shares))] + [len(view)]
+        nodes = [view.node.take(range(ends[part], ends[part + 1])) for part in range(len(shares))]
+    return [replace(view, node=node) for node in nodes]
+
+
+def _shares(sizes: Sequence[float], total: int) -> list[float]:
+    values = list(sizes) if isinstance(sizes, Sequence | np.ndarray) else []
+    if values and all(isinstance(size, Real) and size >= 0 for size in values):
+        counts = all(isinstance(size, Integral) for size in values) and sum(values) == total > 0
+        if counts or math.isclose(sum(values), 1, abs_tol=1e-6):
+            return [float(size) / math.fsum(values) for size in values]
+    raise InvalidError(
+        f"cannot split into {sizes!r}. Give fractions that add up to 1, such as [0.9, 0.1], "
+        f"or counts that add up to {total}."
+    )
+
+
+def _at_random(rest: Node, shares: list[float], seed: int) -> list[Node]:
+    """Each part is picked from what the earlier ones left."""
+    parts = []
+    for level in range(len(shares) - 1):
+        share = shares[level] / (math.fsum(shares[level:]) or 1)
+        parts.append(Node("pick", (rest,), (share, seed, level, False)))
+        rest = Node("pick", (rest,), (share, seed, level, True))
+    return [*parts, rest]
+
+
+def _by_group(view: View, shares: list[float], seed: int | None, by: str) -> list[Node]:
+    _, first, groups, counts = np.unique(labels(view, by, "by"), return_index=True, return_inverse=True, return_counts=True)
+    wanted = [share > 0 for share in shares]
+    if len(counts) < sum(wanted):
+        raise InvalidError(
+            f"field {quote(by)} has {len(counts)} different values, too few for {sum(wanted)} parts. Split by another."
+        )
+    order = np.argsort(first) if seed is None else np.frombuffer(_native.permutation(len(counts), seed), np.int64)
+    # A group goes to the part that holds its middle, but no part that has a share is left empty.
+    middles = np.cumsum(counts[order]) - counts[order] / 2
+    part_of, start = np.empty(len(counts), np.int64), 0
+    for part in range(len(shares)):
+        end = int(np.searchsorted(middles, len(view) * math.fsum(shares[: part + 1]))) if wanted[part] else start
+        end = min(max(end, start + wanted[part]), len(counts) - sum(wanted[part + 1 :]))
+        part_of[order[start:end]], start = part, end
+    return [view.node.take(np.flatnonzero(part_of[groups] == part)) for part in range(len(shares))]

@@ -1,0 +1,107 @@
+"""Keeps a running Rust pipeline supplied with buffers."""
+
+import atexit
+import json
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any, Protocol
+
+import numpy as np
+
+from . import _native
+from ._budget import Budget
+from ._errors import Error
+from ._feed import INT64, Allocate, Batch, Feed
+from ._fields import INDEX, VALID, Array
+
+Past = tuple[tuple[int, int], ...]
+BOOL = np.dtype(bool)
+
+
+class Batches(Protocol):
+    def take(self) -> Batch: ...
+    def close(self) -> None: ...
+
+
+def pooled_arrays(limit: int) -> Allocate:
+    """NumPy arrays whose memory is used again once nothing refers to them."""
+    take = _native.Pool(limit).take
+
+    def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
+        block = take(math.prod(shape) * dtype.itemsize)
+        return np.ndarray(shape, dtype, block), block
+
+    return allocate
+
+
+class Stream:
+    """The batches from a point in an epoch on, through all later epochs. After any exception it must be closed."""
+
+    def __init__(
+        self,
+        feed: Feed,
+        order: _native.Order,
+        start: tuple[int, Past],
+        budget: Budget,
+        allocate: Allocate,
+        counters: _native.Counters,
+        *,
+        index: bool = False,
+        valid: bool = False,
+    ) -> None:
+        settings = json.dumps(budget.settings | {"extras": {"index": index, "valid": valid}})
+        self._pipeline = _native.Pipeline(feed.native, order, *start, settings, counters)
+        self._feed, self._allocate, self._depth = feed, allocate, budget.prefetch
+        self._extras = [(name, dtype) for name, dtype, on in [(INDEX, INT64, index), (VALID, BOOL, valid)] if on]
+        self._pending: deque[Batch] = deque()
+        # From planning a batch. It is raised when that batch's turn comes.
+        self._failure: Error | None = None
+        _open.add(self)
+
+    def _top_up(self) -> None:
+        while len(self._pending) < self._depth and not self._failure:
+            try:
+                samples, sizes = self._pipeline.plan()
+                batch, buffers = self._feed.allocate(samples, sizes, self._allocate)
+            except Error as error:
+                self._failure = error
+                return
+            for name, dtype in self._extras:
+                batch[name], buffer = self._allocate((samples,), dtype)
+                buffers.append(buffer)
+            self._pipeline.submit(buffers)
+            self._pending.append(batch)
+
+    def poll(self, block: bool = False) -> Batch | None:
+        """The next batch, if it is ready."""
+        if not self._pending:
+            self._top_up()
+            if self._failure and not self._pending:
+                raise self._failure
+        if self._pipeline.wait(block) is None:
+            return None
+        batch = self._pending.popleft()
+        self._top_up()
+        return self._feed.finish(batch)
+
+    def take(self) -> Batch:
+        batch = self.poll(True)
+        assert batch is not None
+        return batch
+
+    def close(self) -> None:
+        with suppress(RuntimeError):  # another thread is waiting for a batch, and its pass will close this
+            self._pipeline.close()
+            self._pending.clear()
+
+
+_open: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Rust must have stopped writing before torch frees its pinned memory."""
+    for stream in list(_open):
+        stream.close()

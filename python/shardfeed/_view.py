@@ -1,0 +1,152 @@
+"""What a `Dataset` is inside: index arithmetic (`Node`) over stored datasets (`Leaf`). All of it pickles small."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from . import _native
+from ._fields import Array, Field, is_ragged, unit_bytes
+from ._store import Store
+
+# One of the moves of rust/core/src/view/cut.rs, as JSON.
+Move = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A node of `_native.Map`: the name of the method that makes it, its children and its arguments."""
+
+    kind: Literal["rows", "runs", "table", "pick", "windows", "concat"]
+    children: tuple["Node", ...]
+    arguments: tuple[Any, ...]
+    # Whether a sample also reads the rows around its own.
+    spreads: bool = False
+
+    @cached_property
+    def native(self) -> _native.Map:
+        if self.kind == "rows":
+            return _native.Map(*self.arguments)
+        if self.kind == "concat":
+            return _native.Map.concat([child.native for child in self.children])
+        made: _native.Map = getattr(self.children[0].native, self.kind)(*self.arguments)
+        return made
+
+    def __len__(self) -> int:
+        return len(self.native)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Node, (self.kind, self.children, self.arguments, self.spreads)
+
+    def runs(self, starts: Any, counts: Any, step: int, *, spreads: bool = False) -> "Node":
+        return Node("runs", (self,), (np.array(starts, np.uint64), np.array(counts, np.uint64), step), spreads)
+
+    def take(self, indices: Array | range) -> "Node":
+        """The indices must be in range. Evenly spaced ones need no table."""
+        if isinstance(indices, range):
+            return self.runs([indices.start if indices else 0], [len(indices)], indices.step if len(indices) > 1 else 1)
+        steps = np.diff(indices.astype(np.int64))
+        if len(indices) > 1 and (steps == steps[0]).all():
+            return self.runs(indices[:1], [len(indices)], int(steps[0]))
+        return Node("table", (self,), (np.array(indices, np.uint64),))
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def reach(self) -> list[int]:
+        """For each leaf, at most how many of its stored rows are read."""
+        below = [rows for child in self.children for rows in child.reach()] or [len(self)]
+        return below if self.spreads or self.kind == "windows" else [min(rows, len(self)) for rows in below]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis of a sample on its way from the store. One that is not `shown` is 1 long."""
+
+    source: int
+    size: int | None
+    moves: tuple[Move, ...] = ()
+    shown: bool = True
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A field of a leaf: `rows` rows of a column, from `first_row` rows after the sample's, cut by `axes`.
+
+    Axis 0 counts those rows.
+    """
+
+    column: int
+    axes: tuple[Axis, ...]
+    first_row: int = 0
+    rows: int = 1
+
+
+@dataclass(frozen=True)
+class Leaf:
+    store: Store
+    taps: Mapping[str, Tap]
+    # If samples are windows: the coordinates of the centres along each axis.
+    centres: tuple[range, ...] = ()
+    sequenced: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    node: Node
+    leaves: tuple[Leaf, ...]
+    fields: dict[str, Field] = field(default_factory=dict)
+
+    @staticmethod
+    def of(store: Store, fields: dict[str, Field] | None = None) -> "View":
+        """All rows of a store, with its visible fields unless others are given."""
+        fields = store.fields if fields is None else fields
+        taps = {
+            name: Tap(column, (Axis(0, 1, shown=False), *(Axis(n, size) for n, size in enumerate(stored.shape, 1))))
+            for column, (name, stored) in enumerate(store.columns.items())
+            if name in fields
+        }
+        return View(Node("rows", (), (store.rows,)), (Leaf(store, taps),), fields)
+
+    def __len__(self) -> int:
+        return len(self.node)
+
+    def select(self, *names: str) -> "View":
+        return replace(self, fields={name: self.fields[name] for name in names})
+
+    def places(self, indices: Array) -> tuple[Array, Array, Array]:
+        """The leaf, stored row and centre number of each index."""
+        raw = self.node.native.places(np.ascontiguousarray(indices, np.uint64))
+        leaves, rows, centres = np.frombuffer(raw, np.int64).reshape(-1, 3).T
+        return leaves, rows, centres
+
+    @property
+    def stores(self) -> list[Store]:
+        return list({id(leaf.store): leaf.store for leaf in self.leaves}.values())
+
+    def sample_bytes(self, name: str) -> int:
+        """Stored bytes in one sample of a field; the mean, for a ragged one."""
+        if not is_ragged(self.fields[name]):
+            return unit_bytes(self.fields[name])
+        total = sum(leaf.store.native.field_bytes(leaf.taps[name].column) for leaf in self.leaves)
+        return max(1, total // max(1, sum(leaf.store.rows for leaf in self.leaves)))
+
+    def digest(self) -> str:
+        """Differs if the samples do, and not with the place or the shard size of the stores."""
+        summary = hashlib.sha256()
+        for node in self.node.walk():
+            summary.update(f"{node.kind} {len(node.children)}".encode())
+            for argument in node.arguments:
+                summary.update(argument.data if isinstance(argument, np.ndarray) else f" {argument}".encode())
+        for leaf in self.leaves:
+            for name in sorted(self.fields):
+                tap = leaf.taps[name]
+                axes = [[axis.size, axis.moves] for axis in tap.axes]
+                summary.update(json.dumps([name, leaf.store.digests[tap.column], tap.first_row, axes]).encode())
+        return summary.hexdigest()[:16]

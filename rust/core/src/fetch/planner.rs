@@ -1,0 +1,201 @@
+//! Turns coming samples into hints and reads.
+
+use super::{
+    FieldRoutes, Load, ROUTES, Ranges, Read, Route, Staging,
+    load::{Progress, Regions},
+    staging::Chunk,
+};
+use crate::{
+    lookup::Lookup,
+    order::Samples,
+    sys,
+    view::{Place, Tap, View, Walk},
+};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
+
+/// The most that one read asks for, before alignment.
+const MAX_READ: u64 = 1 << 20;
+const ALL_ROUTES: [Route; ROUTES] = [Route::Map, Route::Cached, Route::Uncached, Route::Direct];
+
+pub struct Planner<'a> {
+    view: &'a View,
+    routes: &'a [FieldRoutes],
+    verify: bool,
+    /// Of direct reads.
+    alignment: u64,
+    /// Ranges this close are read together.
+    gap: u64,
+    staging: &'a Arc<Staging>,
+    /// The chunk being filled, and how much of it is.
+    current: Option<(Arc<Chunk>, usize)>,
+    lists: Vec<Ranges>,
+    places: Vec<Place>,
+    walk: Walk,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(
+        view: &'a View,
+        routes: &'a [FieldRoutes],
+        verify: bool,
+        alignment: u64,
+        gap: u64,
+        staging: &'a Arc<Staging>,
+    ) -> Self {
+        let lists = (0..view.slots() * ROUTES).map(|_| Ranges::default()).collect();
+        let (places, walk) = Default::default();
+        Self { view, routes, verify, alignment, gap, staging, current: None, lists, places, walk }
+    }
+
+    /// Notes what these samples read. Mapped bytes are noted only if `mapped` is set.
+    pub fn add(&mut self, samples: &Samples, mapped: bool) {
+        self.view.map.places(&samples.indices, &mut self.places);
+        for (taps, routes) in self.view.taps.iter().zip(self.routes) {
+            for (sample, (&place, &index)) in self.places.iter().zip(&samples.indices).enumerate() {
+                let tap = &taps[place.leaf as usize];
+                let (route, list) = routes.of(index, tap.slot);
+                if mapped || route != Route::Map {
+                    let (list, verify) = (&mut self.lists[list], self.verify);
+                    let add = |range| list.add(if verify { tap.column().whole_strides(range) } else { range });
+                    // Gathering the sample meets the same error, and reports it.
+                    let _ = tap.ranges(place, samples.draw(sample), &mut self.walk, add);
+                }
+            }
+        }
+    }
+
+    /// Asks the kernel for the mapped bytes noted so far. Returns whether there were any.
+    pub fn hint(&mut self) -> bool {
+        let mut any = false;
+        for (slot, list) in self.lists.iter_mut().step_by(ROUTES).enumerate().filter(|(_, list)| !list.is_empty()) {
+            let column = self.view.slot(slot).column();
+            let pieces = list.drain().flat_map(|range| column.split(range));
+            for_each_group(pieces, self.gap, u64::MAX, |extent, group| {
+                let extent = &column.extents[extent];
+                if let Ok(Some(map)) = column.store.map(extent.file as usize) {
+                    let (start, end) = (extent.offset + group[0].start, extent.offset + group[group.len() - 1].end);
+                    sys::will_need(map, start as usize..end as usize);
+                }
+            });
+            any = true;
+        }
+        any
+    }
+
+    /// Finds room for the other bytes noted, waiting for it if need be, and hands each read to `start`.
+    pub fn stage(&mut self, mut start: impl FnMut(Read)) -> Load {
+        let mut load = Load { lists: Vec::new(), chunks: Vec::new(), progress: Arc::new(Progress::default()) };
+        let mut lists = std::mem::take(&mut self.lists);
+        for (number, list) in lists.iter_mut().enumerate() {
+            let (tap, route) = (self.view.slot(number / ROUTES), ALL_ROUTES[number % ROUTES]);
+            let mut regions = Vec::new();
+            if !list.is_empty() {
+                let column = tap.column();
+                let pieces = list.drain().flat_map(|range| column.split(range)).flat_map(|(extent, offsets)| {
+                    in_reads(offsets, column.extents[extent].offset).map(move |offsets| (extent, offsets))
+                });
+                for_each_group(pieces, self.gap, MAX_READ, |extent, group| {
+                    if let Some(read) = self.place(tap, route, extent, group, &mut load, &mut regions) {
+                        load.progress.pending.fetch_add(1, SeqCst);
+                        start(read);
+                    }
+                });
+            }
+            let (starts, places): (Vec<_>, Vec<_>) = regions.into_iter().unzip();
+            load.lists.push(if places.is_empty() {
+                Regions::default()
+            } else {
+                Regions { starts: Lookup::new(starts), places }
+            });
+        }
+        self.lists = lists;
+        load
+    }
+
+    /// Plans one read of `group`, which are offsets in an extent. If it would bring much that is not wanted, only the
+    /// wanted pieces are kept, so that staging never holds much more than the samples.
+    fn place(
+        &mut self,
+        tap: &Tap,
+        route: Route,
+        extent: usize,
+        group: &[Range<u64>],
+        load: &mut Load,
+        regions: &mut Vec<(u64, (*const u8, usize))>,
+    ) -> Option<Read> {
+        let column = tap.column();
+        let (address, extent) = (column.addresses(extent).start, &column.extents[extent]);
+        let (first, last) = (group[0].start, group[group.len() - 1].end);
+        let alignment = if route == Route::Direct { self.alignment } else { 1 };
+        let offset = (extent.offset + first) / alignment * alignment;
+        let len = ((extent.offset + last).next_multiple_of(alignment) - offset) as usize;
+        let within = |at: u64| (extent.offset + at - offset) as usize;
+        let wanted = group.iter().map(|piece| (piece.end - piece.start) as usize).sum::<usize>();
+        let mut pieces = Vec::new();
+        let (chunk, target) = if len <= wanted + wanted / 4 {
+            let (chunk, target) = self.allocate(len, alignment.max(64) as usize, load)?;
+            let start = chunk.start().wrapping_add(target + within(first));
+            regions.push((address + first, (start.cast_const(), (last - first) as usize)));
+            (chunk, target)
+        } else {
+            let (chunk, target) = self.allocate(wanted, 1, load)?;
+            let mut start = chunk.start().wrapping_add(target).cast_const();
+            for piece in group {
+                pieces.push(within(piece.start)..within(piece.end));
+                regions.push((address + piece.start, (start, (piece.end - piece.start) as usize)));
+                start = start.wrapping_add((piece.end - piece.start) as usize);
+            }
+            (chunk, target)
+        };
+        let (store, file, progress) = (tap.store().clone(), extent.file as usize, load.progress.clone());
+        Some(Read { store, file, route, offset, len, needed: within(last), chunk, target, pieces, progress })
+    }
+
+    fn allocate(&mut self, len: usize, alignment: usize, load: &mut Load) -> Option<(Arc<Chunk>, usize)> {
+        self.current.take_if(|(_, used)| used.next_multiple_of(alignment) + len > self.staging.chunk);
+        if self.current.is_none() {
+            self.current = Some((Arc::new(self.staging.take(load.chunks.len())?), 0));
+        }
+        let (chunk, used) = self.current.as_mut()?;
+        if load.chunks.last().is_none_or(|last| !Arc::ptr_eq(last, chunk)) {
+            load.chunks.push(chunk.clone());
+        }
+        *used = used.next_multiple_of(alignment) + len;
+        Some((chunk.clone(), *used - len))
+    }
+}
+
+/// Cuts offsets in an extent, which starts at `base` in its file, so that no piece is longer than a read.
+fn in_reads(mut offsets: Range<u64>, base: u64) -> impl Iterator<Item = Range<u64>> {
+    std::iter::from_fn(move || {
+        let boundary = (base + offsets.start + MAX_READ) / 4096 * 4096 - base;
+        let end = offsets.end.min(boundary);
+        (!offsets.is_empty()).then(|| std::mem::replace(&mut offsets.start, end)..end)
+    })
+}
+
+/// Gathers ascending pieces into groups that share an extent, have no hole over `gap` and span at most `span`.
+fn for_each_group(
+    pieces: impl Iterator<Item = (usize, Range<u64>)>,
+    gap: u64,
+    span: u64,
+    mut visit: impl FnMut(usize, &[Range<u64>]),
+) {
+    let (mut current, mut group) = (0, Vec::<Range<u64>>::new());
+    for (extent, piece) in pieces {
+        if let Some(last) = group.last()
+            && (extent != current || piece.start - last.end > gap || piece.end - group[0].start > span)
+        {
+            visit(current, &group);
+            group.clear();
+        }
+        current = extent;
+        group.push(piece);
+    }
+    if !group.is_empty() {
+        visit(current, &group);
+    }
+}

@@ -1,0 +1,52 @@
+//! A set of address ranges, merged where they touch.
+
+use std::ops::Range;
+
+#[derive(Default)]
+pub struct Ranges {
+    list: Vec<Range<u64>>,
+    /// The length after the last merge.
+    merged: usize,
+}
+
+impl Ranges {
+    #[inline]
+    pub fn add(&mut self, range: Range<u64>) {
+        match self.list.last_mut() {
+            _ if range.is_empty() => {}
+            Some(last) if range.start <= last.end && last.start <= range.end => {
+                *last = last.start.min(range.start)..last.end.max(range.end);
+            }
+            _ => {
+                self.list.push(range);
+                // Overlapping windows add the same bytes again and again.
+                if self.list.len() > 2 * self.merged + (1 << 16) {
+                    self.merge();
+                }
+            }
+        }
+    }
+
+    fn merge(&mut self) {
+        self.list.sort_unstable_by_key(|range| range.start);
+        self.list.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
+            touches
+        });
+        self.merged = self.list.len();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// Empties the set, in ascending order.
+    pub fn drain(&mut self) -> impl Iterator<Item = Range<u64>> {
+        self.merge();
+        self.merged = 0;
+        self.list.drain(..)
+    }
+}

@@ -1,0 +1,155 @@
+//! Serves a column's bytes by address, wherever they are.
+
+use super::{Counters, FieldRoutes, Load, Route, load::Regions};
+use crate::{Result, simd, store::Column, view::Tap};
+use std::{ops::Range, sync::atomic::Ordering::Relaxed};
+
+/// Where the samples of one job are to be found.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    routes: &'a [FieldRoutes],
+    lists: Option<&'a [Regions]>,
+    counters: &'a Counters,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(routes: &'a [FieldRoutes], load: Option<&'a Load>, counters: &'a Counters) -> Self {
+        Self { routes, lists: load.and_then(Load::lists), counters }
+    }
+
+    /// Of one field of the sample at `index`. `column` is the tap's.
+    #[inline(always)]
+    pub fn of(&self, field: usize, index: u64, tap: &Tap, column: Column<'a>) -> Source<'a> {
+        let holder = match (self.routes[field].of(index, tap.slot), self.lists) {
+            ((Route::Map, _), _) => Holder::Map,
+            ((_, list), Some(lists)) => Holder::Staged(&lists[list]),
+            (_, None) => Holder::File,
+        };
+        Source { column, holder, counters: self.counters }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Holder<'a> {
+    Map,
+    Staged(&'a Regions),
+    File,
+}
+
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub column: Column<'a>,
+    holder: Holder<'a>,
+    counters: &'a Counters,
+}
+
+impl<'a> Source<'a> {
+    /// Bytes in memory that probably hold `address`, and the address of the first.
+    #[inline(always)]
+    fn near(&self, address: u64) -> Result<(u64, &'a [u8])> {
+        Ok(match self.holder {
+            Holder::Map => {
+                let extent = self.column.extent_at(address);
+                (self.column.addresses(extent).start, self.column.mapped(extent)?.unwrap_or_default())
+            }
+            Holder::Staged(regions) => regions.near(address),
+            Holder::File => (0, &[]),
+        })
+    }
+
+    /// These bytes, if they are in memory in one piece.
+    #[inline(always)]
+    pub fn whole(&self, address: u64, len: usize) -> Result<Option<&'a [u8]>> {
+        let (start, bytes) = self.near(address)?;
+        Ok(slice(start, bytes, address, len))
+    }
+}
+
+#[inline(always)]
+fn slice(start: u64, bytes: &[u8], address: u64, len: usize) -> Option<&[u8]> {
+    bytes.get(address.wrapping_sub(start) as usize..)?.get(..len)
+}
+
+/// Remembers the last region used, since a sample's pieces mostly lie in one.
+pub struct Reader<'a> {
+    source: Option<Source<'a>>,
+    start: u64,
+    bytes: &'a [u8],
+    spill: &'a mut Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    /// `spill` is room for bytes that have to be put together or read.
+    pub fn new(source: Source<'a>, spill: &'a mut Vec<u8>) -> Self {
+        Self { source: Some(source), start: 0, bytes: &[], spill }
+    }
+
+    /// Serves `bytes`, from address 0.
+    pub fn over(bytes: &'a [u8], spill: &'a mut Vec<u8>) -> Self {
+        Self { source: None, start: 0, bytes, spill }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64, len: u64) {
+        simd::prefetch(self.bytes.as_ptr().wrapping_add(address.wrapping_sub(self.start) as usize), len as usize);
+    }
+
+    /// Exactly these bytes.
+    #[inline(always)]
+    pub fn get(&mut self, addresses: Range<u64>) -> Result<&[u8]> {
+        match slice(self.start, self.bytes, addresses.start, (addresses.end - addresses.start) as usize) {
+            Some(bytes) => Ok(bytes),
+            None => self.assemble(addresses),
+        }
+    }
+
+    /// Calls `visit` with these bytes, in as few pieces as they lie in.
+    #[inline(always)]
+    pub fn each(&mut self, mut addresses: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        while !addresses.is_empty() {
+            let bytes = match slice(self.start, self.bytes, addresses.start, (addresses.end - addresses.start) as usize)
+            {
+                Some(bytes) => bytes,
+                None => self.first_piece(addresses.clone())?,
+            };
+            addresses.start += bytes.len() as u64;
+            visit(bytes);
+        }
+        Ok(())
+    }
+
+    /// What memory holds of the start of `addresses`.
+    fn seek(&mut self, addresses: &Range<u64>) -> Result<&'a [u8]> {
+        (self.start, self.bytes) = self.source.expect("reads stay within a sample").near(addresses.start)?;
+        let rest = self.bytes.get(addresses.start.wrapping_sub(self.start) as usize..).unwrap_or_default();
+        Ok(&rest[..rest.len().min((addresses.end - addresses.start) as usize)])
+    }
+
+    fn first_piece(&mut self, addresses: Range<u64>) -> Result<&[u8]> {
+        match self.seek(&addresses)? {
+            [] => self.assemble(addresses.start..addresses.end.min(addresses.start + (1 << 20))),
+            bytes => Ok(bytes),
+        }
+    }
+
+    fn assemble(&mut self, mut addresses: Range<u64>) -> Result<&[u8]> {
+        self.spill.clear();
+        while !addresses.is_empty() {
+            let bytes = self.seek(&addresses)?;
+            if self.spill.is_empty() && bytes.len() as u64 == addresses.end - addresses.start {
+                return Ok(bytes);
+            }
+            let before = self.spill.len();
+            self.spill.extend(bytes);
+            if let ([], Some(Source { column, counters, .. })) = (bytes, self.source) {
+                let (extent, offsets) = column.split(addresses.clone()).next().expect("the range is not empty");
+                let extent = &column.extents[extent];
+                self.spill.resize(before + (offsets.end - offsets.start) as usize, 0);
+                column.store.read(extent.file as usize, extent.offset + offsets.start, &mut self.spill[before..])?;
+                counters.late_reads.fetch_add(1, Relaxed);
+            }
+            addresses.start += (self.spill.len() - before) as u64;
+        }
+        Ok(self.spill)
+    }
+}

@@ -1,0 +1,200 @@
+//! The binary index. A writer describes the rows that it wrote as a small index of its own, and a commit joins those.
+
+use super::{Field, Id, TRAILER, crc, crc_join};
+use crate::numeric::Moments;
+use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
+
+const MAGIC: &[u8; 8] = b"SFINDEX1";
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct FileEntry {
+    pub kind: u32,
+    pub crc: u32,
+    pub size: u64,
+    pub id: Id,
+    pub name: u64,
+    pub name_len: u64,
+}
+
+impl FileEntry {
+    pub const SHARD: u32 = 0;
+    pub const LINKED: u32 = 1;
+
+    pub fn is_linked(&self) -> bool {
+        self.kind == Self::LINKED
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extent {
+    pub field: u32,
+    pub encoding: u32,
+    pub file: u32,
+    pub stride: u32,
+    pub values_crc: u32,
+    pub table_crc: u32,
+    pub offset: u64,
+    pub bytes: u64,
+    pub rows: u64,
+    pub moments: Moments,
+}
+
+impl Extent {
+    pub const FLAT: u32 = 0;
+
+    /// Where the checksums lie in the shard.
+    pub fn checksums(&self) -> Range<u64> {
+        let start = (self.offset + self.bytes).next_multiple_of(8);
+        start..start + 4 * self.bytes.div_ceil(self.stride.into())
+    }
+
+    /// Where the row table lies in the shard, for a field with this many varying axes.
+    pub fn row_table(&self, varying: usize) -> Range<u64> {
+        let start = self.checksums().end.next_multiple_of(8);
+        let words = match varying {
+            0 => 0,
+            1 => self.rows + 1,
+            _ => self.rows.saturating_mul(varying as u64 + 1).saturating_add(1),
+        };
+        start..start.saturating_add(words.saturating_mul(8))
+    }
+
+    fn fault(&self, field: &Field, file: &FileEntry) -> Option<&'static str> {
+        if self.rows == 0 || self.rows > super::MAX_ROWS {
+            Some("has an impossible number of rows")
+        } else if self.offset.checked_add(self.bytes).is_none_or(|end| end > file.size) {
+            Some("lies outside its file")
+        } else if self.encoding != Self::FLAT {
+            None
+        } else if field.row_bytes().is_some_and(|row| row.checked_mul(self.rows) != Some(self.bytes)) {
+            Some("has a size that does not match its rows")
+        } else if file.is_linked() {
+            (field.varying() > 0 || self.stride != 0).then_some("is linked, yet ragged or checksummed")
+        } else if !(1..=1 << 20).contains(&self.stride) {
+            Some("has an impossible checksum stride")
+        } else {
+            let end = self.row_table(field.varying()).end;
+            (end.saturating_add(TRAILER as u64) > file.size).then_some("has tables outside its file")
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Origin {
+    pub rows: u64,
+    pub start: u64,
+    pub name: u64,
+    pub name_len: u32,
+    pub kind: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Index {
+    pub files: Vec<FileEntry>,
+    pub extents: Vec<Extent>,
+    pub origins: Vec<Origin>,
+    pub heap: Vec<u8>,
+}
+
+/// Splits `count` records off the front of `bytes`.
+fn take<T: Pod>(bytes: &mut &[u8], count: u64) -> Option<Vec<T>> {
+    let table = bytes.split_off(..usize::try_from(count).ok()?.checked_mul(size_of::<T>())?)?;
+    Some(bytemuck::pod_collect_to_vec(table))
+}
+
+impl Index {
+    pub fn encode(&self) -> Vec<u8> {
+        use bytemuck::cast_slice as raw;
+        let counts = [self.files.len(), self.extents.len(), self.origins.len(), self.heap.len()].map(|n| n as u64);
+        [MAGIC, raw(&counts), raw(&self.files), raw(&self.extents), raw(&self.origins), &self.heap].concat()
+    }
+
+    /// Reads the tables. Call [`Self::check`] before trusting what they say.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let rest = &mut bytes.strip_prefix(MAGIC)?;
+        let counts: Vec<u64> = take(rest, 4)?;
+        let index = Self {
+            files: take(rest, counts[0])?,
+            extents: take(rest, counts[1])?,
+            origins: take(rest, counts[2])?,
+            heap: take(rest, counts[3])?,
+        };
+        rest.is_empty().then_some(index)
+    }
+
+    /// Checks that this describes exactly `rows` rows of `fields`, with every offset in bounds.
+    pub fn check(&self, fields: &[Field], rows: u64) -> Result<(), String> {
+        let in_heap = |name: u64, len: u64| name.checked_add(len).is_some_and(|end| end <= self.heap.len() as u64);
+        for (number, file) in self.files.iter().enumerate() {
+            let least = if file.is_linked() { 1 } else { TRAILER as u64 };
+            if file.kind > FileEntry::LINKED
+                || !(least..1 << 60).contains(&file.size)
+                || !in_heap(file.name, file.name_len)
+            {
+                return Err(format!("file record {number} is impossible"));
+            }
+        }
+        let mut totals = vec![(0u64, 0u64); fields.len()];
+        for (number, extent) in self.extents.iter().enumerate() {
+            let fault = match (fields.get(extent.field as usize), self.files.get(extent.file as usize)) {
+                (Some(field), Some(file)) => extent.fault(field, file),
+                _ => Some("names a field or file that does not exist"),
+            };
+            if let Some(fault) = fault {
+                return Err(format!("extent {number} {fault}"));
+            }
+            let (rows, bytes) = &mut totals[extent.field as usize];
+            (*rows, *bytes) = (rows.saturating_add(extent.rows), bytes.saturating_add(extent.bytes));
+        }
+        if !self.extents.is_sorted_by_key(|extent| extent.field) {
+            return Err("its extents are out of order".into());
+        }
+        if let Some(field) = totals.iter().position(|&total| total.0 != rows || total.1 > 1 << 62) {
+            return Err(format!("field {:?} has {} rows, not {rows}", fields[field].name, totals[field].0));
+        }
+        let covered = self.origins.iter().fold(0u64, |sum, origin| sum.saturating_add(origin.rows));
+        let sound = |origin: &Origin| in_heap(origin.name, origin.name_len.into()) && origin.start <= super::MAX_ROWS;
+        if covered != rows || !self.origins.iter().all(sound) {
+            return Err("its origins do not describe its samples".into());
+        }
+        Ok(())
+    }
+
+    /// Adds the rows of `other` after these. Sort the extents by field, stably, after the last call.
+    pub fn append(&mut self, other: &Self) {
+        let (files, heap) = (self.files.len() as u32, self.heap.len() as u64);
+        let moved = |file: &FileEntry| FileEntry { name: if file.is_linked() { file.name + heap } else { 0 }, ..*file };
+        self.files.extend(other.files.iter().map(moved));
+        self.extents.extend(other.extents.iter().map(|extent| Extent { file: extent.file + files, ..*extent }));
+        self.origins.extend(other.origins.iter().map(|origin| Origin { name: origin.name + heap, ..*origin }));
+        self.heap.extend(&other.heap);
+    }
+
+    /// Puts a name on the heap and returns its offset.
+    pub fn intern(&mut self, name: &[u8]) -> u64 {
+        self.heap.extend(name);
+        (self.heap.len() - name.len()) as u64
+    }
+
+    pub fn name(&self, offset: u64, len: u64) -> &[u8] {
+        &self.heap[offset as usize..][..len as usize]
+    }
+
+    /// The positions of a field's extents.
+    pub fn extents_of(&self, field: usize) -> Range<usize> {
+        let before = |field: usize| self.extents.partition_point(|extent| (extent.field as usize) < field);
+        before(field)..before(field + 1)
+    }
+
+    /// The manifest's digest of a field.
+    pub fn digest(&self, field: usize) -> u32 {
+        self.extents[self.extents_of(field)].iter().fold(0, |sum, extent| match extent.stride {
+            0 => crc(bytemuck::cast_slice(&[sum, extent.values_crc])),
+            _ => crc_join(sum, extent.values_crc, extent.bytes),
+        })
+    }
+}

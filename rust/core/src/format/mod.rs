@@ -1,0 +1,77 @@
+//! The bytes of `docs/format.md` as validated types. This module does no I/O, and nothing past it checks again.
+
+mod index;
+mod manifest;
+mod rows;
+mod schema;
+
+pub use index::{Extent, FileEntry, Index, Origin};
+pub use manifest::{IndexEntry, MANIFEST, MAX_MANIFEST, Manifest};
+pub use rows::RowTable;
+pub use schema::{DType, Field, check_fields};
+
+use crc_fast::CrcAlgorithm::Crc32Iscsi;
+
+pub const MAX_INDEX: u64 = 192 << 20;
+pub const MAX_ROWS: u64 = 1 << 62;
+/// Extents start at multiples of this.
+pub const ALIGNMENT: u64 = 4096;
+pub const TRAILER: usize = 24;
+
+/// The random name of a shard or an index.
+pub type Id = [u8; 16];
+
+pub fn hex(id: &Id) -> String {
+    format!("{:032x}", u128::from_be_bytes(*id))
+}
+
+pub fn shard_name(id: &Id) -> String {
+    format!("{}.shard", hex(id))
+}
+
+/// Whether a writer could have made a file of this name.
+pub fn is_own_name(name: &str) -> bool {
+    name.split_once('.').is_some_and(|(id, ending)| is_hex_id(id) && ["shard", "index", "tmp"].contains(&ending))
+}
+
+fn is_hex_id(text: &str) -> bool {
+    text.len() == 32 && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The last bytes of a shard.
+pub fn trailer(id: &Id) -> [u8; TRAILER] {
+    let mut bytes = [0; TRAILER];
+    bytes[..16].copy_from_slice(id);
+    bytes[16..].copy_from_slice(b"SFSHARD1");
+    bytes
+}
+
+#[inline]
+pub fn crc(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}
+
+/// A checksum over bytes that come in pieces.
+#[derive(Clone)]
+pub struct Crc(crc_fast::Digest);
+
+impl Default for Crc {
+    fn default() -> Self {
+        Self(crc_fast::Digest::new(Crc32Iscsi))
+    }
+}
+
+impl Crc {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn value(&self) -> u32 {
+        self.0.finalize() as u32
+    }
+}
+
+/// The checksum of two runs of bytes joined, from theirs.
+pub fn crc_join(first: u32, second: u32, second_len: u64) -> u32 {
+    crc_fast::checksum_combine(Crc32Iscsi, first.into(), second.into(), second_len) as u32
+}

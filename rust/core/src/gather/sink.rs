@@ -1,0 +1,140 @@
+//! Takes source bytes in output order, and writes them out through a [`Chain`].
+//!
+//! Work is done a block at a time in the first-level cache, so however many steps there are, memory is read once and
+//! written once.
+
+use super::recipe::{Chain, Step};
+use crate::simd;
+
+/// Bytes in a block, at the widest step.
+const BLOCK: usize = 4096;
+/// The most that [`Sink::fill`] can be asked for.
+pub const MAX_FILL: usize = 2048;
+
+#[repr(C, align(64))]
+pub struct Blocks {
+    input: [u8; BLOCK + MAX_FILL],
+    between: [[u8; BLOCK]; 2],
+}
+
+impl Default for Blocks {
+    fn default() -> Self {
+        Self { input: [0; BLOCK + MAX_FILL], between: [[0; BLOCK]; 2] }
+    }
+}
+
+pub struct Sink<'a> {
+    input: &'a mut [u8; BLOCK + MAX_FILL],
+    held: usize,
+    /// Input bytes that make the next block, and every block after it.
+    due: usize,
+    block: usize,
+    /// With no steps and no streaming, bytes go straight to the output.
+    plain: bool,
+    output: Output<'a>,
+}
+
+struct Output<'a> {
+    rest: &'a mut [u8],
+    chain: &'a Chain,
+    shape: &'a [u64],
+    between: &'a mut [[u8; BLOCK]; 2],
+    elements: u64,
+    stream: bool,
+}
+
+impl<'a> Sink<'a> {
+    /// `out` takes whole samples of `shape`. With `stream` it is written around the cache.
+    pub fn new(out: &'a mut [u8], chain: &'a Chain, shape: &'a [u64], stream: bool, blocks: &'a mut Blocks) -> Self {
+        let sizes = chain.steps.iter().map(|step| if let Step::Cast(cast) = step { cast.to.size() } else { 1 });
+        let block = (BLOCK >> sizes.fold(chain.from.size(), usize::max).ilog2()) * chain.from.size();
+        // A short first block lets the others start on a cache line.
+        let lead = if stream { out.as_ptr().align_offset(64) / chain.to.size() * chain.from.size() } else { 0 };
+        let output = Output { rest: out, chain, shape, between: &mut blocks.between, elements: 0, stream };
+        let (due, plain) = (if lead > 0 { lead } else { block }, chain.steps.is_empty() && !stream);
+        Self { input: &mut blocks.input, held: 0, due, block, plain, output }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, bytes: &[u8]) {
+        if self.plain {
+            self.output.claim(bytes.len()).copy_from_slice(bytes);
+        } else if self.held + bytes.len() < self.due {
+            self.input[self.held..][..bytes.len()].copy_from_slice(bytes);
+            self.held += bytes.len();
+        } else {
+            self.push_blocks(bytes);
+        }
+    }
+
+    fn push_blocks(&mut self, mut bytes: &[u8]) {
+        if self.held > 0 {
+            let head;
+            (head, bytes) = bytes.split_at(self.due - self.held);
+            self.input[self.held..self.due].copy_from_slice(head);
+            self.output.write(&self.input[..self.due]);
+            self.due = self.block;
+        }
+        while let Some(block) = bytes.split_off(..self.due) {
+            self.output.write(block);
+            self.due = self.block;
+        }
+        self.input[..bytes.len()].copy_from_slice(bytes);
+        self.held = bytes.len();
+    }
+
+    /// Lets `write` produce the next `len` bytes in place.
+    #[inline(always)]
+    pub fn fill(&mut self, len: usize, write: impl FnOnce(&mut [u8])) {
+        if self.plain {
+            return write(self.output.claim(len));
+        }
+        write(&mut self.input[self.held..][..len]);
+        self.held += len;
+        while self.held >= self.due {
+            self.output.write(&self.input[..self.due]);
+            self.input.copy_within(self.due..self.held, 0);
+            (self.held, self.due) = (self.held - self.due, self.block);
+        }
+    }
+
+    pub fn finish(mut self) {
+        if self.held > 0 {
+            self.output.write(&self.input[..self.held]);
+        }
+        assert!(self.output.rest.is_empty(), "a sample left part of its room unwritten");
+    }
+}
+
+impl<'a> Output<'a> {
+    #[inline(always)]
+    fn claim(&mut self, len: usize) -> &'a mut [u8] {
+        self.rest.split_off_mut(..len).expect("a sample fits its room")
+    }
+
+    fn write(&mut self, block: &[u8]) {
+        let count = block.len() >> self.chain.from.size().ilog2();
+        let out = self.claim(count * self.chain.to.size());
+        let [one, other] = &mut *self.between;
+        let (mut last, mut next) = (&mut one[..], &mut other[..]);
+        let mut len = block.len();
+        for (number, step) in self.chain.steps.iter().enumerate() {
+            let from = if number == 0 { block } else { &last[..len] };
+            if let Step::Cast(cast) = step {
+                len = count * cast.to.size();
+            }
+            let to = if number + 1 == self.chain.steps.len() && !self.stream { &mut *out } else { &mut next[..len] };
+            match step {
+                Step::Cast(cast) => cast.apply(from, to),
+                Step::Scale(scale) => {
+                    scale.apply(from, to, self.elements, self.shape[scale.axis_after..].iter().product())
+                }
+            }
+            std::mem::swap(&mut last, &mut next);
+        }
+        if self.stream {
+            simd::stream(out, if self.chain.steps.is_empty() { block } else { &last[..len] });
+        }
+        self.elements += count as u64;
+    }
+}

@@ -1,0 +1,25 @@
+//! The shard format, and the pipeline that turns it into batches.
+//!
+//! A batch flows one way: [`order`] picks samples, [`view`] finds their bytes, [`fetch`] makes those readable in
+//! time, and [`gather`] copies them into the batch. [`pipeline`] owns the threads that run the four.
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("shardfeed needs a little-endian 64-bit target");
+
+mod error;
+pub mod fetch;
+pub mod format;
+pub mod gather;
+mod hash;
+mod lookup;
+pub mod memory;
+pub mod numeric;
+pub mod order;
+pub mod pipeline;
+pub mod simd;
+pub mod store;
+mod sys;
+pub mod view;
+pub mod write;
+
+pub use error::{Error, Result};

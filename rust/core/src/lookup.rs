@@ -1,0 +1,76 @@
+//! Finds the interval that holds a number in constant time. A binary search over 5,000 extents halves the rate of
+//! small samples.
+
+#[derive(Debug, Default)]
+pub struct Lookup {
+    /// Ascending, followed by a sentinel.
+    starts: Vec<u64>,
+    /// For each run of `1 << shift` numbers, the interval that holds the first of them.
+    buckets: Vec<u32>,
+    shift: u32,
+}
+
+impl Lookup {
+    /// `starts` must ascend. Equal neighbours are empty intervals.
+    pub fn new(mut starts: Vec<u64>) -> Self {
+        let last = starts.last().copied().unwrap_or(0);
+        let wanted = (2 * starts.len() as u64).max(2);
+        let shift = (last / wanted + 1).next_power_of_two().trailing_zeros();
+        starts.push(u64::MAX);
+        let mut interval = 0;
+        let buckets = (0..=last >> shift).map(|bucket| {
+            while starts.len() > interval + 2 && starts[interval + 1] <= bucket << shift {
+                interval += 1;
+            }
+            interval as u32
+        });
+        let mut buckets: Vec<u32> = buckets.collect();
+        buckets.push(starts.len().saturating_sub(2) as u32);
+        Self { starts, buckets, shift }
+    }
+
+    /// For intervals of these sizes laid end to end from 0. Also returns their total, or `None` past 2^62.
+    pub fn of_sizes(sizes: impl IntoIterator<Item = u64>) -> Option<(Self, u64)> {
+        let mut total = 0u64;
+        let starts = sizes.into_iter().map(|size| {
+            let start = total;
+            total = total.checked_add(size).filter(|&sum| sum <= 1 << 62)?;
+            Some(start)
+        });
+        Some((Self::new(starts.collect::<Option<_>>()?), total))
+    }
+
+    /// The last interval that starts at or before `at`, or the first if none does. There must be an interval.
+    #[inline(always)]
+    pub fn find(&self, at: u64) -> usize {
+        let bucket = ((at >> self.shift) as usize).min(self.buckets.len() - 2);
+        let (low, high) = (self.buckets[bucket] as usize, self.buckets[bucket + 1] as usize);
+        if high - low <= 1 {
+            low + usize::from(self.starts[low + 1] <= at)
+        } else {
+            low + self.starts[low + 1..=high].partition_point(|&start| start <= at)
+        }
+    }
+
+    #[inline(always)]
+    pub fn start(&self, interval: usize) -> u64 {
+        self.starts[interval]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn agrees_with_a_scan(sizes in prop::collection::vec(prop_oneof![0..3u64, 0..5000u64], 1..60), first in 0..900u64) {
+            let starts: Vec<u64> = sizes.iter().scan(first, |at, size| Some(std::mem::replace(at, *at + size))).collect();
+            let lookup = Lookup::new(starts.clone());
+            for at in starts.iter().flat_map(|&start| [start.saturating_sub(1), start, start + 1, start + 9999]) {
+                prop_assert_eq!(lookup.find(at), starts.iter().rposition(|&start| start <= at).unwrap_or(0));
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! One rank's share of what is left of an epoch.
+
+use super::{Order, Samples, Shuffle, Tail};
+use crate::hash::{self, Purpose};
+use std::ops::Range;
+
+/// A part of an epoch that is behind us: each of `ranks` ranks took `turns` samples.
+#[derive(Clone, Copy, Debug)]
+pub struct Stint {
+    pub ranks: u64,
+    pub turns: u64,
+}
+
+/// `total` things cut into `parts` consecutive runs, of which the first are longer by one.
+#[derive(Clone, Copy)]
+struct EvenCut {
+    total: u64,
+    parts: u64,
+}
+
+impl EvenCut {
+    fn range(self, part: u64) -> Range<u64> {
+        let start = |part: u64| part * (self.total / self.parts) + part.min(self.total % self.parts);
+        start(part)..start(part + 1)
+    }
+
+    fn part_of(self, at: u64) -> u64 {
+        let (short, longer) = (self.total / self.parts, self.total % self.parts);
+        if at < longer * (short + 1) { at / (short + 1) } else { (at - longer) / short }
+    }
+}
+
+#[derive(Clone)]
+pub struct Epoch<'a> {
+    order: &'a Order,
+    number: u64,
+    past: &'a [Stint],
+    /// Positions that no rank has had yet.
+    left: u64,
+}
+
+/// Consecutive turns that all fall in one window of a block shuffle.
+struct Stretch {
+    window: Range<u64>,
+    /// The first turn's place in the window, before mixing.
+    offset: u64,
+    turns: u64,
+}
+
+impl<'a> Epoch<'a> {
+    /// No stint may have 0 ranks.
+    pub fn new(order: &'a Order, number: u64, past: &'a [Stint]) -> Self {
+        let left = past
+            .iter()
+            .fold(order.epoch_size, |left, stint| left.saturating_sub(stint.ranks.saturating_mul(stint.turns)));
+        Self { order, number, past, left }
+    }
+
+    /// How many samples this rank gets, repeats included. It is the same on every rank.
+    pub fn turns(&self) -> u64 {
+        let Order { batch, ranks, tail, .. } = *self.order;
+        match tail {
+            Tail::Even => self.left.div_ceil(ranks),
+            Tail::Drop => self.left / (batch * ranks) * batch,
+            Tail::Pad => self.left.div_ceil(batch * ranks) * batch,
+        }
+    }
+
+    /// Turns from here on are repeats.
+    pub fn own_turns(&self) -> u64 {
+        let Order { batch, rank, ranks, .. } = *self.order;
+        if let Shuffle::Blocks { .. } = self.order.shuffle {
+            let own = EvenCut { total: self.left, parts: ranks }.range(rank);
+            return own.end - own.start;
+        }
+        let last = self.left % (batch * ranks);
+        let share = last.div_ceil(ranks);
+        self.left / (batch * ranks) * batch + last.saturating_sub(rank * share).min(share)
+    }
+
+    pub fn samples(&self, mut turns: Range<u64>, samples: &mut Samples) {
+        samples.positions.clear();
+        while !turns.is_empty() {
+            let before = samples.positions.len();
+            match self.order.shuffle {
+                Shuffle::Blocks { window, .. } => self.mix(turns.clone(), window, samples),
+                _ => self.deal(turns.clone(), &mut samples.positions),
+            }
+            turns.start += (samples.positions.len() - before) as u64;
+        }
+        self.order.resolve(self.number, samples);
+    }
+
+    /// Under a block shuffle, the positions of the window that holds a turn, and the turn at which it is left.
+    pub fn window(&self, turn: u64) -> Option<(Range<u64>, u64)> {
+        let Shuffle::Blocks { window, .. } = self.order.shuffle else { return None };
+        let stretch = (turn < self.own_turns()).then(|| self.trace(turn, window))?;
+        Some((stretch.window, self.turns().min(turn + stretch.turns)))
+    }
+
+    /// The samples at these positions: for a window, its blocks unmixed.
+    pub fn samples_at(&self, positions: Range<u64>, samples: &mut Samples) {
+        samples.positions.clear();
+        samples.positions.extend(positions);
+        self.order.resolve(self.number, samples);
+    }
+
+    /// Each global batch is dealt out in slices. Adds the positions of the turns that lie in the first one's batch.
+    fn deal(&self, turns: Range<u64>, positions: &mut Vec<u64>) {
+        let Order { batch, rank, ranks, epoch_size, .. } = *self.order;
+        let dealt = turns.start / batch * batch * ranks;
+        let share = (self.left - dealt).div_ceil(ranks).min(batch);
+        let first = epoch_size - self.left + dealt + rank * share + turns.start % batch;
+        let run = first..first + (batch - turns.start % batch).min(turns.end - turns.start);
+        if run.end <= epoch_size {
+            positions.extend(run);
+        } else {
+            positions.extend(run.map(|position| position % epoch_size));
+        }
+    }
+
+    /// Adds the positions of the turns that lie in the first one's window.
+    fn mix(&self, turns: Range<u64>, window: u64, samples: &mut Samples) {
+        let Order { rank, ranks, epoch_size, seed, .. } = *self.order;
+        if let Some(extra) = turns.start.checked_sub(self.own_turns()) {
+            // Repeats come from the rank's own blocks, if it has any.
+            let own = EvenCut { total: epoch_size, parts: ranks }.range(rank);
+            let position = if own.is_empty() { rank % epoch_size } else { own.start + extra % (own.end - own.start) };
+            return samples.positions.push(position);
+        }
+        let Stretch { window, offset, turns: count } = self.trace(turns.start, window);
+        let before = samples.positions.len();
+        samples.positions.extend(offset..offset + count.min(turns.end - turns.start));
+        let (added, key) =
+            (&mut samples.positions[before..], hash::key(Purpose::Window, &[seed, self.number, window.start]));
+        samples.window.get(window.end - window.start, key).apply(added);
+        added.iter_mut().for_each(|position| *position += window.start);
+    }
+
+    /// At each change of ranks, what the old ones had left is joined and cut among the new ones. This follows a turn
+    /// back through those cuts to a window of the first.
+    fn trace(&self, turn: u64, window: u64) -> Stretch {
+        let mut cut = EvenCut { total: self.left, parts: self.order.ranks };
+        let (mut rank, mut turn) = (self.order.rank, turn);
+        let mut turns = cut.range(rank).end - cut.range(rank).start - turn;
+        for stint in self.past.iter().rev() {
+            let (rests, at) = (EvenCut { total: cut.total, parts: stint.ranks }, cut.range(rank).start + turn);
+            rank = rests.part_of(at);
+            turns = turns.min(rests.range(rank).end - at);
+            turn = stint.turns + at - rests.range(rank).start;
+            cut = EvenCut { total: cut.total + stint.ranks * stint.turns, parts: stint.ranks };
+        }
+        let own = cut.range(rank);
+        let windows = EvenCut { total: own.end - own.start, parts: (own.end - own.start).div_ceil(window) };
+        let Range { start, end } = windows.range(windows.part_of(turn));
+        Stretch { window: own.start + start..own.start + end, offset: turn - start, turns: turns.min(end - turn) }
+    }
+}

@@ -1,0 +1,163 @@
+//! Which sample comes when: a pure function of the settings, the epoch and the position.
+//!
+//! An epoch is a row of *positions*, the same for any number of ranks. [`Epoch`] maps each of a rank's *turns* to a
+//! position, and [`Order`] maps a position to a sample's index.
+
+mod epoch;
+mod permutation;
+mod weights;
+
+pub use epoch::{Epoch, Stint};
+pub use permutation::Permutation;
+pub use weights::Weights;
+
+use crate::{
+    Result,
+    error::require,
+    format::MAX_ROWS,
+    hash::{self, Purpose},
+};
+use permutation::Recent;
+use std::sync::Arc;
+
+/// Saved states name this. Any change to what comes when needs a new one, with the old kept beside it.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone)]
+pub enum Shuffle {
+    None,
+    Samples,
+    /// Blocks of `block` consecutive samples in random order, mixed within windows of at most `window` samples.
+    Blocks {
+        block: u64,
+        window: u64,
+    },
+    Weighted(Arc<Weights>),
+}
+
+/// What becomes of samples that do not fill a batch on every rank.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tail {
+    /// A short batch, with fewer repeats than there are ranks.
+    Even,
+    Drop,
+    Pad,
+}
+
+#[derive(Clone)]
+pub struct Order {
+    pub samples: u64,
+    pub epoch_size: u64,
+    pub seed: u64,
+    pub shuffle: Shuffle,
+    pub batch: u64,
+    pub tail: Tail,
+    pub rank: u64,
+    pub ranks: u64,
+}
+
+/// Some samples of an epoch.
+#[derive(Default)]
+pub struct Samples {
+    pub indices: Vec<u64>,
+    positions: Vec<u64>,
+    draws: u64,
+    outer: Recent,
+    window: Recent,
+}
+
+impl Samples {
+    /// These indices, outside any epoch.
+    pub fn listed(indices: Vec<u64>) -> Self {
+        Self { positions: vec![0; indices.len()], indices, ..Self::default() }
+    }
+
+    /// The randomness of a sample's transforms. It hangs on the position, so not on the rank or the thread.
+    #[inline]
+    pub fn draw(&self, sample: usize) -> u64 {
+        hash::nth(self.draws, self.positions[sample])
+    }
+}
+
+impl Order {
+    pub fn check(&self) -> Result<()> {
+        let sizes =
+            self.samples <= MAX_ROWS && self.epoch_size <= MAX_ROWS && (self.samples > 0 || self.epoch_size == 0);
+        require!(sizes, "an epoch cannot hold {} of {} samples", self.epoch_size, self.samples);
+        require!(self.rank < self.ranks && self.ranks < 1 << 24, "there is no rank {} of {}", self.rank, self.ranks);
+        require!((1..1 << 36).contains(&self.batch), "a batch cannot hold {} samples", self.batch);
+        match &self.shuffle {
+            Shuffle::Blocks { block, window } => require!(*block > 0 && *window > 0, "blocks cannot be empty"),
+            Shuffle::Weighted(weights) => require!(weights.samples() == self.samples, "the weights do not fit"),
+            Shuffle::None | Shuffle::Samples => {}
+        }
+        Ok(())
+    }
+
+    /// Fills in the indices for `samples.positions`. Epochs are consecutive stretches of an endless stream of
+    /// *cycles*, each of which holds every sample once.
+    fn resolve(&self, epoch: u64, samples: &mut Samples) {
+        let Samples { indices, positions, outer, .. } = samples;
+        samples.draws = hash::key(Purpose::Draws, &[self.seed, epoch]);
+        indices.clone_from(positions);
+        if let Shuffle::Weighted(weights) = &self.shuffle {
+            let key = hash::key(Purpose::Weights, &[self.seed, epoch]);
+            return indices.iter_mut().for_each(|index| *index = weights.draw(hash::nth(key, *index)));
+        }
+        if self.epoch_size == self.samples {
+            return self.permute(epoch, indices, outer);
+        }
+        let (start, len) = (u128::from(epoch) * u128::from(self.epoch_size), self.samples);
+        let (first_cycle, offset) = ((start / u128::from(len)) as u64, (start % u128::from(len)) as u64);
+        let mut rest = &mut indices[..];
+        while let Some(&first) = rest.first() {
+            let cycle = (offset + first) / len;
+            let within = |position: u64| (offset + position).wrapping_sub(cycle * len);
+            let run;
+            (run, rest) = rest.split_at_mut(rest.iter().take_while(|&&position| within(position) < len).count());
+            run.iter_mut().for_each(|position| *position = within(*position));
+            self.permute(first_cycle.wrapping_add(cycle), run, outer);
+        }
+    }
+
+    fn permute(&self, cycle: u64, values: &mut [u64], recent: &mut Recent) {
+        match self.shuffle {
+            Shuffle::Samples => {
+                recent.get(self.samples, hash::key(Purpose::Samples, &[self.seed, cycle])).apply(values)
+            }
+            Shuffle::Blocks { block, .. } => self.permute_blocks(cycle, block, values, recent),
+            Shuffle::None | Shuffle::Weighted(_) => {}
+        }
+    }
+
+    /// The whole blocks are permuted, and the short last one is put in at a random place between them.
+    fn permute_blocks(&self, cycle: u64, block: u64, values: &mut [u64], recent: &mut Recent) {
+        const GROUP: usize = 256;
+        let key = hash::key(Purpose::Blocks, &[self.seed, cycle]);
+        let (whole, short) = (self.samples / block, self.samples % block);
+        let gap = hash::below(hash::nth(key, u64::MAX - 1), whole + 1) * block;
+        if whole == 0 {
+            return;
+        }
+        let permutation = recent.get(whole, key);
+        for values in values.chunks_mut(GROUP) {
+            let (mut blocks, mut offsets) = ([0; GROUP], [0; GROUP]);
+            for (at, &value) in values.iter().enumerate().filter(|(_, value)| value.wrapping_sub(gap) >= short) {
+                let value = if value >= gap { value - short } else { value };
+                blocks[at] = divide(value, block);
+                offsets[at] = value - blocks[at] * block;
+            }
+            permutation.apply(&mut blocks[..values.len()]);
+            for (at, value) in values.iter_mut().enumerate() {
+                let in_short = value.wrapping_sub(gap) < short;
+                *value = if in_short { whole * block + *value - gap } else { blocks[at] * block + offsets[at] };
+            }
+        }
+    }
+}
+
+/// A 32-bit division is several times faster on older processors.
+#[inline]
+fn divide(value: u64, by: u64) -> u64 {
+    if (value | by) >> 32 == 0 { u64::from(value as u32 / by as u32) } else { value / by }
+}

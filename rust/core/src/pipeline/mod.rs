@@ -1,0 +1,254 @@
+//! Runs the stages on threads. The consumer plans a batch, lends buffers for it, and later waits for it, in order.
+
+mod batch;
+mod fetcher;
+mod queue;
+mod timeline;
+mod workers;
+
+pub use batch::{Batch, Buffer, Extras};
+
+use crate::{
+    Error, Result,
+    error::require,
+    fetch::{Counters, FieldRoutes, Reads, Staging},
+    gather::{Feed, Layout},
+    order::{Order, Samples, Stint},
+    sys,
+};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use queue::Queue;
+use serde::Deserialize;
+use std::{
+    ops::Range,
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+use timeline::Timeline;
+use workers::Worker;
+
+/// Apart from `extras`, these change the speed and nothing else.
+#[derive(Clone, Deserialize)]
+pub struct Settings {
+    pub extras: Extras,
+    pub workers: usize,
+    /// Whether the consumer gathers while it waits, which saves two context switches a batch.
+    pub consumer_helps: bool,
+    /// Batches of this many bytes are written around the cache.
+    pub stream_from: usize,
+    /// One per field.
+    pub routes: Vec<FieldRoutes>,
+    /// Reads in flight.
+    pub readers: usize,
+    /// Bytes.
+    pub staging: usize,
+    /// Samples planned at a time.
+    pub load_samples: u64,
+    /// How many samples ahead of the workers a load may start.
+    pub lookahead: u64,
+    /// Of direct reads.
+    pub alignment: u64,
+    /// Ranges this many bytes apart, or fewer, are read together.
+    pub gap: u64,
+}
+
+struct Shared {
+    feed: Arc<Feed>,
+    timeline: Timeline,
+    settings: Settings,
+    counters: Arc<Counters>,
+    staging: Arc<Staging>,
+    queue: Mutex<Queue>,
+    for_workers: Condvar,
+    for_consumer: Condvar,
+    for_fetcher: Condvar,
+    stopped: AtomicBool,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap()
+    }
+
+    /// Unlocks, and wakes the threads that now have something to do.
+    fn release(&self, mut queue: MutexGuard<'_, Queue>) {
+        let (worker, taken) = (queue.idle_workers > 0 && queue.has_job(), queue.taken);
+        let consumer = self.settings.consumer_helps && queue.consumer_waits && !queue.cold && queue.has_job();
+        let fetcher = queue.fetcher_waits_for.take_if(|due| *due <= taken).is_some();
+        drop(queue);
+        for (wake, threads) in
+            [(worker, &self.for_workers), (consumer, &self.for_consumer), (fetcher, &self.for_fetcher)]
+        {
+            if wake {
+                threads.notify_one();
+            }
+        }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed)
+    }
+}
+
+/// The next batch to submit.
+pub struct Plan {
+    ticks: Range<u64>,
+    pub layouts: Vec<Layout>,
+}
+
+impl Plan {
+    pub fn samples(&self) -> usize {
+        (self.ticks.end - self.ticks.start) as usize
+    }
+}
+
+/// Yields the rest of one epoch, and then the following ones, for as long as buffers are submitted.
+pub struct Pipeline {
+    shared: Arc<Shared>,
+    submitted: u64,
+    helper: Worker,
+    /// Each thread holds a sender, so this disconnects when the last has ended.
+    alive: Receiver<()>,
+}
+
+impl Pipeline {
+    pub fn start(
+        feed: Arc<Feed>,
+        order: Order,
+        epoch: u64,
+        past: Vec<Stint>,
+        settings: Settings,
+        counters: Arc<Counters>,
+    ) -> Result<Self> {
+        order.check()?;
+        require!(order.samples == feed.view.map.len, "the order is for another dataset");
+        require!(past.iter().all(|stint| stint.ranks > 0), "a stint has no ranks");
+        require!(
+            settings.routes.len() == feed.view.taps.len()
+                && settings.workers.min(settings.readers) > 0
+                && settings.load_samples > 0
+                && [512, 4096].contains(&settings.alignment),
+            "impossible settings"
+        );
+        let timeline = Timeline::new(order, epoch, past);
+        require!(!timeline.is_empty(), "an epoch has no batches");
+        let staged = settings.routes.iter().any(FieldRoutes::is_staged);
+        let shared = Arc::new(Shared {
+            feed,
+            timeline,
+            counters,
+            staging: Staging::new(settings.staging),
+            settings,
+            queue: Mutex::new(Queue::new(staged)),
+            for_workers: Condvar::new(),
+            for_consumer: Condvar::new(),
+            for_fetcher: Condvar::new(),
+            stopped: AtomicBool::new(false),
+        });
+        let (token, alive) = crossbeam_channel::bounded(0);
+        let pipeline = Self { shared, submitted: 0, helper: Worker::default(), alive };
+        let sender = if staged { Some(pipeline.spawn_readers(&token)?) } else { None };
+        pipeline.spawn("sf-fetch", &token, move |shared| fetcher::fetch(shared, sender))?;
+        for _ in 0..pipeline.shared.settings.workers {
+            pipeline.spawn("sf-gather", &token, |shared| {
+                sys::yield_to_waker();
+                workers::work(shared);
+            })?;
+        }
+        Ok(pipeline)
+    }
+
+    fn spawn(&self, name: &str, token: &Sender<()>, body: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
+        let (shared, token) = (self.shared.clone(), token.clone());
+        let started = thread::Builder::new().name(name.into()).spawn(move || {
+            body(&shared);
+            drop((shared, token));
+        });
+        started.map(drop).map_err(|cause| Error::io("start the thread", name.as_ref(), cause))
+    }
+
+    fn spawn_readers(&self, token: &Sender<()>) -> Result<Sender<crate::fetch::Read>> {
+        // Each reader may hold a file beyond those kept open, and a process may have several loaders.
+        let share = (sys::descriptor_limit() / 10).max(2);
+        let reads = Arc::new(Reads::new(share.min(4096), self.shared.counters.clone()));
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        for _ in 0..self.shared.settings.readers.min(share) {
+            let (reads, receiver) = (reads.clone(), receiver.clone());
+            self.spawn("sf-read", token, move |shared| fetcher::read(shared, &reads, &receiver))?;
+        }
+        Ok(sender)
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        let Shared { feed, timeline, .. } = &*self.shared;
+        let (epoch, turn) = timeline.at(self.submitted);
+        let count = timeline.order.batch.min(epoch.turns() - turn);
+        let mut samples = Samples::default();
+        if feed.is_ragged() {
+            epoch.samples(turn..turn + count, &mut samples);
+        }
+        Ok(Plan { ticks: self.submitted..self.submitted + count, layouts: feed.layouts(&samples.indices)? })
+    }
+
+    /// # Safety
+    /// The buffers must be distinct, and must stay alive and unused until [`Self::wait`] has returned their batch or
+    /// [`Self::cancel`] has returned `true`.
+    #[allow(unsafe_code)]
+    pub unsafe fn submit(&mut self, plan: Plan, buffers: Vec<Buffer>) -> Result<()> {
+        require!(plan.ticks.start == self.submitted, "this plan is not for the next batch");
+        let batch = Batch::new(plan.samples(), plan.layouts, self.shared.settings.extras, buffers)?;
+        self.submitted = plan.ticks.end;
+        let mut queue = self.shared.lock();
+        queue.add_batch(plan.ticks, batch);
+        self.shared.release(queue);
+        Ok(())
+    }
+
+    /// How the oldest batch went, if it is done.
+    pub fn poll(&self) -> Option<Result<()>> {
+        self.shared.lock().pop_done()
+    }
+
+    /// How the oldest batch went, or `None` if it is not done within about `patience`.
+    pub fn wait(&mut self, patience: Duration) -> Option<Result<()>> {
+        let (shared, deadline) = (&*self.shared, Instant::now() + patience);
+        let mut queue = shared.lock();
+        assert!(!queue.is_empty(), "no batch was submitted");
+        loop {
+            if let Some(outcome) = queue.pop_done() {
+                return Some(outcome);
+            }
+            let left = deadline.checked_duration_since(Instant::now())?;
+            // A read from the disk may hang, and the consumer must stay able to see a signal.
+            let helps = shared.settings.consumer_helps && !queue.cold;
+            if let Some(job) = helps.then(|| queue.take_job()).flatten() {
+                queue = self.helper.perform(shared, queue, job);
+            } else {
+                queue.consumer_waits = true;
+                queue = shared.for_consumer.wait_timeout(queue, left).unwrap().0;
+                queue.consumer_waits = false;
+            }
+        }
+    }
+
+    /// Stops the threads. Returns whether all had ended within `patience`; if not, they may still write.
+    pub fn cancel(&self, patience: Duration) -> bool {
+        let queue = self.shared.lock();
+        self.shared.stopped.store(true, Relaxed);
+        drop(queue);
+        self.shared.for_workers.notify_all();
+        self.shared.for_fetcher.notify_all();
+        self.shared.staging.close();
+        self.alive.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.cancel(Duration::ZERO);
+    }
+}

@@ -1,0 +1,80 @@
+//! The threads that gather.
+#![allow(unsafe_code)]
+
+use super::{
+    Shared,
+    queue::{Job, Queue},
+};
+use crate::{Error, Result, fetch::Sources, gather::Scratch, order::Samples, sys};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{MutexGuard, atomic::Ordering::Relaxed},
+};
+
+#[derive(Default)]
+pub struct Worker {
+    samples: Samples,
+    scratch: Scratch,
+}
+
+pub fn work(shared: &Shared) {
+    let mut worker = Worker::default();
+    let mut queue = shared.lock();
+    while !shared.is_stopped() {
+        if let Some(job) = queue.take_job() {
+            queue = worker.perform(shared, queue, job);
+        } else {
+            queue.idle_workers += 1;
+            queue = shared.for_workers.wait(queue).unwrap();
+            queue.idle_workers -= 1;
+        }
+    }
+}
+
+impl Worker {
+    /// Does a job that was just taken from `queue`, without holding the lock meanwhile.
+    pub fn perform<'a>(&mut self, shared: &'a Shared, queue: MutexGuard<'a, Queue>, job: Job) -> MutexGuard<'a, Queue> {
+        shared.release(queue);
+        let before = sys::usage();
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.gather(shared, &job))).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Error::Invalid(format!(
+                "shardfeed has a bug; please report it: {}",
+                text.unwrap_or("a thread panicked")
+            )))
+        });
+        let after = sys::usage();
+        shared.counters.disk_bytes.fetch_add(after.disk_bytes - before.disk_bytes, Relaxed);
+        let ticks = job.ticks.clone();
+        drop(job);
+
+        let mut queue = shared.lock();
+        if after.major_faults > before.major_faults && !queue.cold {
+            queue.cold = true;
+            shared.for_fetcher.notify_one();
+        }
+        queue.finish_job(ticks, outcome);
+        if queue.consumer_waits && queue.oldest_is_done() {
+            shared.for_consumer.notify_one();
+        }
+        queue
+    }
+
+    fn gather(&mut self, shared: &Shared, job: &Job) -> Result<()> {
+        let (epoch, turn) = shared.timeline.at(job.ticks.start);
+        let count = job.ticks.end - job.ticks.start;
+        epoch.samples(turn..turn + count, &mut self.samples);
+        let stream = job.batch.bytes() >= shared.settings.stream_from;
+        // SAFETY: the queue gives each tick to one job, and `Pipeline::submit` has the caller keep the buffers for us.
+        let (rooms, indices, valid) = unsafe { job.batch.rooms(job.offset..job.offset + count as usize, stream) };
+        if !indices.is_empty() {
+            indices.copy_from_slice(bytemuck::cast_slice(&self.samples.indices));
+        }
+        if !valid.is_empty() {
+            let own = epoch.own_turns();
+            valid.iter_mut().zip(turn..).for_each(|(valid, turn)| *valid = u8::from(turn < own));
+        }
+        let sources = Sources::new(&shared.settings.routes, job.load.as_deref(), &shared.counters);
+        shared.feed.gather(&self.samples, sources, rooms.into_iter(), &mut self.scratch)
+    }
+}

@@ -1,0 +1,104 @@
+//! Picks vector instructions at run time. Kernels are plain loops compiled twice, so both paths give the same bits.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static PORTABLE: AtomicBool = AtomicBool::new(false);
+
+/// Forces the portable kernels, so that tests can compare them with the wide ones.
+pub fn force_portable(portable: bool) {
+    PORTABLE.store(portable, Relaxed);
+}
+
+/// Whether the AVX2 kernels are in use.
+#[inline]
+pub fn wide() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("bmi2")
+        && is_x86_feature_detected!("popcnt")
+        && !PORTABLE.load(Relaxed);
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Runs `kernel` as compiled for this processor. Mark the closure, and what it calls, `#[inline(always)]`.
+#[inline(always)]
+pub(crate) fn dispatch<R>(kernel: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if wide() {
+        #[target_feature(enable = "avx2,bmi2,popcnt")]
+        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `wide` found these features.
+        return unsafe { with_avx2(kernel) };
+    }
+    kernel()
+}
+
+/// Asks for the cache lines of `len` bytes at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8, len: usize) {
+    let mut line = address.wrapping_sub(address as usize % 64);
+    while line < address.wrapping_add(len) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(line.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        line = line.wrapping_add(64);
+    }
+}
+
+/// Copies around the cache, which is faster for batches that do not fit in it. Call [`fence`] before another thread
+/// may read `to`.
+#[inline]
+pub(crate) fn stream(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if wide() {
+        // SAFETY: `wide` found AVX2.
+        return unsafe { stream_avx2(to, from) };
+    }
+    to.copy_from_slice(from);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn stream_avx2(to: &mut [u8], from: &[u8]) {
+    use std::arch::x86_64::{_mm256_loadu_si256, _mm256_stream_si256};
+    assert_eq!(to.len(), from.len());
+    let head = to.as_ptr().align_offset(64).min(to.len());
+    if head > 0 {
+        to[..head].copy_from_slice(&from[..head]);
+    }
+    let (lines, tail) = to[head..].as_chunks_mut::<64>();
+    let (sources, source_tail) = from[head..].as_chunks::<64>();
+    for (line, source) in lines.iter_mut().zip(sources) {
+        for half in [0, 32] {
+            // SAFETY: both are 64 bytes long, and `line` is aligned to 64.
+            unsafe {
+                let value = _mm256_loadu_si256(source.as_ptr().add(half).cast());
+                _mm256_stream_si256(line.as_mut_ptr().add(half).cast(), value);
+            }
+        }
+    }
+    if !tail.is_empty() {
+        tail.copy_from_slice(source_tail);
+    }
+}
+
+/// Orders earlier [`stream`] copies before later stores.
+#[inline]
+pub(crate) fn fence() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}

@@ -1,0 +1,102 @@
+//! An opened dataset: a snapshot of its manifest and index, and its files, opened when first read.
+//!
+//! Nothing here takes a lock, so a forked child can go on using a store whatever other threads were doing.
+
+mod column;
+mod files;
+mod verify;
+
+pub use column::Column;
+pub(crate) use files::Fingerprint;
+pub use files::{Abilities, MAX_MAPS};
+
+use crate::{
+    Error, Result,
+    format::{self, Index, MANIFEST, MAX_MANIFEST, Manifest, Origin},
+    lookup::Lookup,
+    sys,
+};
+use once_cell::race::OnceBox;
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+pub struct Store {
+    folder: PathBuf,
+    manifest: Manifest,
+    index: Index,
+    maps: Vec<OnceBox<files::Mapping>>,
+    layouts: Vec<OnceBox<column::Layout>>,
+    origins: OnceBox<Lookup>,
+}
+
+fn lazy<T>(count: usize) -> Vec<OnceBox<T>> {
+    (0..count).map(|_| OnceBox::new()).collect()
+}
+
+/// Reads a whole file, or returns `None` if it is longer than `limit`.
+fn read_small(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let file = sys::open(path, false)?;
+    let size = file.metadata()?.len();
+    if size > limit {
+        return Ok(None);
+    }
+    let mut bytes = vec![0; size as usize];
+    sys::read_exact_at(&file, &mut bytes, 0)?;
+    Ok(Some(bytes))
+}
+
+fn read_manifest(folder: &Path) -> Result<Manifest> {
+    let path = folder.join(MANIFEST);
+    let bytes = read_small(&path, MAX_MANIFEST).map_err(|cause| Error::io("read", &path, cause))?;
+    Manifest::decode(&bytes.ok_or_else(|| Error::damaged(&path, "it is larger than the limit of 16 MiB"))?, &path)
+}
+
+fn read_index(folder: &Path, manifest: &Manifest) -> Result<Index> {
+    let path = folder.join(manifest.index.name());
+    let bytes = read_small(&path, manifest.index.bytes).map_err(|cause| files::explain(&path, cause))?;
+    let index =
+        bytes.filter(|bytes| format::crc(bytes) == manifest.index.crc32c).and_then(|bytes| Index::decode(&bytes));
+    let index = index.ok_or_else(|| Error::damaged(&path, "the index fails its checksum"))?;
+    index.check(&manifest.fields, manifest.rows).map_err(|fault| Error::damaged(&path, fault))?;
+    Ok(index)
+}
+
+impl Store {
+    /// `folder` should be absolute, since files are opened later.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let mut manifest = read_manifest(folder)?;
+        let index = loop {
+            match read_index(folder, &manifest) {
+                Ok(index) => break index,
+                // A commit may have replaced the index between the two reads.
+                Err(error) => match read_manifest(folder) {
+                    Ok(newer) if newer.index.id != manifest.index.id => manifest = newer,
+                    _ => return Err(error),
+                },
+            }
+        };
+        let (maps, layouts) = (lazy(index.files.len()), lazy(manifest.fields.len()));
+        Ok(Self { folder: folder.into(), manifest, index, maps, layouts, origins: OnceBox::new() })
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    /// The record that covers an origin number, and the number's place in it.
+    pub fn origin(&self, number: u64) -> Result<(&Origin, u64)> {
+        if number >= self.manifest.rows {
+            return Err(Error::damaged(&self.folder, format!("no sample has the origin {number}")));
+        }
+        let sizes = self.index.origins.iter().map(|origin| origin.rows);
+        let lookup = self.origins.get_or_init(|| Box::new(Lookup::of_sizes(sizes).expect("checked on opening").0));
+        let record = lookup.find(number);
+        Ok((&self.index.origins[record], number - lookup.start(record)))
+    }
+}

@@ -1,0 +1,130 @@
+//! Checking stored bytes against their checksums.
+
+use super::{Column, Store};
+use crate::{
+    Error, Result,
+    format::{self, Crc},
+    sys,
+};
+use std::{fs::File, ops::Range};
+
+/// Bytes read at a time.
+const PIECE: u64 = 1 << 20;
+
+impl Column<'_> {
+    /// Widens a range of addresses to whole checksum strides.
+    pub fn whole_strides(&self, addresses: Range<u64>) -> Range<u64> {
+        let stride_at = |address: u64| {
+            let extent = self.extent_at(address);
+            let (whole, stride) = (self.addresses(extent), u64::from(self.extents[extent].stride).max(1));
+            let start = address - (address - whole.start) % stride;
+            start..whole.end.min(start + stride)
+        };
+        if addresses.is_empty() {
+            addresses
+        } else {
+            stride_at(addresses.start).start..stride_at(addresses.end - 1).end
+        }
+    }
+
+    /// Checks `bytes`, which are whole strides from `offset` within an extent.
+    pub fn check(&self, extent: usize, offset: u64, bytes: &[u8]) -> Result<()> {
+        match self.failures(extent, offset, bytes)?.next() {
+            Some(offsets) => Err(self.failure(extent, offsets)),
+            None => Ok(()),
+        }
+    }
+
+    fn failures(&self, extent: usize, offset: u64, bytes: &[u8]) -> Result<impl Iterator<Item = Range<u64>>> {
+        let stride = self.extents[extent].stride as usize;
+        let pairs = bytes.chunks(stride).zip(&self.checksums(extent)?[offset as usize / stride..]);
+        let placed = pairs.zip((offset..).step_by(stride));
+        Ok(placed.filter_map(|((bytes, &sum), at)| (format::crc(bytes) != sum).then_some(at..at + bytes.len() as u64)))
+    }
+
+    fn failure(&self, extent: usize, offsets: Range<u64>) -> Error {
+        let all = self.rows(extent);
+        let within = match self.field.row_bytes() {
+            Some(row) => offsets.start / row..offsets.end.div_ceil(row),
+            None => match self.row_table(extent) {
+                Ok(table) => {
+                    let touches =
+                        |&row: &usize| table.bytes(row).end > offsets.start && table.bytes(row).start < offsets.end;
+                    let mut rows = (0..(all.end - all.start) as usize).filter(touches);
+                    let first = rows.next().unwrap_or(0);
+                    first as u64..rows.next_back().unwrap_or(first) as u64 + 1
+                }
+                Err(error) => return error,
+            },
+        };
+        self.damage(extent, all.start + within.start..all.start + within.end, "fails its checksum")
+    }
+
+    /// Adds what is wrong with an extent to `faults`.
+    fn verify(&self, number: usize, file: &File, faults: &mut Vec<Error>) -> Result<()> {
+        let extent = &self.extents[number];
+        if self.field.varying() > 0 {
+            self.row_table(number)?;
+        }
+        let mut buffer = vec![0; PIECE.next_multiple_of(extent.stride.into()).min(extent.bytes) as usize];
+        let mut damaged: Vec<Range<u64>> = Vec::new();
+        for offset in (0..extent.bytes).step_by(buffer.len().max(1)) {
+            let len = buffer.len().min((extent.bytes - offset) as usize);
+            sys::read_exact_at(file, &mut buffer[..len], extent.offset + offset)
+                .map_err(|cause| self.store.read_error(extent.file as usize, cause))?;
+            for offsets in self.failures(number, offset, &buffer[..len])? {
+                match damaged.last_mut() {
+                    Some(last) if last.end == offsets.start => last.end = offsets.end,
+                    _ => damaged.push(offsets),
+                }
+            }
+        }
+        faults.extend(damaged.into_iter().map(|offsets| self.failure(number, offsets)));
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Everything that is wrong with one file. A linked file is only checked to be the same file.
+    pub fn verify(&self, number: usize) -> Vec<Error> {
+        let checked = self.open_file(number).and_then(|file| Ok((self.is_intact(number, &file)?, file)));
+        if matches!(checked, Ok((true, _))) {
+            return Vec::new();
+        }
+        let mut faults = Vec::new();
+        let mut held = Vec::new();
+        for column in (0..self.manifest.fields.len()).filter_map(|field| self.column(field).ok()) {
+            for extent in (0..column.extents.len()).filter(|&extent| column.extents[extent].file as usize == number) {
+                let rows = column.rows(extent);
+                held.push(format!("field {:?} in samples {} to {}", column.field.name, rows.start, rows.end - 1));
+                if let Ok((_, file)) = &checked
+                    && let Err(error) = column.verify(extent, file, &mut faults)
+                {
+                    faults.push(error);
+                }
+            }
+        }
+        match checked {
+            Err(error) => faults.push(Error::Corrupt(format!("{error} It holds {}.", held.join(", ")))),
+            Ok(_) if faults.is_empty() => {
+                faults.push(Error::damaged(&self.path(number), "bytes that no readable sample uses have changed"));
+            }
+            Ok(_) => {}
+        }
+        faults
+    }
+
+    fn is_intact(&self, number: usize, file: &File) -> Result<bool> {
+        let entry = &self.index.files[number];
+        if entry.is_linked() {
+            return Ok(true);
+        }
+        let (mut crc, mut buffer) = (Crc::default(), vec![0; entry.size.min(8 * PIECE) as usize]);
+        for offset in (0..entry.size).step_by(buffer.len()) {
+            let piece = &mut buffer[..(entry.size - offset).min(8 * PIECE) as usize];
+            sys::read_exact_at(file, piece, offset).map_err(|cause| self.read_error(number, cause))?;
+            crc.update(piece);
+        }
+        Ok(crc.value() == entry.crc)
+    }
+}

@@ -1,0 +1,105 @@
+#![allow(unsafe_code)]
+
+use super::Usage;
+use memmap2::{Advice, Mmap, MmapMut};
+use std::{fs::File, io, mem::MaybeUninit, ops::Range, os::fd::AsRawFd};
+
+pub fn usage() -> Usage {
+    let mut raw = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: the pointer is valid, and all zeros is a valid `rusage` should the call fail.
+    let raw = unsafe {
+        libc::getrusage(libc::RUSAGE_THREAD, raw.as_mut_ptr());
+        raw.assume_init()
+    };
+    Usage { major_faults: raw.ru_majflt as u64, disk_bytes: raw.ru_inblock as u64 * 512 }
+}
+
+pub fn descriptor_limit() -> usize {
+    let mut limit = libc::rlimit { rlim_cur: 256, rlim_max: 256 };
+    // SAFETY: the pointer is valid.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    limit.rlim_cur as usize
+}
+
+/// Keeps the calling thread from taking the core of the thread that wakes it, which is the trainer's.
+pub fn yield_to_waker() {
+    // SAFETY: all zeros is a valid `sched_param`, and failure changes nothing.
+    unsafe {
+        if libc::sched_getscheduler(0) == libc::SCHED_OTHER {
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
+        }
+    }
+}
+
+pub fn prefer_huge_pages(memory: &MmapMut) {
+    let _ = memory.advise(Advice::HugePage);
+}
+
+/// Starts reading a mapped range. In pieces, because Linux silently caps one call at the device's readahead size.
+pub fn will_need(map: &Mmap, range: Range<usize>) {
+    const PIECE: usize = 128 << 10;
+    for start in (range.start / 4096 * 4096..range.end).step_by(PIECE) {
+        let _ = map.advise_range(Advice::WillNeed, start, PIECE.min(range.end - start));
+    }
+}
+
+/// Makes reads of `file` bypass the page cache, where its file system allows that.
+pub fn set_direct(file: &File, direct: bool) -> io::Result<()> {
+    // SAFETY: the descriptor is open.
+    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, if direct { libc::O_DIRECT } else { 0 }) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Turns off the kernel's guesses: the loader asks for exactly what it needs.
+pub fn no_readahead(file: &File) {
+    // SAFETY: the descriptor is open.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_RANDOM) };
+}
+
+/// A positional read that leaves nothing new in the page cache.
+pub fn read_uncached(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    const RWF_DONTCACHE: libc::c_long = 0x80;
+    let vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let descriptor = libc::c_long::from(file.as_raw_fd());
+    // SAFETY: the vector describes `buffer`. This is a raw call because old C libraries lack `preadv2`.
+    let count = unsafe { libc::syscall(libc::SYS_preadv2, descriptor, &vector, 1usize, offset, 0usize, RWF_DONTCACHE) };
+    if count >= 0 {
+        return Ok(count as usize);
+    }
+    // Before Linux 6.14, drop the pages afterwards. Only whole pages are dropped, so round outwards.
+    let count = super::read_at(file, buffer, offset)?;
+    let (start, end) = (offset / 4096 * 4096, (offset + count as u64).next_multiple_of(4096));
+    if count > 0 {
+        // SAFETY: the descriptor is open.
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), start as _, (end - start) as _, libc::POSIX_FADV_DONTNEED) };
+    }
+    Ok(count)
+}
+
+/// Whether `file` is on a network or FUSE file system, where page faults are slow.
+pub fn is_remote(file: &File) -> bool {
+    const NFS: u32 = 0x6969;
+    const FUSE: u32 = 0x6573_5546;
+    const LUSTRE: u32 = 0x0BD0_0BD0;
+    const CIFS: u32 = 0xFF53_4D42;
+    const SMB2: u32 = 0xFE53_4D42;
+    const CEPH: u32 = 0x00C3_6400;
+    const GPFS: u32 = 0x4750_4653;
+    const BEEGFS: u32 = 0x1983_0326;
+    const PLAN9: u32 = 0x0102_1997;
+    let mut raw = MaybeUninit::<libc::statfs>::zeroed();
+    // SAFETY: the pointer is valid, and all zeros is a valid `statfs` should the call fail.
+    let raw = unsafe {
+        libc::fstatfs(file.as_raw_fd(), raw.as_mut_ptr());
+        raw.assume_init()
+    };
+    [NFS, FUSE, LUSTRE, CIFS, SMB2, CEPH, GPFS, BEEGFS, PLAN9].contains(&(raw.f_type as u32))
+}
+
+/// Starts writing `file` to disk, so that the final sync has little left to wait for.
+pub fn start_writeback(file: &File) {
+    // SAFETY: the descriptor is open. An error shows again at the sync.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}

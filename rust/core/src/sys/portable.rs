@@ -1,0 +1,31 @@
+use super::Usage;
+use memmap2::{Mmap, MmapMut};
+use std::{fs::File, io, ops::Range};
+
+pub use super::read_at as read_uncached;
+
+pub fn usage() -> Usage {
+    Usage::default()
+}
+
+pub fn descriptor_limit() -> usize {
+    256
+}
+
+pub fn yield_to_waker() {}
+
+pub fn prefer_huge_pages(_: &MmapMut) {}
+
+pub fn will_need(_: &Mmap, _: Range<usize>) {}
+
+pub fn set_direct(_: &File, direct: bool) -> io::Result<()> {
+    if direct { Err(io::ErrorKind::Unsupported.into()) } else { Ok(()) }
+}
+
+pub fn no_readahead(_: &File) {}
+
+pub fn is_remote(_: &File) -> bool {
+    false
+}
+
+pub fn start_writeback(_: &File) {}

@@ -1,0 +1,178 @@
+//! Windows, crops, flips and permutations, all as one thing: for each output axis, runs of indices on a source axis.
+
+use crate::{
+    Result,
+    error::require,
+    hash::{below, nth, unit},
+};
+use serde::Deserialize;
+
+/// The output's axes in order. Each source axis is used once.
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+pub struct Cut(pub(super) Vec<AxisCut>);
+
+#[derive(Debug, Deserialize)]
+pub(super) struct AxisCut {
+    pub source: usize,
+    /// Applied one after another.
+    pub moves: Vec<Move>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Move {
+    /// Runs of (start, length, step).
+    Take(Vec<(u64, u64, i64)>),
+    /// This axis has `count` centres, `stride` apart from `first`. Which one is a digit of the sample's centre.
+    Window {
+        size: u64,
+        boundary: Boundary,
+        first: u64,
+        stride: u64,
+        count: u64,
+        radix: u64,
+    },
+    CenterCrop {
+        size: u64,
+    },
+    RandomCrop {
+        size: u64,
+        pad: u64,
+        key: u64,
+    },
+    Flip {
+        chance: f64,
+        key: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Boundary {
+    Wrap,
+    Reflect,
+    Edge,
+    Constant,
+}
+
+/// What sets one sample's cut apart from another's.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub centre: u64,
+    pub draw: u64,
+}
+
+/// `len` indices, `step` apart, from `start`; or as many zeros if there is no start.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    pub start: Option<u64>,
+    pub len: u64,
+    pub step: i64,
+}
+
+impl Cut {
+    /// Whether a sample may read far less than its stored rows.
+    pub fn is_sparse(&self) -> bool {
+        self.0.iter().flat_map(|axis| &axis.moves).any(|step| matches!(step, Move::Take(_) | Move::Window { .. }))
+    }
+
+    /// Replaces a source's shape by the output's.
+    pub fn reshape(&self, shape: &mut Vec<u64>) {
+        let source = shape.len();
+        for axis in &self.0 {
+            shape.push(axis.moves.iter().fold(shape[axis.source], |len, step| step.len(len)));
+        }
+        shape.drain(..source);
+    }
+}
+
+impl Move {
+    /// The axis's length afterwards.
+    pub fn len(&self, before: u64) -> u64 {
+        match *self {
+            Self::Take(ref runs) => runs.iter().map(|run| run.1).sum(),
+            Self::Window { size, .. } | Self::CenterCrop { size } | Self::RandomCrop { size, .. } => size,
+            Self::Flip { .. } => before,
+        }
+    }
+
+    /// Calls `emit` with the runs that this takes from an axis of `len`.
+    pub fn runs(&self, len: u64, seat: Seat, mut emit: impl FnMut(Run)) -> Result<()> {
+        let slack = |size: u64, pad: u64| {
+            require!(
+                size <= len + 2 * pad,
+                "it is {len} long on an axis to be cropped to {size}. Crop less, or pad more"
+            );
+            Ok(len + 2 * pad - size)
+        };
+        match *self {
+            Self::Take(ref runs) => {
+                runs.iter().for_each(|&(start, len, step)| emit(Run { start: Some(start), len, step }))
+            }
+            Self::Window { size, boundary, first, stride, count, radix } => {
+                let centre = first + seat.centre / radix % count * stride;
+                boundary.runs(centre as i64 - (size / 2) as i64, size, len as i64, emit);
+            }
+            Self::CenterCrop { size } => emit(Run { start: Some(slack(size, 0)? / 2), len: size, step: 1 }),
+            Self::RandomCrop { size, pad, key } => {
+                let start = below(nth(seat.draw, key), slack(size, pad)? + 1) as i64 - pad as i64;
+                Boundary::Constant.runs(start, size, len as i64, emit);
+            }
+            Self::Flip { chance, key } if len > 0 && unit(nth(seat.draw, key)) < chance => {
+                emit(Run { start: Some(len - 1), len, step: -1 });
+            }
+            Self::Flip { .. } => emit(Run { start: Some(0), len, step: 1 }),
+        }
+        Ok(())
+    }
+}
+
+impl Boundary {
+    /// The runs of `size` places from `at` on an axis of `len`, continued past its ends as `numpy.pad` does.
+    fn runs(self, mut at: i64, size: u64, len: i64, mut emit: impl FnMut(Run)) {
+        let end = at + size as i64;
+        while at < end {
+            let outside = if at < 0 { -at } else { end - at };
+            let (start, most, step) = match self {
+                _ if (0..len).contains(&at) => (Some(at), len - at, 1),
+                Self::Wrap => (Some(at.rem_euclid(len)), len - at.rem_euclid(len), 1),
+                Self::Reflect if len > 1 => match at.rem_euclid(2 * len - 2) {
+                    phase if phase < len - 1 => (Some(phase), len - 1 - phase, 1),
+                    phase => (Some(2 * len - 2 - phase), 2 * len - 2 - phase, -1),
+                },
+                Self::Reflect | Self::Edge => (Some(at.clamp(0, len - 1)), outside, 0),
+                Self::Constant => (None, outside, 0),
+            };
+            let count = most.min(end - at);
+            emit(Run { start: start.map(|start| start as u64), len: count as u64, step });
+            at += count;
+        }
+    }
+}
+
+impl Run {
+    /// Reads this run's indices as places in `inner`, and adds what is there to `out`.
+    pub fn through(self, inner: &[Self], out: &mut Vec<Self>) {
+        let Some(mut at) = self.start else { return out.push(self) };
+        let mut left = self.len;
+        while left > 0 {
+            let (mut holder, mut offset) = (0, at);
+            while offset >= inner[holder].len {
+                offset -= inner[holder].len;
+                holder += 1;
+            }
+            let holder = inner[holder];
+            let len = left.min(match self.step {
+                0 => left,
+                1 => holder.len - offset,
+                2.. => (holder.len - offset).div_ceil(self.step as u64),
+                ..0 => offset / self.step.unsigned_abs() + 1,
+            });
+            let start = holder.start.map(|start| start.wrapping_add_signed(offset as i64 * holder.step));
+            out.push(Self { start, len, step: holder.step * self.step });
+            at = at.wrapping_add_signed(len as i64 * self.step);
+            left -= len;
+        }
+    }
+}

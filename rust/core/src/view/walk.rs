@@ -1,0 +1,162 @@
+//! Goes through a [`Cut`] of one sample in output order, in the longest pieces that it can.
+
+use super::cut::{Cut, Run, Seat};
+use crate::Result;
+use std::ops::Range;
+
+pub trait Visitor {
+    /// `len` consecutive bytes.
+    fn span(&mut self, address: u64, len: u64) -> Result<()>;
+    /// `count` cells of `cell` bytes, `step` bytes apart.
+    fn cells(&mut self, address: u64, count: u64, step: i64, cell: u64) -> Result<()>;
+    fn zeros(&mut self, len: u64) -> Result<()>;
+    /// These bytes will be wanted soon.
+    fn expect(&mut self, _address: u64, _len: u64) {}
+}
+
+#[derive(Default)]
+struct Axis {
+    runs: Vec<Run>,
+    /// Source bytes from one index to the next.
+    stride: u64,
+    /// Output bytes per index.
+    bytes: u64,
+}
+
+/// Reused from sample to sample, so that nothing is allocated.
+#[derive(Default)]
+pub struct Walk {
+    /// The source's shape before [`Self::prepare`], and the output's after.
+    pub shape: Vec<u64>,
+    axes: Vec<Axis>,
+    /// The axes past this many are whole and contiguous, and together make one cell.
+    depth: usize,
+    cell: u64,
+    spare: Vec<Run>,
+}
+
+/// Lines are asked for this many ahead: a window's are too short for the processor to guess.
+const LINES_AHEAD: i64 = 4;
+
+impl Walk {
+    pub fn prepare(&mut self, cut: &Cut, element: u64, seat: Seat) -> Result<()> {
+        if self.axes.len() < cut.0.len() {
+            self.axes.resize_with(cut.0.len(), Axis::default);
+        }
+        let mut bytes = element;
+        (self.depth, self.cell) = (cut.0.len(), element);
+        for (number, (axis, plan)) in self.axes.iter_mut().zip(&cut.0).enumerate().rev() {
+            let mut len = self.shape[plan.source];
+            axis.runs.clear();
+            axis.runs.push(Run { start: Some(0), len, step: 1 });
+            for step in &plan.moves {
+                self.spare.clear();
+                step.runs(len, seat, |run| run.through(&axis.runs, &mut self.spare))?;
+                std::mem::swap(&mut axis.runs, &mut self.spare);
+                len = step.len(len);
+            }
+            (axis.stride, axis.bytes) = (element * self.shape[plan.source + 1..].iter().product::<u64>(), bytes);
+            bytes *= len;
+            let from_start = matches!(axis.runs[..], [Run { start: Some(0), step: 1, .. }]);
+            if self.depth == number + 1 && from_start && (axis.stride == self.cell || len == 1) {
+                (self.depth, self.cell) = (number, bytes);
+            }
+        }
+        if bytes == 0 {
+            (self.depth, self.cell) = (0, 0);
+        }
+        cut.reshape(&mut self.shape);
+        Ok(())
+    }
+
+    /// Visits the prepared sample, whose source starts at `address`.
+    pub fn run(&self, address: u64, visitor: &mut impl Visitor) -> Result<()> {
+        match self.depth {
+            0 => visitor.span(address, self.cell),
+            1 => self.line(address, visitor),
+            _ => self.descend(0, address, visitor),
+        }
+    }
+
+    fn descend(&self, level: usize, address: u64, visitor: &mut impl Visitor) -> Result<()> {
+        let axis = &self.axes[level];
+        for run in &axis.runs {
+            let Some(start) = run.start else {
+                visitor.zeros(run.len * axis.bytes)?;
+                continue;
+            };
+            let (mut at, step) = (address + start * axis.stride, run.step * axis.stride as i64);
+            for left in (0..run.len).rev() {
+                if level + 2 < self.depth {
+                    self.descend(level + 1, at, visitor)?;
+                } else {
+                    if left >= LINES_AHEAD as u64 {
+                        self.expect(at.wrapping_add_signed(LINES_AHEAD * step), visitor);
+                    }
+                    self.line(at, visitor)?;
+                }
+                at = at.wrapping_add_signed(step);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn line(&self, address: u64, visitor: &mut impl Visitor) -> Result<()> {
+        let axis = &self.axes[self.depth - 1];
+        for run in &axis.runs {
+            let step = run.step * axis.stride as i64;
+            match run.start.map(|start| address + start * axis.stride) {
+                None => visitor.zeros(run.len * self.cell)?,
+                Some(at) if step == self.cell as i64 || run.len == 1 => visitor.span(at, run.len * self.cell)?,
+                Some(at) => visitor.cells(at, run.len, step, self.cell)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn expect(&self, address: u64, visitor: &mut impl Visitor) {
+        let axis = &self.axes[self.depth - 1];
+        for run in axis.runs.iter().filter(|_| axis.stride <= 64) {
+            if let Some(start) = run.start {
+                let hull = hull(address + start * axis.stride, run.len, run.step * axis.stride as i64, self.cell);
+                visitor.expect(hull.start, (hull.end - hull.start).min(1024));
+            }
+        }
+    }
+}
+
+/// The addresses from the lowest of some cells to the end of the highest. There must be a cell.
+#[inline(always)]
+pub fn hull(address: u64, count: u64, step: i64, cell: u64) -> Range<u64> {
+    let last = address.wrapping_add_signed((count - 1) as i64 * step);
+    address.min(last)..address.max(last) + cell
+}
+
+/// Cells this far apart, or this large, are read one by one and not as their [`hull`].
+pub fn is_scattered(step: i64, cell: u64) -> bool {
+    step.unsigned_abs() > 4096 || cell > 64
+}
+
+/// Reports the addresses that a walk reads.
+pub(super) struct Footprint<F>(pub F);
+
+impl<F: FnMut(Range<u64>)> Visitor for Footprint<F> {
+    fn span(&mut self, address: u64, len: u64) -> Result<()> {
+        self.0(address..address + len);
+        Ok(())
+    }
+
+    fn cells(&mut self, address: u64, count: u64, step: i64, cell: u64) -> Result<()> {
+        if is_scattered(step, cell) {
+            return (0..count as i64).try_for_each(|at| self.span(address.wrapping_add_signed(at * step), cell));
+        }
+        self.0(hull(address, count, step, cell));
+        Ok(())
+    }
+
+    fn zeros(&mut self, _: u64) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+//! Describing arrays that stay in their own files.
+
+use crate::{
+    Error, Result,
+    format::{Extent, FileEntry, Index},
+    store::{Fingerprint, Store},
+    sys,
+};
+use bytemuck::Zeroable;
+use std::path::Path;
+
+fn fingerprint(path: &Path) -> Result<Fingerprint> {
+    sys::open(path, true).and_then(|file| Fingerprint::of(&file)).map_err(|cause| Error::io("read", path, cause))
+}
+
+/// Describes `rows` rows of each of `arrays` (field, offset, bytes) in the file at `path`, to be stored as `name`.
+pub fn link(path: &Path, name: &[u8], rows: u64, arrays: &[(u32, u64, u64)]) -> Result<Index> {
+    let Fingerprint { size, time, crc } = fingerprint(path)?;
+    let mut index = Index::default();
+    let (name_len, name) = (name.len() as u64, index.intern(name));
+    index.files.push(FileEntry { kind: FileEntry::LINKED, crc, size, id: time, name, name_len });
+    let extent = |&(field, offset, bytes)| Extent { field, offset, bytes, rows, values_crc: crc, ..Extent::zeroed() };
+    index.extents.extend(arrays.iter().map(extent));
+    Ok(index)
+}
+
+/// The store's index, accepting the new modification time of each linked file that seems otherwise the same.
+pub fn relink(store: &Store) -> Result<Index> {
+    let mut index = store.index().clone();
+    for (number, file) in index.files.iter_mut().enumerate().filter(|(_, file)| file.is_linked()) {
+        let path = store.path(number);
+        let found = fingerprint(&path)?;
+        if (found.size, found.crc) != (file.size, file.crc) {
+            let path = path.display();
+            return Err(Error::Corrupt(format!("{path} is not a copy of the linked file. Convert again.")));
+        }
+        file.id = found.time;
+    }
+    Ok(index)
+}

@@ -1,0 +1,19 @@
+//! Writing shards, and committing them as a dataset.
+
+mod commit;
+mod disk;
+mod link;
+mod shard;
+
+pub use commit::{Claim, Contents};
+pub use disk::{Disk, DiskFile, RealDisk};
+pub use link::{link, relink};
+pub use shard::ShardWriter;
+
+use crate::format::Id;
+
+fn random_id() -> Id {
+    let mut id = Id::default();
+    getrandom::fill(&mut id).expect("the system has a source of randomness");
+    id
+}

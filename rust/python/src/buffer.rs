@@ -1,0 +1,89 @@
+//! Memory across the boundary: Python's buffers lent to Rust, and pooled memory lent to Python.
+#![allow(unsafe_code)]
+
+use crate::error::{Result, invalid};
+use pyo3::{buffer::PyUntypedBuffer, ffi, prelude::*};
+use shardfeed_core::{memory, pipeline::Buffer};
+use std::{
+    ffi::c_int,
+    sync::{Arc, Mutex, Weak},
+};
+
+/// Any contiguous Python buffer, which stays exported while this lives.
+pub struct Lent(PyUntypedBuffer);
+
+impl<'py> FromPyObject<'_, 'py> for Lent {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let buffer = PyUntypedBuffer::get(&object)?;
+        if buffer.is_c_contiguous() { Ok(Self(buffer)) } else { Err(invalid("the buffer is not contiguous").into()) }
+    }
+}
+
+impl Lent {
+    pub fn bytes(&self) -> &[u8] {
+        if self.0.len_bytes() == 0 {
+            return &[];
+        }
+        // SAFETY: the export keeps these contiguous bytes alive, and the package does not write to what it passes in.
+        unsafe { std::slice::from_raw_parts(self.0.buf_ptr().cast(), self.0.len_bytes()) }
+    }
+
+    pub fn to_vec<T: bytemuck::Pod>(&self) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(self.bytes())
+    }
+
+    pub fn writable(&self) -> Result<Buffer> {
+        if self.0.readonly() {
+            return Err(invalid("the buffer is read-only"));
+        }
+        Ok(Buffer { start: self.0.buf_ptr().cast(), len: self.0.len_bytes() })
+    }
+}
+
+/// The pool is only locked while the GIL is held, so a fork never finds it locked.
+#[pyclass(frozen)]
+pub struct Pool(Arc<Mutex<memory::Pool>>);
+
+#[pymethods]
+impl Pool {
+    #[new]
+    fn new(limit: usize) -> Self {
+        Self(Arc::new(Mutex::new(memory::Pool::new(limit))))
+    }
+
+    fn take(&self, len: usize) -> Result<Block> {
+        let memory = self.0.lock().unwrap().take(len);
+        Ok(Block { memory: Some(memory?), len, pool: Arc::downgrade(&self.0) })
+    }
+}
+
+/// Returns to its pool when deallocated, not when a buffer is released: torch releases at once and keeps the object.
+#[pyclass(frozen)]
+pub struct Block {
+    memory: Option<memory::Memory>,
+    len: usize,
+    pool: Weak<Mutex<memory::Pool>>,
+}
+
+#[pymethods]
+impl Block {
+    unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+        let block = this.get();
+        let start = block.memory.as_ref().expect("present until dropped").start();
+        // SAFETY: Python passes a valid view, which takes a reference to the object that owns these bytes.
+        match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start.cast(), block.len as isize, 0, flags) } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(this.py())),
+        }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let (Some(pool), Some(memory)) = (self.pool.upgrade(), self.memory.take()) {
+            pool.lock().unwrap().give(memory);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The one place that picks a Python exception.
+
+use pyo3::prelude::*;
+use shardfeed_core::Error;
+use std::io::ErrorKind;
+
+pub struct Failure(PyErr);
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let (class, code) = match &error {
+            Error::Corrupt(_) => ("CorruptError", None),
+            Error::Invalid(_) => ("InvalidError", None),
+            Error::Io { kind: ErrorKind::NotFound, code, .. } => ("NotFoundError", *code),
+            Error::Io { kind: ErrorKind::PermissionDenied, code, .. } => ("AccessError", *code),
+            Error::Io { code, .. } => ("DiskError", *code),
+        };
+        Self(Python::attach(|py| {
+            let make = || -> PyResult<_> {
+                let exception = py.import("shardfeed._errors")?.getattr(class)?.call1((error.to_string(),))?;
+                if code.is_some() {
+                    exception.setattr("errno", code)?;
+                }
+                Ok(exception)
+            };
+            make().map_or_else(|failure| failure, PyErr::from_value)
+        }))
+    }
+}
+
+impl From<PyErr> for Failure {
+    fn from(error: PyErr) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Failure> for PyErr {
+    fn from(failure: Failure) -> Self {
+        failure.0
+    }
+}
+
+pub fn invalid(message: impl ToString) -> Failure {
+    Error::Invalid(message.to_string()).into()
+}
+
+pub fn parse<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(invalid)
+}

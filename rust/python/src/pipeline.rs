@@ -1,0 +1,201 @@
+//! The order, and the running pipeline.
+
+use crate::{
+    buffer::Lent,
+    error::{Result, invalid, parse},
+    view::{Feed, ragged_sizes},
+};
+use pyo3::prelude::*;
+use shardfeed_core::{
+    fetch,
+    order::{self, Epoch, Permutation, Shuffle, Stint, Tail},
+    pipeline::{self, Plan},
+};
+use std::{
+    collections::VecDeque,
+    mem, process,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+/// Signals are checked this often during a wait.
+const SLICE: Duration = Duration::from_millis(20);
+/// A thread that takes longer than this to stop is taken to hang in a read.
+const HUNG: Duration = Duration::from_secs(2);
+
+#[pyfunction]
+pub fn permutation(len: u64, key: u64) -> Vec<u8> {
+    let mut values: Vec<u64> = (0..len).collect();
+    Permutation::new(len, key).apply(&mut values);
+    bytemuck::cast_slice(&values).to_vec()
+}
+
+#[pyclass(frozen)]
+pub struct Weights(Arc<order::Weights>);
+
+#[pymethods]
+impl Weights {
+    #[new]
+    fn new(weights: Lent, bounds: Vec<u64>) -> Result<Self> {
+        Ok(Self(order::Weights::new(weights.to_vec(), bounds)?.into()))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Order(order::Order);
+
+fn stints(past: Vec<(u64, u64)>) -> Vec<Stint> {
+    past.into_iter().map(|(ranks, turns)| Stint { ranks, turns }).collect()
+}
+
+#[derive(FromPyObject)]
+enum ShuffleArgument<'py> {
+    Samples(bool),
+    Blocks((u64, u64)),
+    Weighted(PyRef<'py, Weights>),
+}
+
+#[pymethods]
+impl Order {
+    #[new]
+    #[allow(clippy::too_many_arguments)]
+    fn new(
+        samples: u64,
+        epoch_size: u64,
+        seed: u64,
+        shuffle: ShuffleArgument<'_>,
+        batch: u64,
+        tail: &str,
+        rank: u64,
+        ranks: u64,
+    ) -> Result<Self> {
+        let shuffle = match shuffle {
+            ShuffleArgument::Samples(false) => Shuffle::None,
+            ShuffleArgument::Samples(true) => Shuffle::Samples,
+            ShuffleArgument::Blocks((block, window)) => Shuffle::Blocks { block, window },
+            ShuffleArgument::Weighted(weights) => Shuffle::Weighted(weights.0.clone()),
+        };
+        let tail = match tail {
+            "drop" => Tail::Drop,
+            "pad" => Tail::Pad,
+            _ => Tail::Even,
+        };
+        let order = order::Order { samples, epoch_size, seed, shuffle, batch, tail, rank, ranks };
+        order.check()?;
+        Ok(Self(order))
+    }
+
+    fn turns(&self, past: Vec<(u64, u64)>) -> u64 {
+        Epoch::new(&self.0, 0, &stints(past)).turns()
+    }
+}
+
+#[pyclass(frozen)]
+#[derive(Default)]
+pub struct Counters(Arc<fetch::Counters>);
+
+#[pymethods]
+impl Counters {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    #[getter]
+    fn disk_bytes(&self) -> u64 {
+        self.0.disk_bytes.load(Relaxed)
+    }
+
+    #[getter]
+    fn late_reads(&self) -> u64 {
+        self.0.late_reads.load(Relaxed)
+    }
+}
+
+#[pyclass]
+pub struct Pipeline {
+    running: Option<pipeline::Pipeline>,
+    plan: Option<Plan>,
+    ragged: bool,
+    /// The buffers of each batch in flight.
+    lent: VecDeque<Vec<Lent>>,
+    process: u32,
+}
+
+impl Pipeline {
+    fn running(&mut self) -> Result<&mut pipeline::Pipeline> {
+        self.running.as_mut().ok_or_else(|| invalid("the loader is closed"))
+    }
+
+    fn stop(&mut self, wait: impl FnOnce(&pipeline::Pipeline) -> bool) {
+        let Some(running) = self.running.take() else { return };
+        if self.process != process::id() {
+            // The threads did not survive the fork, and may have left a lock held.
+            mem::forget(running);
+        } else if !wait(&running) {
+            mem::forget(mem::take(&mut self.lent));
+        }
+        self.lent.clear();
+    }
+}
+
+#[pymethods]
+impl Pipeline {
+    #[new]
+    fn new(
+        feed: &Feed,
+        order: &Order,
+        epoch: u64,
+        past: Vec<(u64, u64)>,
+        settings: &str,
+        counters: &Counters,
+    ) -> Result<Self> {
+        let (order, counters) = (order.0.clone(), counters.0.clone());
+        let running =
+            Some(pipeline::Pipeline::start(feed.0.clone(), order, epoch, stints(past), parse(settings)?, counters)?);
+        Ok(Self { running, plan: None, ragged: feed.0.is_ragged(), lent: VecDeque::new(), process: process::id() })
+    }
+
+    fn plan(&mut self, py: Python<'_>) -> Result<(usize, Vec<Vec<u64>>)> {
+        let (ragged, running) = (self.ragged, self.running()?);
+        let plan = if ragged { py.detach(|| running.plan()) } else { running.plan() }?;
+        let plan = self.plan.insert(plan);
+        Ok((plan.samples(), ragged_sizes(&plan.layouts)))
+    }
+
+    #[allow(unsafe_code)]
+    fn submit(&mut self, buffers: Vec<Lent>) -> Result<()> {
+        let plan = self.plan.take().ok_or_else(|| invalid("no batch is planned"))?;
+        let raw = buffers.iter().map(Lent::writable).collect::<Result<_>>()?;
+        // SAFETY: `lent` keeps them until the batch is done or the threads have ended, or else for ever. The package
+        // passes fresh ones, and hands them out only after `wait`.
+        unsafe { self.running()?.submit(plan, raw)? };
+        self.lent.push_back(buffers);
+        Ok(())
+    }
+
+    /// Returns the seconds waited, or `None` if the batch is not done and `block` is false.
+    fn wait(&mut self, py: Python<'_>, block: bool) -> Result<Option<f64>> {
+        let running = self.running()?;
+        let (mut outcome, mut waited) = (running.poll(), Duration::ZERO);
+        while outcome.is_none() && block {
+            py.check_signals()?;
+            let start = Instant::now();
+            outcome = py.detach(|| running.wait(SLICE));
+            waited += start.elapsed();
+        }
+        let Some(outcome) = outcome else { return Ok(None) };
+        self.lent.pop_front();
+        Ok(outcome.map(|()| Some(waited.as_secs_f64()))?)
+    }
+
+    fn close(&mut self, py: Python<'_>) {
+        self.stop(|running| py.detach(|| running.cancel(HUNG)));
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.stop(|running| running.cancel(HUNG));
+    }
+}
