@@ -3,6 +3,8 @@
 import warnings as _warnings
 
 from . import _native
+from ._convert.build import build
+from ._convert.command import convert
 from ._dataset import Dataset, concat
 from ._errors import CorruptError, Error
 from ._fields import Field
@@ -26,7 +28,9 @@ __all__ = [
     "RandomFlip",
     "Standardize",
     "Writer",
+    "build",
     "concat",
+    "convert",
 ]
 
 if _native.DEBUG:

@@ -126,7 +126,9 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
     prefetch, spare = wishes.prefetch or min(2 * workers + 2, max(2, 64 * MIB // batch)), 2 * batch
     if wishes.memory:
         if 2 * batch > wishes.memory:
-            raise _too_little("one batch in the making and one to spare", 2 * batch, wishes, wishes.memory, "use a smaller batch_size")
+            raise _too_little(
+                "one batch in the making and one to spare", 2 * batch, wishes, wishes.memory, "use a smaller batch_size"
+            )
         prefetch, spare = max(1, min(prefetch, wishes.memory // 4 // batch)), batch
     buffers = prefetch * batch + spare
 
@@ -150,7 +152,11 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
         least = least or max(LEAST_STAGING, 2.0 * sample)
         limit = wishes.memory or STREAMING_SHARE * available / ranks
         if least + buffers > limit and (wishes.memory or pattern.window):
-            what, remedy = ("the shuffle window", "pass a smaller shuffle_window") if pattern.window else ("reading ahead", 'use io="mmap"')
+            what, remedy = (
+                ("the shuffle window", "pass a smaller shuffle_window")
+                if pattern.window
+                else ("reading ahead", 'use io="mmap"')
+            )
             raise _too_little(what, least + buffers, wishes, limit, remedy)
         staging = max(least, min(2 * least if pattern.window else max(USUAL_STAGING, 2 * least), limit - buffers))
         if not pattern.window:
@@ -172,7 +178,10 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
         resident[key] = group.footprint if whole else group.unshared * count // max(1, len(view))
         left -= resident[key]
         for name in group.names:
-            routes[name] = {"resident": count, "routes": [keep if count or whole else stream, keep if whole else stream]}
+            routes[name] = {
+                "resident": count,
+                "routes": [keep if count or whole else stream, keep if whole else stream],
+            }
 
     ahead = int(staging) or USUAL_STAGING
     load_samples = max(1, min(1024 if pattern.random else 65536, min(4 * MIB, ahead // 8) // sample))

@@ -146,7 +146,9 @@ class Dataset:
             self._indices([indices[0], indices[-1]])
         return self._of(replace(self._view, node=self._view.node.take(self._indices(indices).reshape(-1))))
 
-    def split(self, sizes: Sequence[float], seed: int = 0, shuffle: bool = True, by: str | None = None) -> list["Dataset"]:
+    def split(
+        self, sizes: Sequence[float], seed: int = 0, shuffle: bool = True, by: str | None = None
+    ) -> list["Dataset"]:
         """Parts of these fractions or counts, each in storage order.
 
         They are random unless `shuffle` is false. Samples with equal values of the field `by` stay together.

@@ -33,7 +33,9 @@ def check_device(device: Any) -> None:
     # Asking whether it is available would start the driver, which then fails in forked ranks.
     built_for = torch.accelerator.current_accelerator()
     if kind not in ("cpu", "meta") and (built_for is None or built_for.type != kind):
-        raise InvalidError(f'device={device!r}, but this torch has no {kind} support. Leave out device=, or pass "cpu".')
+        raise InvalidError(
+            f'device={device!r}, but this torch has no {kind} support. Leave out device=, or pass "cpu".'
+        )
 
 
 class Delivery:

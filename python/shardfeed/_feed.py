@@ -31,7 +31,14 @@ def plain_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Ar
 
 
 class Feed:
-    def __init__(self, view: View, transforms: Transforms | None = None, pad_value: Any = 0, verify: bool = False, only: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        view: View,
+        transforms: Transforms | None = None,
+        pad_value: Any = 0,
+        verify: bool = False,
+        only: Sequence[str] = (),
+    ) -> None:
         self.view = view.select(*only) if only else view
         # What each field has become.
         self.fields: dict[str, Field] = {}
@@ -53,7 +60,9 @@ class Feed:
         ]
         self._strings = [name for name, field in self.fields.items() if is_string(field)]
 
-    def _compile(self, name: str, tap: Tap, chain: list[tuple[Transform, int]], pad: Any, lengths: dict[int, Any]) -> _native.Recipe:
+    def _compile(
+        self, name: str, tap: Tap, chain: list[tuple[Transform, int]], pad: Any, lengths: dict[int, Any]
+    ) -> _native.Recipe:
         """`lengths` remembers what each random transform was first applied to."""
         stored = self.view.fields[name]
         draft, doing = Draft(tap, stored), "transforms"
@@ -69,7 +78,9 @@ class Feed:
             field = self.fields[name] = Field(draft.dtype, draft.shape)
             return _native.Recipe(draft.to_json(_padding(field, pad)))
         except BadValueError as error:
-            raise InvalidError(f"pad_value for field {quote(name)} {error}. Pass a dict with a value by field.") from None
+            raise InvalidError(
+                f"pad_value for field {quote(name)} {error}. Pass a dict with a value by field."
+            ) from None
         except InvalidError as error:
             raise InvalidError(f"cannot apply {doing} to field {quote(name)}: {error}.") from None
 
@@ -83,7 +94,10 @@ class Feed:
     def sample_bytes(self) -> int:
         """Of a batch, per sample. For ragged fields it is a guess that allows for padding."""
         return sum(
-            2 * self.view.sample_bytes(name) * (field.dtype.itemsize or 1) // (self.view.fields[name].dtype.itemsize or 1)
+            2
+            * self.view.sample_bytes(name)
+            * (field.dtype.itemsize or 1)
+            // (self.view.fields[name].dtype.itemsize or 1)
             if is_ragged(field)
             else unit_bytes(field)
             for name, field in self.fields.items()
@@ -104,7 +118,9 @@ class Feed:
                 continue
             remaining = iter(longest)
             batch[name], values = allocate((samples, *(size or next(remaining) for size in shape)), dtype)
-            batch[f"{name}_lengths"], lengths = allocate((samples, len(longest)) if len(longest) > 1 else (samples,), INT64)
+            batch[f"{name}_lengths"], lengths = allocate(
+                (samples, len(longest)) if len(longest) > 1 else (samples,), INT64
+            )
             buffers += values, lengths
         return batch, buffers
 
@@ -118,7 +134,9 @@ class Feed:
                 try:
                     batch[name] = [string.decode() for string in batch[name]]
                 except UnicodeDecodeError:
-                    raise CorruptError(f"field {quote(name)} holds text that is not UTF-8. Run `shardfeed verify`.") from None
+                    raise CorruptError(
+                        f"field {quote(name)} holds text that is not UTF-8. Run `shardfeed verify`."
+                    ) from None
         return batch
 
 

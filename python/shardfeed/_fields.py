@@ -15,7 +15,9 @@ Array = np.ndarray[Any, Any]
 Shape = tuple[int | None, ...]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-_NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128"
+_NUMBERS = (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128"
+)
 _DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in [*_NUMBERS.split(), "str", "bytes"]}
 
 # The library's own fields: each sample's key in its source, and its number before a shuffling conversion.

@@ -53,7 +53,9 @@ class Loader:
         io: Literal["auto", "mmap", "pread", "direct"] = "auto",
     ) -> None:
         if not isinstance(dataset, Dataset):
-            raise WrongTypeError(f"a Loader takes an sf.Dataset, not {type(dataset).__name__}. Use sf.Dataset(path) or sf.convert.")
+            raise WrongTypeError(
+                f"a Loader takes an sf.Dataset, not {type(dataset).__name__}. Use sf.Dataset(path) or sf.convert."
+            )
         if drop_last and pad_last:
             raise InvalidError("drop_last and pad_last are two answers to one question. Pass one of them.")
         choice(to, "to", ("torch", "numpy"))
@@ -101,13 +103,17 @@ class Loader:
             # Fields that are left out are never read, and so do not count towards memory.
             if kept := [name for name in view.fields if name in wanted or f"{name}_lengths" in wanted]:
                 self._feed = Feed(view, *self._recipe, only=kept)
-        self._budget = _budget.plan(self._feed, self._sampling.pattern(self._given_rank[1] if self._given_rank else 1), self._wishes)
+        self._budget = _budget.plan(
+            self._feed, self._sampling.pattern(self._given_rank[1] if self._given_rank else 1), self._wishes
+        )
         self._meter = Meter(sum(map(view.sample_bytes, self._feed.fields)), self._sampling.shuffle is True)
         self._engine: _Engine | None = None
         self._closed = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_feed", "_budget", "_meter", "_engine")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_feed", "_budget", "_meter", "_engine")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -210,7 +216,12 @@ class _Engine:
 
     def __init__(self, loader: Loader, rank: tuple[int, int]) -> None:
         self.process, self.rank, self.order = os.getpid(), rank, loader._sampling.order(*rank)
-        self._feed, self._budget, self._extras, self._counters = loader._feed, loader._budget, loader._extras, loader._meter.counters
+        self._feed, self._budget, self._extras, self._counters = (
+            loader._feed,
+            loader._budget,
+            loader._extras,
+            loader._meter.counters,
+        )
         self._delivery = None
         if loader._to == "torch":
             from ._deliver import Delivery

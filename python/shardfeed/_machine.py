@@ -37,7 +37,9 @@ def _cgroups(controller: str) -> Iterator[Path]:
 def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _cgroups("cpu"):
-        limit = (_text(group / "cpu.max") or _text(group / "cpu.cfs_quota_us") + _text(group / "cpu.cfs_period_us")).split()
+        limit = (
+            _text(group / "cpu.max") or _text(group / "cpu.cfs_quota_us") + _text(group / "cpu.cfs_period_us")
+        ).split()
         if len(limit) == 2 and limit[0].isdigit():
             count = min(count, math.ceil(int(limit[0]) / int(limit[1])))
     return max(1, count)

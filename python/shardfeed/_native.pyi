@@ -18,11 +18,12 @@ __all__ = [
     "ShardWriter",
     "Store",
     "Weights",
+    "crc32c",
     "force_portable",
     "is_own_name",
     "link",
     "origins",
-    "permutation",
+    "permute",
     "shards_of",
 ]
 
@@ -33,7 +34,8 @@ DEBUG: bool
 # A parameter of type Any is a contiguous buffer. Indices and lengths in one are uint64, and weights float64.
 
 def force_portable(portable: bool) -> None: ...
-def permutation(len: int, key: int) -> bytes: ...
+def crc32c(bytes: bytes) -> int: ...
+def permute(values: Any, len: int, key: int) -> bytes: ...
 def is_own_name(name: str) -> bool: ...
 def link(path: Path, name: bytes, rows: int, arrays: list[tuple[int, int, int]]) -> bytes: ...
 def origins(runs: list[tuple[int, bytes, int, int]]) -> bytes: ...

@@ -30,7 +30,8 @@ class Rows:
 
     fields: dict[str, Field]
     count: int = 0
-    pieces: list[bytes] = field(default_factory=list)
+    # Each with the names of the fields that its writer had.
+    pieces: list[tuple[bytes, list[str]]] = field(default_factory=list)
     origins: list[Origin] = field(default_factory=list)
 
 
@@ -43,18 +44,24 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
     if isinstance(value, str | bytes):
-        return (value.encode(errors="backslashreplace") if isinstance(value, str) else value).decode(errors="backslashreplace")
+        return (value.encode(errors="backslashreplace") if isinstance(value, str) else value).decode(
+            errors="backslashreplace"
+        )
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, int | float | None):
         return value
-    raise InvalidError(f"metadata is stored as JSON, which cannot hold {repr(value)[:60]}. Turn it into text or numbers.")
+    raise InvalidError(
+        f"metadata is stored as JSON, which cannot hold {repr(value)[:60]}. Turn it into text or numbers."
+    )
 
 
 class Output:
     """Locks and claims the folder. `waiting` is called before waiting for another writer; without it that is an error."""
 
-    def __init__(self, path: PathLike, *, append: bool, overwrite: bool, waiting: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, path: PathLike, *, append: bool, overwrite: bool, waiting: Callable[[], None] | None = None
+    ) -> None:
         import filelock
 
         if append and overwrite:
@@ -69,7 +76,9 @@ class Output:
                 self._lock.acquire(blocking=False)
             except filelock.Timeout:
                 if waiting is None:
-                    raise ExistsError(f"another writer is at work in {self.name}. Wait for it, or use another path.") from None
+                    raise ExistsError(
+                        f"another writer is at work in {self.name}. Wait for it, or use another path."
+                    ) from None
                 waiting()
                 self._lock.acquire()
         except Error:
@@ -99,7 +108,9 @@ class Output:
         if any(name in (JOURNAL, LOCK) or _native.is_own_name(name) for name in names):
             return
         if MANIFEST in names or (names and not overwrite):
-            raise ExistsError(f"{self.name} is not a dataset, and holds {listing(sorted(names), 3)}. Choose a new or empty folder.")
+            raise ExistsError(
+                f"{self.name} is not a dataset, and holds {listing(sorted(names), 3)}. Choose a new or empty folder."
+            )
 
     @property
     def base(self) -> Store | None:
@@ -116,8 +127,13 @@ class Output:
                     "Make them alike (--field, --cast, --ragged), or write another dataset."
                 )
 
-    def commit(self, rows: Rows, metadata: Mapping[str, Any], note: Mapping[str, Any]) -> Store:
-        """`note` goes into the manifest's history, with a digest that tells these rows from others."""
+    def commit(
+        self, rows: Rows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
+    ) -> Store:
+        """`note` goes into the manifest's history, with a digest that tells these rows from others.
+
+        With `resumable`, the journal stays, so that the same rows can be committed again.
+        """
         base = self.base
         fields = {**base.columns, **rows.fields} if base else rows.fields
         numbers = {name: number for number, name in enumerate(fields)}
@@ -125,27 +141,37 @@ class Output:
         if base:
             pieces.append((base.native.index(), None))
             pieces += self._fill(set(fields) - set(base.columns), range(base.rows), numbers)
-        own = [numbers[name] for name in rows.fields]
-        pieces += [(piece, own) for piece in rows.pieces]
+        pieces += [(piece, [numbers[name] for name in names]) for piece, names in rows.pieces]
         if base:
             pieces += self._fill(set(fields) - set(rows.fields), range(base.rows, base.rows + rows.count), numbers)
         origins = [(kind, os.fsencode(name), start, count) for kind, name, start, count in rows.origins if count]
         pieces.append((_native.origins(origins), None))
-        entry = {**note, "rows": rows.count, "id": hashlib.sha256(b"".join(rows.pieces)).hexdigest()[:16]}
+        entry = {
+            **note,
+            "rows": rows.count,
+            "id": hashlib.sha256(b"".join(piece for piece, _ in rows.pieces)).hexdigest()[:16],
+        }
         if base:
-            return self._commit(base.rows + rows.count, fields, {**base.metadata, **metadata}, [*base.history, entry], pieces)
-        return self._commit(rows.count, fields, metadata, [entry], pieces)
+            store = self._commit(
+                base.rows + rows.count, fields, {**base.metadata, **metadata}, [*base.history, entry], pieces
+            )
+        else:
+            store = self._commit(rows.count, fields, metadata, [entry], pieces)
+        if not resumable:
+            (self.path / JOURNAL).unlink(missing_ok=True)
+        return store
 
     def relink(self) -> Store:
         assert self.old
         old = self.old
         return self._commit(old.rows, old.columns, old.metadata, old.history, [(old.native.relinked_index(), None)])
 
-    def _commit(self, rows: int, fields: Mapping[str, Field], metadata: Mapping[str, Any], history: list[Any], pieces: Any) -> Store:
+    def _commit(
+        self, rows: int, fields: Mapping[str, Field], metadata: Mapping[str, Any], history: list[Any], pieces: Any
+    ) -> Store:
         assert self._claim
         contents = {"rows": rows, "fields": to_json(fields), "metadata": as_json(metadata), "history": as_json(history)}
         self._claim.commit(json.dumps(contents), pieces)
-        (self.path / JOURNAL).unlink(missing_ok=True)
         return Store(self.path)
 
     def _fill(self, names: set[str], rows: range, numbers: Mapping[str, int]) -> list[tuple[bytes, list[int] | None]]:
@@ -155,7 +181,9 @@ class Output:
             shards = Shards(self.path, {name: HIDDEN[name]}, 256 << 20)
             for start in rows[:: 1 << 20]:
                 some = np.arange(start, min(start + (1 << 20), rows.stop), dtype=np.uint64)
-                shards.write([encode(HIDDEN[name], some if name == ORIGIN else [""] * len(some), rounding=False)], len(some))
+                shards.write(
+                    [encode(HIDDEN[name], some if name == ORIGIN else [""] * len(some), rounding=False)], len(some)
+                )
             pieces += [(piece, [numbers[name]]) for piece in shards.finish()]
         return pieces
 

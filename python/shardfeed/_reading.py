@@ -27,7 +27,9 @@ def unpadded(feed: Feed, batch: Batch, name: str) -> Any:
     if None not in shape:
         return batch[name]
     rows = []
-    for values, lengths in zip(batch[name], batch[f"{name}_lengths"].reshape(-1, shape.count(None)).tolist(), strict=True):
+    for values, lengths in zip(
+        batch[name], batch[f"{name}_lengths"].reshape(-1, shape.count(None)).tolist(), strict=True
+    ):
         remaining = iter(lengths)
         rows.append(values[tuple(slice(size or next(remaining)) for size in shape)])
     return rows
@@ -45,7 +47,11 @@ def labels(view: View, name: str, argument: str) -> Array:
         numbers: dict[Any, int] = {}
         return np.array([numbers.setdefault(value, len(numbers)) for chunk in chunks for value in chunk], np.int64)
     values = np.concatenate(list(chunks)).reshape(-1)
-    return values if field.dtype.kind in "biu" else np.unique(values.astype(np.result_type(values, "f4")), return_inverse=True)[1]
+    return (
+        values
+        if field.dtype.kind in "biu"
+        else np.unique(values.astype(np.result_type(values, "f4")), return_inverse=True)[1]
+    )
 
 
 def hidden_values(store: Store, name: str, rows: Array) -> Any:
@@ -61,7 +67,9 @@ def sources_of(view: View, indices: Array) -> list[str]:
     for leaf in np.unique(leaves):
         store, samples = view.leaves[leaf].store, np.flatnonzero(leaves == leaf)
         rows = all_rows[samples]
-        for sample, row, number, key in zip(samples, rows, hidden_values(store, ORIGIN, rows), hidden_values(store, KEY, rows), strict=True):
+        for sample, row, number, key in zip(
+            samples, rows, hidden_values(store, ORIGIN, rows), hidden_values(store, KEY, rows), strict=True
+        ):
             kind, raw, start = store.native.origin(int(number))
             name = os.fsdecode(raw)
             sources[sample] = {BY_FILE: name, BY_ROW: f"{name}:{start}", BY_KEY: key}.get(kind, f"{store.path}:{row}")

@@ -61,7 +61,9 @@ class Draft:
         """Checks axes of the sample, and counts them from the front."""
         rank = len(self.shape)
         if not all(-rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
-            raise InvalidError(f"{axes} are not different axes of a sample of shape {self.shape}. Leave out the batch axis")
+            raise InvalidError(
+                f"{axes} are not different axes of a sample of shape {self.shape}. Leave out the batch axis"
+            )
         return [axis % rank for axis in axes]
 
     def _places(self) -> list[int]:
@@ -75,7 +77,9 @@ class Draft:
     def scale(self, subtract: Array, multiply: Array, add: Array, nan: float | None) -> None:
         parameters, shape = np.stack(np.broadcast_arrays(subtract, multiply, add)), self.shape
         given = parameters.shape[1:]
-        if len(given) > len(shape) or any(n not in (1, size) for n, size in zip(given[::-1], shape[::-1], strict=False)):
+        if len(given) > len(shape) or any(
+            n not in (1, size) for n, size in zip(given[::-1], shape[::-1], strict=False)
+        ):
             raise InvalidError(
                 f"parameters of shape {given} do not broadcast against a sample of shape {shape}. Give them axes of "
                 "length 1 where they are constant, as stats(channel_axis=...) does"
@@ -107,7 +111,11 @@ class Draft:
         varying = [place for place, axis in enumerate(self._passes[-1].axes) if axis.size is None]
         recipe = {
             "dtype": self._stored.dtype.name,
-            "selection": {"first_row": self._tap.first_row, "rows": self._tap.rows, "cut": None if whole else first.cut()},
+            "selection": {
+                "first_row": self._tap.first_row,
+                "rows": self._tap.rows,
+                "cut": None if whole else first.cut(),
+            },
             "steps": first.chain(),
             "later": [[each.cut(), each.chain()] for each in later],
             "varying": [1] if is_string(self._stored) else varying,

@@ -34,7 +34,15 @@ class Place(NamedTuple):
 
 class Sampling:
     def __init__(
-        self, view: View, batch: int, shuffle: Any, seed: int, window: int | str, tail: str, epoch_size: int | None, weights: Any
+        self,
+        view: View,
+        batch: int,
+        shuffle: Any,
+        seed: int,
+        window: int | str,
+        tail: str,
+        epoch_size: int | None,
+        weights: Any,
     ) -> None:
         choice(bool(shuffle) if isinstance(shuffle, np.bool_) else shuffle, "shuffle", (False, True, "block"))
         self._view, self._tail, self._seed = view, tail, seed_of(seed)
@@ -66,7 +74,9 @@ class Sampling:
             return values, np.cumsum([0, *parts]).tolist()
         if values.shape != (len(node),):
             or_parts = f", or one for each of the {len(parts)} parts" if parts else ""
-            raise InvalidError(f"weights has shape {values.shape}. Give one for each of the {count_of(len(node), 'sample')}{or_parts}.")
+            raise InvalidError(
+                f"weights has shape {values.shape}. Give one for each of the {count_of(len(node), 'sample')}{or_parts}."
+            )
         return values, []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,7 +87,9 @@ class Sampling:
         return _native.Weights(*self._weights) if self._weights else self._blocks or bool(self.shuffle)
 
     def order(self, rank: int, ranks: int) -> _native.Order:
-        return _native.Order(len(self._view), self._epoch_size, self._seed, self._shuffle, self.batch, self._tail, rank, ranks)
+        return _native.Order(
+            len(self._view), self._epoch_size, self._seed, self._shuffle, self.batch, self._tail, rank, ranks
+        )
 
     def pattern(self, ranks: int) -> Pattern:
         window = min(self._blocks[1], -(-self._epoch_size // ranks)) if self._blocks else 0
@@ -113,7 +125,9 @@ class Sampling:
             past = tuple((integer(ranks, "ranks", 1), integer(turns, "samples", 0)) for ranks, turns in state["taken"])
             place = Place(integer(state["epoch"], "epoch", 0), past)
         except (KeyError, TypeError, ValueError) as error:
-            raise InvalidError(f"this is not a state that Loader.state_dict made ({type(error).__name__}: {error}).") from None
+            raise InvalidError(
+                f"this is not a state that Loader.state_dict made ({type(error).__name__}: {error})."
+            ) from None
         if differences:
             raise InvalidError(
                 f"this state is from other data or other sampling: {'; '.join(differences)}. "

@@ -42,7 +42,9 @@ def sequences(view: View, specs: Mapping[str, Any], stride: int, within: str | N
         )
     node = view.node.runs((bounds[:-1] - low)[counts > 0], counts[counts > 0], stride, spreads=True)
     leaves = tuple(
-        replace(leaf, taps={n: _stack(leaf.taps[source.field], offsets[n]) for n, source in sources.items()}, sequenced=True)
+        replace(
+            leaf, taps={n: _stack(leaf.taps[source.field], offsets[n]) for n, source in sources.items()}, sequenced=True
+        )
         for leaf in view.leaves
     )
     return derived(view, node, leaves, sources)

@@ -24,7 +24,11 @@ class Shards:
     def write(self, columns: Sequence[Encoded], rows: int) -> None:
         """Takes `rows` rows of each field, in the fields' order."""
         ragged = [column.offsets for column in columns if column.offsets is not None]
-        ends = sum(ragged, np.arange(rows + 1) * self._fixed) if ragged else range(0, (rows + 1) * self._fixed, self._fixed)
+        ends = (
+            sum(ragged, np.arange(rows + 1) * self._fixed)
+            if ragged
+            else range(0, (rows + 1) * self._fixed, self._fixed)
+        )
         start = 0
         while start < rows:
             room = int(ends[start]) + self._limit - self._size

@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _native
 from ._errors import InvalidError
+from ._fields import Array
 from ._reading import labels
 from ._text import quote
 from ._view import Node, View
@@ -29,6 +30,11 @@ def split(view: View, sizes: Sequence[float], seed: int, shuffle: bool, by: str 
         ends = [round(len(view) * math.fsum(shares[:part])) for part in range(len(shares))] + [len(view)]
         nodes = [view.node.take(range(ends[part], ends[part + 1])) for part in range(len(shares))]
     return [replace(view, node=node) for node in nodes]
+
+
+def permuted(values: Array, count: int, seed: int) -> Array:
+    """Where a seeded permutation of `count` things takes these. Unlike NumPy's, it is the same in every release."""
+    return np.frombuffer(_native.permute(np.ascontiguousarray(values, np.uint64), count, seed), np.int64)
 
 
 def _shares(sizes: Sequence[float], total: int) -> list[float]:
@@ -54,13 +60,15 @@ def _at_random(rest: Node, shares: list[float], seed: int) -> list[Node]:
 
 
 def _by_group(view: View, shares: list[float], seed: int | None, by: str) -> list[Node]:
-    _, first, groups, counts = np.unique(labels(view, by, "by"), return_index=True, return_inverse=True, return_counts=True)
+    _, first, groups, counts = np.unique(
+        labels(view, by, "by"), return_index=True, return_inverse=True, return_counts=True
+    )
     wanted = [share > 0 for share in shares]
     if len(counts) < sum(wanted):
         raise InvalidError(
             f"field {quote(by)} has {len(counts)} different values, too few for {sum(wanted)} parts. Split by another."
         )
-    order = np.argsort(first) if seed is None else np.frombuffer(_native.permutation(len(counts), seed), np.int64)
+    order = np.argsort(first) if seed is None else permuted(np.arange(len(counts)), len(counts), seed)
     # A group goes to the part that holds its middle, but no part that has a share is left empty.
     middles = np.cumsum(counts[order]) - counts[order] / 2
     part_of, start = np.empty(len(counts), np.int64), 0

@@ -64,7 +64,9 @@ def _why_absent(path: Path) -> Exception:
     if not path.exists():
         return NotFoundError(f"{path} does not exist. Check the path, or make the dataset with `shardfeed convert`.")
     if not path.is_dir():
-        return InvalidError(f"{path} is a file, and a dataset is a folder. Make one: shardfeed convert {path} -o OUT.sf")
+        return InvalidError(
+            f"{path} is a file, and a dataset is a folder. Make one: shardfeed convert {path} -o OUT.sf"
+        )
     try:
         names = os.listdir(path)
     except OSError:
@@ -75,5 +77,7 @@ def _why_absent(path: Path) -> Exception:
             "To resume it, run the same command or program again."
         )
     if any(map(_native.is_own_name, names)):
-        return CorruptError(f"{path} has shards but no {MANIFEST}. Restore it from a copy, or convert the source again.")
+        return CorruptError(
+            f"{path} has shards but no {MANIFEST}. Restore it from a copy, or convert the source again."
+        )
     return NotFoundError(f"{path} is not a dataset: it has no {MANIFEST}. Make one with `shardfeed convert`.")

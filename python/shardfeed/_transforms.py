@@ -41,7 +41,9 @@ def _finite(value: Any, what: str) -> Array:
     except (TypeError, ValueError):
         array = np.array(np.nan)
     if not array.size or not np.isfinite(array).all():
-        raise InvalidError(f"{what} must be finite numbers, not {value!r}. A channel without finite values has no statistics.")
+        raise InvalidError(
+            f"{what} must be finite numbers, not {value!r}. A channel without finite values has no statistics."
+        )
     return array
 
 
@@ -76,14 +78,18 @@ class _Scaling(Transform):
             values = values if values.dtype == torch.float64 else values.float()
             return (values - self._base) * values.new_tensor(factor) + values.new_tensor(offset)
         values = np.asarray(values)
-        return ((values.astype(np.float64) - self._base) * factor + offset).astype(np.result_type(values.dtype, np.float32))
+        return ((values.astype(np.float64) - self._base) * factor + offset).astype(
+            np.result_type(values.dtype, np.float32)
+        )
 
 
 def _pair(first: Array, second: Array, what: str) -> None:
     try:
         np.broadcast_shapes(first.shape, second.shape)
     except ValueError:
-        raise InvalidError(f"{what} have the shapes {first.shape} and {second.shape}, which do not broadcast.") from None
+        raise InvalidError(
+            f"{what} have the shapes {first.shape} and {second.shape}, which do not broadcast."
+        ) from None
 
 
 class MinMax(_Scaling):
@@ -127,7 +133,9 @@ class Cast(Transform):
 
     def _apply(self, draft: Draft, key: int) -> None:
         if self.dtype.kind in "US" or (self.dtype.kind == "c") != (draft.dtype.kind == "c"):
-            raise InvalidError(f"{draft.dtype.name} cannot become {self.dtype.name}. Cast real to real, or complex to complex")
+            raise InvalidError(
+                f"{draft.dtype.name} cannot become {self.dtype.name}. Cast real to real, or complex to complex"
+            )
         draft.cast(self.dtype)
 
 

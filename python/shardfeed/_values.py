@@ -36,7 +36,9 @@ class Encoded(NamedTuple):
 def as_array(value: Any) -> Array:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         value = value.detach().cpu().resolve_conj().resolve_neg()
-        return np.asarray(value.view(torch.int16).numpy().view(BFLOAT16) if value.dtype == torch.bfloat16 else value.numpy())
+        return np.asarray(
+            value.view(torch.int16).numpy().view(BFLOAT16) if value.dtype == torch.bfloat16 else value.numpy()
+        )
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         if not is_float(value.dtype):
             raise BadValueError(0, f"has missing values, which {value.dtype.name} cannot hold", "type")
@@ -89,7 +91,9 @@ def convert(array: Array, dtype: np.dtype[Any], *, rounding: bool) -> Array:
 def _refuse(array: Array, bad: Array, dtype: np.dtype[Any]) -> None:
     if bad.any():
         place = np.unravel_index(np.argmax(bad), bad.shape)
-        raise BadValueError(int(place[0]) if place else 0, f"holds {array[place]}, which does not fit {dtype.name}", "type")
+        raise BadValueError(
+            int(place[0]) if place else 0, f"holds {array[place]}, which does not fit {dtype.name}", "type"
+        )
 
 
 def encode(field: Field, rows: Sequence[Any] | Array, *, rounding: bool) -> Encoded:

@@ -54,11 +54,15 @@ def _grid_axes(name: str, field: Field, axes: tuple[int, ...]) -> list[int]:
 def windows(view: View, specs: Mapping[str, Any], stride: Any, boundary: Any, axes: Sequence[int] | int | None) -> View:
     sources = resolve_specs(view, specs, "windows")
     sizes = {
-        name: tuple(integer(n, f"the window of {quote(name)}", 1) for n in (spec if isinstance(spec, Sequence) else [spec]))
+        name: tuple(
+            integer(n, f"the window of {quote(name)}", 1) for n in (spec if isinstance(spec, Sequence) else [spec])
+        )
         for name, source in sources.items()
         if (spec := source.spec) is not None
     }
-    given = None if axes is None else tuple(integer(a, "an axis") for a in (axes if isinstance(axes, Sequence) else [axes]))
+    given = (
+        None if axes is None else tuple(integer(a, "an axis") for a in (axes if isinstance(axes, Sequence) else [axes]))
+    )
     ranks = {len(size) for size in sizes.values() if size} | ({len(given)} if given else set())
     if len(ranks) != 1:
         raise InvalidError(
@@ -103,7 +107,9 @@ def windows(view: View, specs: Mapping[str, Any], stride: Any, boundary: Any, ax
         return replace(tap, axes=tuple(cuts))
 
     leaves = tuple(
-        replace(leaf, taps={n: cut(n, leaf.taps[source.field]) for n, source in sources.items()}, centres=tuple(centres))
+        replace(
+            leaf, taps={n: cut(n, leaf.taps[source.field]) for n, source in sources.items()}, centres=tuple(centres)
+        )
         for leaf in view.leaves
     )
     return derived(view, Node("windows", (view.node,), (count,)), leaves, sources)
@@ -111,7 +117,9 @@ def windows(view: View, specs: Mapping[str, Any], stride: Any, boundary: Any, ax
 
 def _within(axis: Axis, count: int) -> Axis:
     """Earlier windows' centres become higher digits of the centre number."""
-    moves = [{"window": m["window"] | {"radix": m["window"]["radix"] * count}} if "window" in m else m for m in axis.moves]
+    moves = [
+        {"window": m["window"] | {"radix": m["window"]["radix"] * count}} if "window" in m else m for m in axis.moves
+    ]
     return replace(axis, moves=tuple(moves))
 
 

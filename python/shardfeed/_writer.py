@@ -102,9 +102,12 @@ class Writer:
             return
         try:
             if not (fields := self._fields or self._declared):
-                raise InvalidError(f"no sample was added to {self._output.name}. To write an empty dataset, pass fields=.")
+                raise InvalidError(
+                    f"no sample was added to {self._output.name}. To write an empty dataset, pass fields=."
+                )
             count, pieces = (self._shards.rows, self._shards.finish()) if self._shards else (0, [])
-            self._output.commit(Rows(fields, count, pieces, [(UNKNOWN, "", 0, count)]), self._metadata, {})
+            rows = Rows(fields, count, [(piece, list(fields)) for piece in pieces], [(UNKNOWN, "", 0, count)])
+            self._output.commit(rows, self._metadata, {})
         except BaseException:
             self._end(sweep=True)
             raise
@@ -135,7 +138,9 @@ def _checked(sample: Any) -> Mapping[str, Any]:
 
 def _count(name: str, rows: Any) -> int:
     if isinstance(rows, str | bytes | Mapping) or not hasattr(rows, "__len__") or not getattr(rows, "ndim", 1):
-        raise WrongTypeError(f"add_batch takes an array or a list of samples for {quote(name)}. For one sample, use add.")
+        raise WrongTypeError(
+            f"add_batch takes an array or a list of samples for {quote(name)}. For one sample, use add."
+        )
     return len(rows)
 
 

@@ -17,7 +17,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         buffer::{Block, Pool},
-        pipeline::{Counters, Order, Pipeline, Weights, permutation},
+        pipeline::{Counters, Order, Pipeline, Weights, permute},
         store::{Moments, Store},
         view::{Feed, Map, Recipe},
         write::{Claim, ShardWriter, is_own_name, link, origins, shards_of},
@@ -29,6 +29,11 @@ mod _native {
     const MAX_MAPS: usize = core::store::MAX_MAPS;
     #[pymodule_export]
     const DEBUG: bool = cfg!(debug_assertions);
+
+    #[pyfunction]
+    fn crc32c(bytes: &[u8]) -> u32 {
+        core::format::crc(bytes)
+    }
 
     #[pyfunction]
     fn force_portable(portable: bool) {

@@ -24,10 +24,13 @@ const SLICE: Duration = Duration::from_millis(20);
 const HUNG: Duration = Duration::from_secs(2);
 
 #[pyfunction]
-pub fn permutation(len: u64, key: u64) -> Vec<u8> {
-    let mut values: Vec<u64> = (0..len).collect();
+pub fn permute(values: Lent, len: u64, key: u64) -> Result<Vec<u8>> {
+    let mut values: Vec<u64> = values.to_vec();
+    if values.iter().any(|&value| value >= len) {
+        return Err(invalid("a value is out of range"));
+    }
     Permutation::new(len, key).apply(&mut values);
-    bytemuck::cast_slice(&values).to_vec()
+    Ok(bytemuck::cast_slice(&values).to_vec())
 }
 
 #[pyclass(frozen)]

@@ -1,0 +1,47 @@
+import dataclasses
+import json
+import time
+from typing import Any
+
+import click
+
+from .._dataset import Dataset
+from .._errors import InvalidError
+from .._loader import Loader
+
+
+@click.command(short_help="Measure how fast this machine feeds a dataset.")
+@click.argument("dataset")
+@click.option("--batch-size", type=int, metavar="N", help="[default: 256, or fewer for large samples]")
+@click.option(
+    "--shuffle", type=click.Choice(["true", "block", "false"], case_sensitive=False), default="true", show_default=True
+)
+@click.option("--seconds", default=5.0, show_default=True, help="How long to run.")
+@click.option("--step", default=0.0, metavar="MS", help="Wait this long after each batch, as a trainer would.")
+@click.option("--io", type=click.Choice(["auto", "mmap", "pread", "direct"]), default="auto", show_default=True)
+@click.option("--threads", type=int, metavar="N", help="Threads that assemble batches.")
+@click.option("--memory", metavar="SIZE", help="The most that the loader may use.")
+@click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
+def bench(
+    dataset: str, batch_size: int | None, shuffle: str, seconds: float, step: float, wants_json: bool, **options: Any
+) -> None:
+    """Runs a loader for a few seconds, then prints its rates and what limits them.
+
+    \b
+    Example:
+      shardfeed bench train.sf --shuffle block --step 20
+    """
+    data = Dataset(dataset)
+    if not len(data):
+        raise InvalidError(f"{dataset} has no samples to measure.")
+    size = batch_size or max(1, min(256, (64 << 20) // sum(map(data._view.sample_bytes, data.fields))))
+    mode: Any = {"true": True, "false": False}.get(shuffle, shuffle)
+    with Loader(data, size, shuffle=mode, to="numpy", rank=0, world_size=1, **options) as loader:
+        end = time.monotonic() + seconds
+        for _ in (batch for _ in iter(int, 1) for batch in loader):
+            if time.monotonic() >= end:
+                break
+            if step > 0:
+                time.sleep(step / 1000)
+    report = loader.report()
+    click.echo(json.dumps(dataclasses.asdict(report), indent=1) if wants_json else str(report))

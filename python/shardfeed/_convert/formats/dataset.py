@@ -1,0 +1,52 @@
+"""A shardfeed dataset or view, as a source."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..._feed import Feed
+from ..._fields import KEY, ORIGIN
+from ..._output import Origin
+from ..._reading import hidden_values, read, sources_of, unpadded
+from ..._store import BY_KEY
+from ..._view import View
+from ..table import Chunk, Table, steps
+
+
+def read_rows(feed: Feed, indices: np.ndarray) -> Chunk:  # type: ignore[type-arg]
+    batch = read(feed, indices)
+    return {name: unpadded(feed, batch, name) for name in feed.fields}
+
+
+class Samples(Table):
+    def __init__(self, view: View, metadata: dict[str, object]) -> None:
+        super().__init__(str(view.stores[0].path))
+        self._view, self.rows, self.fields, self.metadata = view, len(view), dict(view.fields), metadata
+        self.cost = sum(map(view.sample_bytes, view.fields))
+        # Otherwise each sample's origin has to be spelled out.
+        self._in_order = view.node.kind == "rows" and ORIGIN not in view.stores[0].columns
+        runs = view.stores[0].native.origins() if self._in_order else [(BY_KEY, b"", 0, self.rows)]
+        self._runs, self._ends = runs, np.cumsum([run[3] for run in runs])
+
+    def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
+        # Damage must not get a fresh checksum.
+        linked = any(linked for store in self._view.stores for _, _, linked in store.native.files())
+        feed = Feed(self._view.select(*(key for key in keys if key != KEY)), verify=not linked)
+        for first, end in steps(start, stop, self.cost):
+            rows = np.arange(first, end)
+            chunk = read_rows(feed, rows)
+            if KEY in keys:
+                chunk[KEY] = (
+                    hidden_values(self._view.stores[0], KEY, rows) if self._in_order else sources_of(self._view, rows)
+                )
+            yield chunk
+
+    def origins(self, start: int, stop: int) -> list[Origin]:
+        found = []
+        for run in range(int(np.searchsorted(self._ends, start, "right")), int(np.searchsorted(self._ends, stop)) + 1):
+            (kind, name, first, rows), end = self._runs[run], int(self._ends[run])
+            low = max(start, end - rows)
+            found.append((kind, os.fsdecode(name), first + low - (end - rows), min(stop, end) - low))
+        return found

@@ -1,0 +1,150 @@
+""".npy and .npz files, and headerless binary ones."""
+
+import contextlib
+import functools
+import math
+import struct
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ..._errors import InvalidError
+from ..._fields import Array, describe, unit_bytes
+from ..arrays import Contents, Slices, Stored, in_memory
+from ..codecs import flatten
+from ..npy import load_npy, read_header
+from ..options import Request
+from ..table import Spot
+
+
+def flat_array(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False) -> Stored:
+    """Mapped anew for each read, so that the pages do not add up in this process."""
+    if (size := path.stat().st_size) < (needed := offset + math.prod(shape) * dtype.itemsize):
+        raise InvalidError(f"{path} is cut short: it has {size:,} bytes, and should have {needed:,}. Copy it again.")
+
+    def read(at: Slices) -> Array:
+        return np.asarray(np.memmap(path, dtype, "r", offset, shape or (1,), "F" if fortran else "C")).reshape(shape)[
+            (*at, ...)
+        ]
+
+    return Stored(shape, dtype, read, spot="it is in Fortran order" if fortran else Spot(path, offset))
+
+
+def from_objects(key: str, array: Any, request: Request) -> dict[str, Stored | str]:
+    """An array of Python objects: strings, arrays of one rank, or a single dict."""
+    if array.dtype != object:
+        return {key: in_memory(array)}
+    if not array.ndim and isinstance(array.item(), dict):
+        found = [from_objects(path, np.asarray(value), request) for path, value in flatten(request, key, array.item())]
+        return {name: stored for each in found for name, stored in each.items()}
+    for kind in (str, bytes):
+        if all(isinstance(item, kind) for item in array.flat):
+            return {key: Stored(array.shape, np.dtype(kind), array.__getitem__)}
+    with contextlib.suppress(ValueError):
+        if (regular := np.array(array.tolist())).dtype != object:
+            return {key: in_memory(regular)}
+    with contextlib.suppress(ValueError, TypeError):
+        items = [np.asarray(item) for item in array.flat if len(item)]
+        dtype = np.result_type(*{item.dtype for item in items})
+        if len({item.shape[1:] for item in items}) == 1 and dtype.kind in "biufc":
+            return {
+                key: Stored(array.shape, array.dtype, array.__getitem__, items=np.dtype((dtype, items[0].shape[1:])))
+            }
+    return {key: "it holds Python objects that are neither strings nor arrays alike; read those with sf.build"}
+
+
+def _pickled(path: Path, key: str, file: IO[bytes], request: Request) -> dict[str, Stored | str]:
+    file.seek(0)
+    try:
+        return from_objects(key, load_npy(file, request.options.allow_pickle), request)
+    except InvalidError as error:
+        raise InvalidError(f"{path}: {error}.") from None
+
+
+@contextlib.contextmanager
+def open_npy(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+    with path.open("rb") as file:
+        shape, fortran, dtype = read_header(file)
+        if dtype.hasobject:
+            yield Contents(_pickled(path, "data", file, request), whole=True)
+        else:
+            yield Contents({"data": flat_array(path, file.tell(), shape, dtype, fortran)})
+
+
+def _inflated(
+    file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool
+) -> Callable[[Slices], Array]:
+    """Reading rows in order never goes back in the stream. The zip file checks its checksum at the end."""
+    start, row = file.tell(), math.prod(shape[1:]) * dtype.itemsize
+
+    @functools.cache
+    def whole() -> Array:
+        file.seek(start)
+        return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
+
+    def read(at: Slices) -> Array:
+        if fortran or not at or any(part != slice(None) for part in at[1:]):
+            return whole()[(*at, ...)]
+        first, stop, _ = at[0].indices(shape[0])
+        file.seek(start + first * row)
+        return np.frombuffer(file.read((stop - first) * row), dtype).reshape(stop - first, *shape[1:])
+
+    return read
+
+
+@contextlib.contextmanager
+def open_npz(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+    with zipfile.ZipFile(path) as archive, path.open("rb") as raw, contextlib.ExitStack() as stack:
+        contents = Contents({}, whole=True)
+        for member in archive.infolist():
+            key = member.filename.removesuffix(".npy")
+            if key == member.filename:
+                contents.arrays[key] = "it is not an array"
+                continue
+            file = stack.enter_context(archive.open(member))
+            shape, fortran, dtype = read_header(file)
+            if dtype.hasobject:
+                contents.arrays |= (
+                    {key: ""} if request.chosen([key]) == [] and shape else _pickled(path, key, file, request)
+                )
+                continue
+            array = contents.arrays[key] = Stored(
+                shape, dtype, _inflated(file, shape, dtype, fortran), spot="it is compressed"
+            )
+            if member.compress_type == zipfile.ZIP_STORED:
+                raw.seek(member.header_offset + 26)
+                flat = flat_array(
+                    path,
+                    member.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4))) + file.tell(),
+                    shape,
+                    dtype,
+                    fortran,
+                )
+                array.spot = flat.spot
+                if fortran or request.options.sample_axis:
+                    array.read = flat.read
+        yield contents
+
+
+def raw_name(request: Request) -> str | None:
+    """The name under which --raw describes a source that has no names of its own."""
+    raw = request.options.raw
+    if request.lookup(raw, "data"):
+        return "data"
+    return next(iter(raw)) if request.side is None and len(raw) == 1 else None
+
+
+@contextlib.contextmanager
+def open_raw(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+    key = raw_name(request) or ""
+    raw, size = request.lookup(request.options.raw, key), path.stat().st_size
+    rows, rest = divmod(size, unit_bytes(raw))
+    if rest or (request.options.per_file and rows != 1):
+        raise InvalidError(
+            f"{path} has {size:,} bytes, which is not {'one sample' if request.options.per_file else 'a whole number of samples'} "
+            f"of {describe(raw)}, {unit_bytes(raw):,} bytes each. Correct --raw {request.side or key}=DTYPE:SHAPE."
+        )
+    yield Contents({key: flat_array(path, 0, raw.shape if request.options.per_file else (rows, *raw.shape), raw.dtype)})
