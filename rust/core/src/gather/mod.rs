@@ -12,9 +12,11 @@ use crate::{
     Error, Result,
     error::require,
     fetch::{Ranges, Reader, Source, Sources},
+    format::Extent,
     order::Samples,
     simd,
     store::Store,
+    sys::Guard,
     view::{Cut, Map, Place, Seat, Tap, View, Visitor, Walk},
 };
 use copy::Copier;
@@ -84,11 +86,14 @@ impl Feed {
         rooms: impl Iterator<Item = Room<'a>>,
         scratch: &mut Scratch,
     ) -> Result<()> {
+        Guard::arm();
         let mut places = std::mem::take(&mut scratch.places);
         self.view.map.places(&samples.indices, &mut places);
         let done = rooms.enumerate().try_for_each(|(field, room)| {
             let (taps, recipes) = (&self.view.taps[field][..], &self.recipes[field][..]);
-            Task { field, taps, recipes, samples, places: &places, sources, verify: self.verify }.run(room, scratch)
+            let task = Task { field, taps, recipes, samples, places: &places, sources, verify: self.verify };
+            let done = task.run(room, scratch);
+            task.check_mappings(scratch).and(done)
         });
         simd::fence();
         scratch.places = places;
@@ -129,6 +134,30 @@ impl<'a> Task<'a> {
                 error => error,
             })
         })
+    }
+
+    /// Fails if a mapped file that was read has been cut short meanwhile. For thousands of samples from as many files
+    /// that would cost as much as the copy, so those are checked only once some mapping has faulted.
+    fn check_mappings(&self, scratch: &mut Scratch) -> Result<()> {
+        if let [tap] = self.taps {
+            let column = tap.column();
+            let sound = |extent: &Extent| column.store.check_mapping(extent.file as usize).is_ok();
+            if column.extents.len() <= self.places.len() / 4 && column.extents.iter().all(sound) {
+                return Ok(());
+            }
+        }
+        let few_files = self.taps.iter().map(|tap| tap.column().extents.len()).sum::<usize>() <= self.places.len() / 4;
+        if self.places.len() > 1024 && !few_files && !Guard::any_lost() {
+            return Ok(());
+        }
+        for &place in self.places {
+            let tap = &self.taps[place.leaf as usize];
+            let column = tap.column();
+            for (extent, _) in column.split(tap.rows(place, &mut scratch.shape)?) {
+                column.store.check_mapping(column.extents[extent].file as usize)?;
+            }
+        }
+        Ok(())
     }
 
     fn source(&self, sample: usize) -> (&'a Tap, Source<'a>) {

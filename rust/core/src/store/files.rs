@@ -21,7 +21,15 @@ pub const MAX_MAPS: usize = 32_000;
 static MAPS: AtomicUsize = AtomicUsize::new(0);
 
 /// A file's mapping, or `None` if it cannot have one.
-pub(super) struct Mapping(Option<Mmap>);
+pub(super) struct Mapping(Option<Mapped>);
+
+struct Mapped {
+    // Declared first, so dropped first.
+    guard: sys::Guard,
+    map: Mmap,
+    /// The file's last bytes. A cut leaves the rest of its page reading as zeros, with no signal; this shows it.
+    end: Vec<u8>,
+}
 
 impl Drop for Mapping {
     fn drop(&mut self) {
@@ -128,13 +136,28 @@ impl Store {
             if MAPS.load(Relaxed) >= MAX_MAPS {
                 return Ok(Box::new(Mapping(None)));
             }
-            let file = self.open_file(number)?;
+            let (file, size) = (self.open_file(number)?, self.index.files[number].size as usize);
             // SAFETY: shards never change, and the bytes are only ever copied: no offset or length is read from them.
-            let map = unsafe { MmapOptions::new().len(self.index.files[number].size as usize).map(&file) }.ok();
-            MAPS.fetch_add(usize::from(map.is_some()), Relaxed);
-            Ok::<_, Error>(Box::new(Mapping(map)))
+            let map = unsafe { MmapOptions::new().len(size).map(&file) }.ok();
+            let mut end = vec![0; size.min(TRAILER)];
+            sys::read_exact_at(&file, &mut end, size.saturating_sub(TRAILER) as u64)
+                .map_err(|cause| self.read_error(number, cause))?;
+            let mapped = map.and_then(|map| Some(Mapped { guard: sys::Guard::new(&map)?, map, end }));
+            MAPS.fetch_add(usize::from(mapped.is_some()), Relaxed);
+            Ok::<_, Error>(Box::new(Mapping(mapped)))
         })?;
-        Ok(mapping.0.as_ref())
+        Ok(mapping.0.as_ref().map(|mapped| &mapped.map))
+    }
+
+    /// Fails if what was read from a file's mapping so far may have been zeros in place of its bytes.
+    #[inline]
+    pub(crate) fn check_mapping(&self, number: usize) -> Result<()> {
+        match self.maps[number].get() {
+            Some(Mapping(Some(Mapped { guard, map, end }))) if !map.ends_with(end) || guard.is_lost() => {
+                Err(Error::damaged(&self.path(number), "the file was cut short, changed or unreadable while in use"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn read(&self, file: usize, offset: u64, buffer: &mut [u8]) -> Result<()> {

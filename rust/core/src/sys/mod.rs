@@ -1,9 +1,11 @@
 //! Calls that only some systems have. Elsewhere each is a harmless stand-in, and only speed suffers.
 
 #[cfg(target_os = "linux")]
+mod guard;
+#[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
-pub use linux::*;
+pub use {guard::Guard, linux::*};
 
 #[cfg(not(target_os = "linux"))]
 mod portable;

@@ -29,3 +29,22 @@ pub fn is_remote(_: &File) -> bool {
 }
 
 pub fn start_writeback(_: &File) {}
+
+/// Watches nothing: a mapped file that is cut short ends the process.
+pub struct Guard;
+
+impl Guard {
+    pub fn new(_: &[u8]) -> Option<Self> {
+        Some(Self)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        false
+    }
+
+    pub fn any_lost() -> bool {
+        false
+    }
+
+    pub fn arm() {}
+}

@@ -1,0 +1,13 @@
+"""What the adapters share."""
+
+from typing import Any
+
+from .._dataset import Dataset
+from .._errors import InvalidError
+from .._loader import Loader
+
+
+def numpy_loader(dataset: Dataset, batch_size: int, output: Any, options: dict[str, Any]) -> Loader:
+    if "to" in options:
+        raise InvalidError("an adapter always takes NumPy batches from its loader. Leave out to=.")
+    return Loader(dataset, batch_size, output=output, to="numpy", **options)

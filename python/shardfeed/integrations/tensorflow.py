@@ -1,0 +1,42 @@
+"""`tf.data`, also under a distribution strategy."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from .._dataset import Dataset
+from .._fields import Field
+from .._loader import arrange
+from ._batches import numpy_loader
+
+__all__ = ["tf_dataset"]
+
+
+def _spec(field: Field, batch: int | None) -> Any:
+    return tf.TensorSpec((batch, *field.shape), tf.string if field.dtype.kind in "US" else tf.as_dtype(field.dtype))
+
+
+def _worker(strategy: Any) -> tuple[int, int]:
+    """This process's place among a strategy's workers."""
+    if not (resolver := strategy.cluster_resolver) or not (jobs := resolver.cluster_spec().as_dict()):
+        return 0, 1
+    chiefs = len(jobs.get("chief", ()))
+    return resolver.task_id + (chiefs if resolver.task_type == "worker" else 0), chiefs + len(jobs.get("worker", ()))
+
+
+def tf_dataset(dataset: Dataset, batch_size: int, *, output: Any = None, strategy: Any = None, **options: Any) -> Any:
+    """A `tf.data.Dataset` with known shapes and length. Each iteration is an epoch; the rest goes to `sf.Loader`.
+
+    With `strategy`, or inside its scope, it holds this worker's share, and `batch_size` is per worker.
+    """
+    strategy = strategy or (tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
+    if strategy is not None and "rank" not in options:
+        options["rank"], options["world_size"] = _worker(strategy)
+    loader = numpy_loader(dataset, batch_size, output, options)
+    full = batch_size if options.get("drop_last") or options.get("pad_last") else None
+    specs = {name: _spec(field, full) for name, field in loader._columns().items()}
+    signature = specs if output is None else arrange(output, specs)
+    batches = tf.data.Dataset.from_generator(loader.__iter__, output_signature=signature)
+    settings = tf.data.Options()
+    settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return batches.apply(tf.data.experimental.assert_cardinality(len(loader))).with_options(settings)

@@ -1,0 +1,109 @@
+//! Edits a small dataset, mends its checksums as a forger would, and reads all of it. The fuzzer and a test share this.
+
+use bytemuck::Zeroable;
+use shardfeed_core::{
+    Result,
+    fetch::{Counters, FieldRoutes, Sources},
+    format::{self, Index, Origin},
+    gather::{Feed, Recipe, Room, Scratch},
+    order::Samples,
+    store::Store,
+    view::Map,
+    write::{Claim, RealDisk, ShardWriter},
+};
+use std::{
+    fs,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
+
+const FIELDS: &str = r#"[{"name": "x", "dtype": "float32", "shape": [2]}, {"name": "s", "dtype": "str", "shape": []},
+    {"name": "r", "dtype": "int16", "shape": [null, 2, null]}]"#;
+
+/// The manifest, the index and the shard: each one's name and bytes.
+static FILES: LazyLock<[(String, Vec<u8>); 3]> = LazyLock::new(|| {
+    let folder = tempfile::tempdir().unwrap();
+    let fields: Vec<_> = serde_json::from_str(FIELDS).unwrap();
+    let mut writer = ShardWriter::new(Arc::new(RealDisk), folder.path(), &fields).unwrap();
+    writer.write(0, &[1; 24], &[]).unwrap();
+    writer.write(1, b"abcde", &[2, 0, 3]).unwrap();
+    writer.write(2, &[2; 28], &[1, 1, 2, 3, 0, 4]).unwrap();
+    let mut index = writer.finish().unwrap();
+    index.origins.push(Origin { rows: 3, ..Origin::zeroed() });
+    let contents = format!(r#"{{"rows": 3, "fields": {FIELDS}, "metadata": {{}}, "history": []}}"#);
+    Claim::new(Arc::new(RealDisk), folder.path())
+        .unwrap()
+        .commit(serde_json::from_str(&contents).unwrap(), index)
+        .unwrap();
+    [".json", ".index", ".shard"].map(|ending| {
+        let mut names =
+            fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let name = names.find(|name| name.ends_with(ending)).unwrap();
+        (name.clone(), fs::read(folder.path().join(name)).unwrap())
+    })
+});
+
+/// `target` picks the file. Each four bytes of `edits` are a place, a kind of edit and a value. Returns whether
+/// everything could be read.
+pub fn edit_and_read(target: u8, edits: &[u8]) -> bool {
+    let [mut manifest, mut index, mut shard] = FILES.clone().map(|(_, bytes)| bytes);
+    let bytes = [&mut manifest, &mut index, &mut shard].into_iter().nth(usize::from(target % 3)).unwrap();
+    for &[low, high, kind, value] in edits.as_chunks().0 {
+        let mut at = usize::from(u16::from_le_bytes([low, high]));
+        if target % 3 == 2 {
+            at = at % 3 * 4096 + at / 3 % 160; // between the extents there is only padding
+        }
+        at %= bytes.len();
+        match kind % 8 {
+            0 => bytes[at..].iter_mut().take(8).for_each(|byte| *byte = value),
+            1 if target.is_multiple_of(3) => {
+                drop(bytes.splice(at..at, vec![b'0' + value % 10; usize::from(value / 10)]))
+            }
+            _ => bytes[at] = value,
+        }
+    }
+    if let (2, Some(mut decoded)) = (target % 3, Index::decode(&index)) {
+        for extent in &mut decoded.extents[1..] {
+            let table = extent.row_table(extent.field as usize);
+            extent.table_crc = format::crc(&shard[table.start as usize..table.end as usize]);
+        }
+        index = decoded.encode();
+    }
+    let text = String::from_utf8_lossy(&manifest[22..])
+        .replace(&format::crc(&FILES[1].1).to_string(), &format::crc(&index).to_string());
+    let manifest = format!("{{\"crc32c\": \"{:08x}\",{text}", format::crc(text.as_bytes()));
+    let folder = tempfile::tempdir().unwrap();
+    for ((name, _), bytes) in FILES.iter().zip([manifest.as_bytes(), &index, &shard]) {
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    read_all(folder.path()).is_ok()
+}
+
+fn read_all(folder: &Path) -> Result<()> {
+    let store = Arc::new(Store::open(folder)?);
+    let (rows, counters) = (store.manifest().rows, Counters::default());
+    (0..store.index().files.len()).for_each(|file| drop(store.verify(file)));
+    let samples = Samples::listed((0..rows.min(8)).collect());
+    samples.indices.iter().try_for_each(|&row| store.origin(row).map(drop))?;
+    for (number, field) in store.manifest().fields.iter().enumerate() {
+        let varying: Vec<usize> =
+            (1..).zip(field.axes()).filter(|(_, axis)| axis.is_none()).map(|(at, _)| at).collect();
+        let recipe = serde_json::json!({
+            "dtype": field.dtype, "selection": {"first_row": 0, "rows": 1}, "steps": [], "later": [],
+            "varying": varying, "pad": vec![0; field.dtype.size()],
+        });
+        let ingredient = (store.clone(), number, Arc::new(Recipe::from_json(&recipe.to_string())?));
+        for verify in [false, true] {
+            let feed = Feed::new(Arc::new(Map::rows(rows)), vec![vec![ingredient.clone()]], verify)?;
+            let (layout, all) = (&feed.layouts(&samples.indices)?[0], 0..samples.indices.len());
+            if layout.values(all.clone()).end < 1 << 20 {
+                let [mut values, mut lengths] = [Some(layout.values(all.clone())), layout.lengths(all)]
+                    .map(|bytes| vec![0; bytes.map_or(0, |bytes| bytes.end)]);
+                let room = Room { layout, values: &mut values, lengths: &mut lengths, stream: false };
+                let sources = Sources::new(&[FieldRoutes::MAPPED], None, &counters);
+                feed.gather(&samples, sources, [room].into_iter(), &mut Scratch::default())?;
+            }
+        }
+    }
+    Ok(())
+}
