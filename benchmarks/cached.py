@@ -9,12 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import measure
+import shardfeed as sf
 import torch
 from measure import CORES, Rate, forever, rate
 from tensordict import TensorDict
 from workloads import WORKLOADS, Take, Workload, random_batches
-
-import shardfeed as sf
 
 
 class Samples(torch.utils.data.Dataset):
@@ -44,7 +43,9 @@ def contenders(workload: Workload, seconds: float, others: bool) -> dict[str, Ca
 
     def usual(workers: int) -> Rate:
         sampler = (picks.tolist() for picks in orders[0])
-        return rate(iter(torch.utils.data.DataLoader(Samples(workload), batch_sampler=sampler, num_workers=workers)), seconds)
+        return rate(
+            iter(torch.utils.data.DataLoader(Samples(workload), batch_sampler=sampler, num_workers=workers)), seconds
+        )
 
     with sf.Loader(dataset, batch, transforms=workload.transforms) as loader:
         # Whole cache lines where the size is odd, so that the limit can write around the cache.
@@ -52,7 +53,9 @@ def contenders(workload: Workload, seconds: float, others: bool) -> dict[str, Ca
         size = sum(sizes) // 64 * 64 if not workload.arrays else sizes[0]
     found = {"shardfeed": functools.partial(ours, dataset, {})}
     for around in (False, True):
-        found[f"limit: {around}"] = lambda around=around: Rate(measure.gather_limit(workload.memory, size, batch, around))
+        found[f"limit: {around}"] = lambda around=around: Rate(
+            measure.gather_limit(workload.memory, size, batch, around)
+        )
     for name, take in workload.hand_tuned.items():
         found[f"hand-tuned: {name}"] = functools.partial(by_hand, take, 1 if name == "torch" else CORES)
     found |= {name: functools.partial(ours, *variant) for name, variant in workload.variants.items()}
@@ -61,26 +64,52 @@ def contenders(workload: Workload, seconds: float, others: bool) -> dict[str, Ca
     if others and workload.arrays:
         table = TensorDict({name: torch.from_numpy(array) for name, array in workload.arrays.items()}, [len(dataset)])
         for threads in (1, CORES):
-            found[f"TensorDict: {threads}"] = functools.partial(by_hand, lambda picks: list(table[torch.from_numpy(picks)].values()), threads)
+            found[f"TensorDict: {threads}"] = functools.partial(
+                by_hand, lambda picks: list(table[torch.from_numpy(picks)].values()), threads
+            )
     return found
 
 
 def main() -> None:
     given = measure.arguments(__doc__, WORKLOADS, scale=1.0, rounds=5, seconds=0.6, others=1)
     warnings.simplefilter("ignore", DeprecationWarning)
-    measure.header("GB/s", "shardfeed", "limit", "hand-tuned", "TensorDict", "DataLoader", "of the limit", "times hand-tuned", "CPU s/GB")
+    measure.header(
+        "GB/s",
+        "shardfeed",
+        "limit",
+        "hand-tuned",
+        "TensorDict",
+        "DataLoader",
+        "of the limit",
+        "times hand-tuned",
+        "CPU s/GB",
+    )
     variants = []
     for name in given.names:
         workload = WORKLOADS[name](given.data, given.scale)
         runs = contenders(workload, given.seconds, bool(given.others))
-        for contender in ["shardfeed", "limit: False", *workload.variants]:  # fills the page cache and the page tables
+        measure.warm(workload.files)
+        for contender in ["shardfeed", "limit: False", *workload.variants]:  # fills the page tables
             runs[contender]()
         results = measure.interleave(runs, given.rounds)
         ours, limit, tuned = (measure.median(results[each]) for each in ("shardfeed", "limit", "hand-tuned"))
-        rest = [f"{measure.median(results[each]) / measure.GB:.3g}" if each in results else "" for each in ("limit", "hand-tuned", "TensorDict", "usual")]
+        rest = [
+            f"{measure.median(results[each]) / measure.GB:.3g}" if each in results else ""
+            for each in ("limit", "hand-tuned", "TensorDict", "usual")
+        ]
         cpu = statistics.median(each.cpu_per_gb for each in results["shardfeed"])
-        measure.row(name, measure.spread(results["shardfeed"]), *rest, f"{ours / limit:.0%}", f"{ours / tuned:.2f}", f"{cpu:.2f}")
-        variants += [(f"{name}, {each}", measure.spread(results[each]), f"{measure.median(results[each]) / ours:.0%}") for each in workload.variants]
+        measure.row(
+            name,
+            measure.spread(results["shardfeed"]),
+            *rest,
+            f"{ours / limit:.0%}",
+            f"{ours / tuned:.2f}",
+            f"{cpu:.2f}",
+        )
+        variants += [
+            (f"{name}, {each}", measure.spread(results[each]), f"{measure.median(results[each]) / ours:.0%}")
+            for each in workload.variants
+        ]
     measure.header("variant", "GB/s", "of the plain rate")
     for variant in variants:
         measure.row(*variant)

@@ -8,7 +8,6 @@ from pathlib import Path
 import h5py
 import lmdb
 import numpy as np
-
 import shardfeed as sf
 
 RECORD, CLIP, GRID, FIELD = (150, 6), (40, 512, 100), (300, 300), (3, 256, 256)
@@ -53,7 +52,9 @@ def converted(name: str, arrays: dict[str, np.memmap], **options: object) -> sf.
     sources = {field: array.filename for field, array in arrays.items()}
     raw = {field: (array.dtype, array.shape[1:]) for field, array in arrays.items()}
     first = next(iter(arrays.values()))
-    return sf.convert(sources, Path(first.filename).with_name(f"{name}-{len(first)}.sf"), raw=raw, quiet=True, **options)
+    return sf.convert(
+        sources, Path(first.filename).with_name(f"{name}-{len(first)}.sf"), raw=raw, quiet=True, **options
+    )
 
 
 def record_databases(folder: Path, count: int) -> dict[str, Path]:
@@ -73,7 +74,9 @@ def record_databases(folder: Path, count: int) -> dict[str, Path]:
     }
 
 
-def hdf5(folder: Path, name: str, count: int, shape: tuple[int, ...], dtype: str = "float32", **options: object) -> Path:
+def hdf5(
+    folder: Path, name: str, count: int, shape: tuple[int, ...], dtype: str = "float32", **options: object
+) -> Path:
     def make(path: Path) -> None:
         with h5py.File(path, "w") as file:
             array, start = file.create_dataset("x", (count, *shape), dtype, **options), 0

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import ctypes
 import functools
+import mmap
 import os
 import statistics
 import subprocess
@@ -48,7 +49,9 @@ def limits() -> ctypes.CDLL:
 def gather_limit(rows: np.ndarray, row_bytes: int, batch: int, around_cache: bool) -> float:
     """Bytes a second of a bare gather from the memory of `rows`, with the indices given."""
     count, rng = rows.nbytes // row_bytes, np.random.default_rng()
-    picks = np.concatenate([rng.permutation(count) for _ in range(max(1, round(min(3 * GB, 1e7 * row_bytes) / rows.nbytes)))])
+    picks = np.concatenate(
+        [rng.permutation(count) for _ in range(max(1, round(min(3 * GB, 1e7 * row_bytes) / rows.nbytes)))]
+    )
     return limits().gather(rows.ctypes.data, picks.ctypes.data, len(picks), row_bytes, batch, CORES, around_cache)
 
 
@@ -148,9 +151,13 @@ def peak_of(sample: Callable[[], int]) -> Iterator[list[int]]:
         thread.join()
 
 
+def _files(paths: Iterable[Path]) -> list[Path]:
+    return [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
+
+
 def evict(*paths: Path) -> None:
     """Drops files, or the files in folders, from the page cache."""
-    for file in (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()):
+    for file in _files(paths):
         with file.open("rb") as opened:
             os.fsync(opened.fileno())
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -164,3 +171,13 @@ def header(*titles: str) -> None:
     print()
     row(*titles)
     row(*["---"] * len(titles))
+
+
+def warm(paths: Iterable[Path]) -> None:
+    """Brings files into the page cache afresh and alike: in huge pages, where the file system has them."""
+    for file in _files(paths):
+        evict(file)
+        if file.stat().st_size:
+            with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+                mapped.madvise(mmap.MADV_HUGEPAGE)
+                np.frombuffer(mapped, "u1")[::4096].sum()

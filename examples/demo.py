@@ -6,9 +6,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
-
 import shardfeed as sf
+import torch
 
 SAMPLES, FEATURES, CLASSES, BATCH = 40_000, 256, 10, 256
 
@@ -37,7 +36,9 @@ with tempfile.TemporaryDirectory() as folder:
     source, rng = Path(folder, "blobs.h5"), np.random.default_rng(0)
     with h5py.File(source, "w") as file:
         file["y"] = labels = rng.integers(0, CLASSES, SAMPLES)
-        file["x"] = (rng.normal(0, 0.2, (CLASSES, FEATURES))[labels] + rng.normal(size=(SAMPLES, FEATURES))).astype("f4")
+        file["x"] = (rng.normal(0, 0.2, (CLASSES, FEATURES))[labels] + rng.normal(size=(SAMPLES, FEATURES))).astype(
+            "f4"
+        )
 
     dataset = sf.convert(source, Path(folder, "blobs.sf"))
     loader = sf.Loader(dataset, BATCH, shuffle=True, output=("x", "y"))
@@ -57,4 +58,6 @@ with tempfile.TemporaryDirectory() as folder:
     ours = samples_per_second(loader)
     with h5py.File(source) as file:
         usual = samples_per_second(torch.utils.data.DataLoader(Hdf5Samples(file), BATCH, shuffle=True))
-    print(f"shardfeed:  {ours:12,.0f} samples/s\nDataLoader: {usual:12,.0f} samples/s ({ours / usual:.0f} times slower)")
+    print(
+        f"shardfeed:  {ours:12,.0f} samples/s\nDataLoader: {usual:12,.0f} samples/s ({ours / usual:.0f} times slower)"
+    )

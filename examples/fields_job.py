@@ -5,9 +5,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
-
 import shardfeed as sf
+import torch
 
 with tempfile.TemporaryDirectory() as folder:
     rng = np.random.default_rng(0)
@@ -17,7 +16,9 @@ with tempfile.TemporaryDirectory() as folder:
                 file["epsilon"] = epsilon = rng.uniform(-1, 1, (1, 32, 32)).astype("f4")
                 file["field"] = np.concatenate([500 + 90 * epsilon, 2 - epsilon])
 
-    train, val = (sf.convert(f"{folder}/{part}_*.h5", f"{folder}/{part}.sf", per_file=True) for part in ("train", "val"))
+    train, val = (
+        sf.convert(f"{folder}/{part}_*.h5", f"{folder}/{part}.sf", per_file=True) for part in ("train", "val")
+    )
     stats = train.stats("field", channel_axis=0)
     scale = sf.MinMax(stats.min, stats.max, to=(-1, 1))
     options = {"transforms": {"field": scale}, "output": ("epsilon", "field")}

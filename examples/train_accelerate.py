@@ -7,10 +7,9 @@ DATASET has the fields x (a vector of float32) and y (int64, below 4).
 
 import sys
 
+import shardfeed as sf
 import torch
 from accelerate import Accelerator
-
-import shardfeed as sf
 
 path, folder = sys.argv[1:]
 accelerator = Accelerator()

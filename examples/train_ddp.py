@@ -8,10 +8,9 @@ DATASET has the fields x (a vector of float32) and y (int64, below 4).
 import os
 import sys
 
+import shardfeed as sf
 import torch
 import torch.distributed as dist
-
-import shardfeed as sf
 
 path, checkpoint = sys.argv[1:]
 dist.init_process_group("gloo")

@@ -9,7 +9,6 @@ import sys
 
 import jax
 import jax.numpy as jnp
-
 import shardfeed as sf
 
 

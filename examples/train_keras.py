@@ -8,7 +8,6 @@ DATASET has the fields x (a vector of float32) and y (int64, below 4).
 import sys
 
 import keras
-
 import shardfeed as sf
 from shardfeed.integrations.keras import KerasDataset
 

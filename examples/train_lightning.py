@@ -8,9 +8,8 @@ DATASET has the fields x (a vector of float32) and y (int64, below 4).
 import sys
 
 import lightning
-import torch
-
 import shardfeed as sf
+import torch
 
 
 class Classifier(lightning.LightningModule):

@@ -8,9 +8,8 @@ Each file has the arrays epsilon (height, width) and field (channels, height, wi
 import sys
 
 import keras
-import tensorflow as tf
-
 import shardfeed as sf
+import tensorflow as tf
 from shardfeed.integrations.tensorflow import tf_dataset
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -26,7 +25,9 @@ distributed = strategy.distribute_datasets_from_function(lambda _: batches)
 
 with strategy.scope():
     shape = train.fields["epsilon"].shape
-    model = keras.Sequential([keras.Input(shape), keras.layers.Reshape((*shape, 1)), keras.layers.Dense(len(targets.min))])
+    model = keras.Sequential(
+        [keras.Input(shape), keras.layers.Reshape((*shape, 1)), keras.layers.Dense(len(targets.min))]
+    )
     optimizer = keras.optimizers.SGD(0.3)
     optimizer.build(model.trainable_variables)
 

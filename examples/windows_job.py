@@ -5,9 +5,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
-
 import shardfeed as sf
+import torch
 
 with tempfile.TemporaryDirectory() as folder:
     rng = np.random.default_rng(0)

@@ -3,7 +3,6 @@ import itertools
 import hypothesis
 import numpy as np
 import pytest
-
 import shardfeed as sf
 
 hypothesis.settings.register_profile(

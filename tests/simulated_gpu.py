@@ -37,7 +37,12 @@ class OnDevice:
     def __init__(self, gpu, like):
         self.users, stream = [], gpu.current[-1]
         self.memory = gpu.allocate(stream, like)
-        weakref.finalize(self, lambda memory, users: gpu.freed.append((stream, memory, [each.record_event() for each in users])), self.memory, self.users)
+        weakref.finalize(
+            self,
+            lambda memory, users: gpu.freed.append((stream, memory, [each.record_event() for each in users])),
+            self.memory,
+            self.users,
+        )
 
     def record_stream(self, stream):
         self.users.append(stream)
@@ -70,11 +75,17 @@ class Gpu:
             current_device_index=lambda: 0,
             current_stream=lambda device: self.current[-1],
         )
-        self.torch = types.SimpleNamespace(**vars(torch) | {"empty": empty, "Stream": new_stream, "accelerator": accelerator})
+        self.torch = types.SimpleNamespace(
+            **vars(torch) | {"empty": empty, "Stream": new_stream, "accelerator": accelerator}
+        )
 
     def allocate(self, stream, like):
         for at, (owner, memory, events) in enumerate(self.freed):
-            if owner is stream and (memory.shape, memory.dtype) == (like.shape, like.dtype) and all(each.done >= mark for each, mark in events):
+            if (
+                owner is stream
+                and (memory.shape, memory.dtype) == (like.shape, like.dtype)
+                and all(each.done >= mark for each, mark in events)
+            ):
                 self.reused += 1
                 return self.freed.pop(at)[1]
         return torch.full(like.shape, -1, dtype=like.dtype)

@@ -1,13 +1,14 @@
 """Helpers for several test files."""
 
+import json
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import numpy as np
-
 import shardfeed as sf
+from shardfeed._native import crc32c
 
 ROOT = Path(__file__).parent.parent
 
@@ -42,7 +43,13 @@ def same(found, expected):
 
 
 def python(code, *arguments, check=True, timeout=120, **options):
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options)
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
     assert not check or done.returncode == 0, done.stderr
     return done
 
@@ -73,3 +80,16 @@ def database(path, records, **options):
         for key, value in records.items():
             transaction.put(key.encode() if isinstance(key, str) else key, value)
     return path
+
+
+def forge(folder, change=lambda manifest: None, change_index=lambda index: None):
+    """Edits a dataset's manifest and index, and mends their checksums."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    index = bytearray((path := folder / f"{manifest['index']['id']}.index").read_bytes())
+    change_index(index)
+    path.write_bytes(index)
+    manifest["index"]["crc32c"] = crc32c(bytes(index))
+    del manifest["crc32c"]
+    change(manifest)
+    body = json.dumps(manifest)[1:].encode()
+    (folder / "manifest.json").write_bytes(b'{"crc32c": "%08x",' % crc32c(body) + body)

@@ -2,20 +2,41 @@ import pickle
 
 import numpy as np
 import pytest
+import shardfeed as sf
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import path_of, python, same
 
-import shardfeed as sf
 
-
-@pytest.mark.parametrize("index", [5, -1, np.uint8(3), slice(10, 400, 7), slice(None, None, -1), slice(3, 3), [7, 3, 7, -2], np.arange(1003) % 3 == 0])
+@pytest.mark.parametrize(
+    "index",
+    [
+        5,
+        -1,
+        np.uint8(3),
+        slice(10, 400, 7),
+        slice(None, None, -1),
+        slice(3, 3),
+        [7, 3, 7, -2],
+        np.arange(1003) % 3 == 0,
+    ],
+)
 def test_indexing_is_numpys(dataset, columns, index):
     same(dataset[index], {name: values[index] for name, values in columns.items()})
 
 
-@pytest.mark.parametrize(("index", "kind"), [(1003, IndexError), ([0, -1004], IndexError), (2**70, IndexError), ("x", TypeError), (1.0, TypeError), (True, TypeError)])
+@pytest.mark.parametrize(
+    ("index", "kind"),
+    [
+        (1003, IndexError),
+        ([0, -1004], IndexError),
+        (2**70, IndexError),
+        ("x", TypeError),
+        (1.0, TypeError),
+        (True, TypeError),
+    ],
+)
 def test_bad_indices(dataset, index, kind):
     with pytest.raises(kind) as caught:
         dataset[index]
@@ -34,20 +55,30 @@ def test_views_compose(dataset, data):
     for _ in range(data.draw(st.integers(1, 4))):
         kind = data.draw(st.sampled_from(["slice", "list", "concat", "split"]))
         if kind == "concat":
-            view, rows = sf.concat([view, dataset.subset(range(9, 0, -2)), view]), np.concatenate([rows, [9, 7, 5, 3, 1], rows])
+            view, rows = (
+                sf.concat([view, dataset.subset(range(9, 0, -2)), view]),
+                np.concatenate([rows, [9, 7, 5, 3, 1], rows]),
+            )
         elif kind == "split":
             parts = view.split([0.3, 0.6, 0.1], seed=data.draw(st.integers(0, 9)))
             assert sorted(np.concatenate([part[:]["y"] for part in parts])) == sorted(rows)
             view, rows = parts[1], parts[1][:]["y"]
         else:
-            picks = data.draw(st.slices(len(rows)) if kind == "slice" or not len(rows) else st.lists(st.integers(-len(rows), len(rows) - 1)))
+            picks = data.draw(
+                st.slices(len(rows))
+                if kind == "slice" or not len(rows)
+                else st.lists(st.integers(-len(rows), len(rows) - 1))
+            )
             view, rows = view.subset(picks), rows[picks]
     same(view.select("y")[:], {"y": rows})
     same(view.locate(slice(None)).row, rows)
     same(pickle.loads(pickle.dumps(view))[:]["y"], rows)
 
 
-@pytest.mark.parametrize(("sizes", "counts"), [([0.9, 0.1], [900, 100]), ([0.7, 0.2, 0.1], [700, 200, 100]), ([1, 0, 999], [1, 0, 999]), ([1.0, 0.0], [1000, 0])])
+@pytest.mark.parametrize(
+    ("sizes", "counts"),
+    [([0.9, 0.1], [900, 100]), ([0.7, 0.2, 0.1], [700, 200, 100]), ([1, 0, 999], [1, 0, 999]), ([1.0, 0.0], [1000, 0])],
+)
 def test_split_sizes_are_exact_and_in_storage_order(dataset, sizes, counts):
     for seed in range(20):
         parts = [part[:]["y"] for part in dataset.subset(range(1000)).split(sizes, seed)]
@@ -87,7 +118,9 @@ def test_stats(make, dtype, axis):
         over = {"axis": None} if axis is None else {"axis": tuple({0, 1, 2, 3} - {axis % 3 + 1}), "keepdims": True}
         for name, function in [("min", np.nanmin), ("max", np.nanmax), ("mean", np.nanmean), ("std", np.nanstd)]:
             expected = function(finite, **over)
-            np.testing.assert_allclose(getattr(stats, name), expected if axis is None else expected[0], rtol=1e-9, strict=True)
+            np.testing.assert_allclose(
+                getattr(stats, name), expected if axis is None else expected[0], rtol=1e-9, strict=True
+            )
         assert np.sum(stats.count) == np.isfinite(finite).sum() and np.sum(stats.nonfinite) == np.isnan(finite).sum()
 
 
@@ -106,7 +139,11 @@ def test_stats_ignore_padding(make):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_as_a_map_style_dataset(dataset, columns, start):
     view = dataset.split([0.5, 0.5])[0]
-    batches = list(torch.utils.data.DataLoader(view, 64, shuffle=True, num_workers=2 if start else 0, multiprocessing_context=start))
+    batches = list(
+        torch.utils.data.DataLoader(
+            view, 64, shuffle=True, num_workers=2 if start else 0, multiprocessing_context=start
+        )
+    )
     rows = torch.cat([batch["y"] for batch in batches]).numpy()
     same(np.sort(rows), view[:]["y"])
     same(torch.cat([batch["x"] for batch in batches]).numpy(), columns["x"][rows])
@@ -121,4 +158,7 @@ def test_pickles_are_small(dataset):
 
 
 def test_numpy_batches_never_import_torch(dataset):
-    python("import sys, shardfeed as sf; list(sf.Loader(sf.Dataset(sys.argv[1]), 9, to='numpy')); assert not {'torch', 'h5py'} & set(sys.modules)", path_of(dataset))
+    python(
+        "import sys, shardfeed as sf; list(sf.Loader(sf.Dataset(sys.argv[1]), 9, to='numpy')); assert not {'torch', 'h5py'} & set(sys.modules)",
+        path_of(dataset),
+    )

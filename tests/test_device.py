@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
+import shardfeed as sf
 import simulated_gpu
 import torch
-from support import path_of
-
-import shardfeed as sf
 from shardfeed import _deliver
+from support import path_of
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@ import itertools
 
 import numpy as np
 import pytest
+import shardfeed as sf
 import torch
 from support import joined, loader, order, path_of, same
-
-import shardfeed as sf
 
 
 @pytest.mark.parametrize("shuffle", [False, True, "block"])
@@ -30,7 +29,14 @@ def test_the_order_hangs_on_seed_and_epoch_alone(make, shuffle):
         return [order(feeder), order(feeder)]
 
     expected = epochs()
-    for options in [{"data": many}, {"threads": 1}, {"threads": 5, "prefetch": 1}, {"batch": 4000}, {"io": "direct"}, {"memory": "12MiB"}]:
+    for options in [
+        {"data": many},
+        {"threads": 1},
+        {"threads": 5, "prefetch": 1},
+        {"batch": 4000},
+        {"io": "direct"},
+        {"memory": "12MiB"},
+    ]:
         assert epochs(**options) == expected
     assert len({tuple(each) for each in expected + epochs(seed=1)}) == 4
 

@@ -6,10 +6,9 @@ import os
 
 import numpy as np
 import pytest
-from support import joined, loader, path_of, python, same
-
 import shardfeed as sf
 from shardfeed import _machine
+from support import joined, loader, path_of, python, same
 
 MIB = 1 << 20
 
@@ -104,8 +103,21 @@ def test_a_validation_set_keeps_its_place_beside_a_streamed_training_set(large, 
 @pytest.mark.parametrize(
     "files",
     [
-        {"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/memory.max": "1000", "sys/fs/cgroup/a/b/memory.max": "max", "sys/fs/cgroup/a/memory.current": "700", "sys/fs/cgroup/a/memory.stat": "active_file 100\ninactive_file 200", "sys/fs/cgroup/a/b/cpu.max": "50000 100000"},
-        {"proc/self/cgroup": "3:memory:/job\n2:cpu,cpuacct:/job", "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000", "sys/fs/cgroup/memory/memory.usage_in_bytes": "400", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "100000\n", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n"},
+        {
+            "proc/self/cgroup": "0::/a/b",
+            "sys/fs/cgroup/a/memory.max": "1000",
+            "sys/fs/cgroup/a/b/memory.max": "max",
+            "sys/fs/cgroup/a/memory.current": "700",
+            "sys/fs/cgroup/a/memory.stat": "active_file 100\ninactive_file 200",
+            "sys/fs/cgroup/a/b/cpu.max": "50000 100000",
+        },
+        {
+            "proc/self/cgroup": "3:memory:/job\n2:cpu,cpuacct:/job",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000",
+            "sys/fs/cgroup/memory/memory.usage_in_bytes": "400",
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "100000\n",
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+        },
     ],
 )
 def test_cgroup_limits(tmp_path, monkeypatch, files):
@@ -134,7 +146,11 @@ def test_a_file_system_that_refuses_mmap_and_direct_reads(dataset, columns, tmp_
             return syscall(SYS_fcntl, file, command, value);
         }
     """
-    python("import subprocess, sys; subprocess.run(['cc', '-shared', '-fPIC', '-xc', '-', '-o', sys.argv[1]], check=True)", tmp_path / "refuse.so", input=shim)
+    python(
+        "import subprocess, sys; subprocess.run(['cc', '-shared', '-fPIC', '-xc', '-', '-o', sys.argv[1]], check=True)",
+        tmp_path / "refuse.so",
+        input=shim,
+    )
     code = """
         import sys, pytest, shardfeed as sf
         dataset = sf.Dataset(sys.argv[1])
@@ -166,4 +182,6 @@ def test_stalls_on_small_random_reads_are_mentioned_once(large, caplog):
     with loader(large, 4096, shuffle=True, io="direct") as feeder, caplog.at_level(logging.WARNING):
         feeder._meter.waited = feeder._meter.seconds = 10.0
         disk_bytes(feeder)
-    assert ['shuffle="block"' in message for message in caplog.messages] == [True] and 'shuffle="block"' in feeder.report().advice
+    assert ['shuffle="block"' in message for message in caplog.messages] == [
+        True
+    ] and 'shuffle="block"' in feeder.report().advice

@@ -56,9 +56,19 @@ def test_break_an_exception_and_close_end_the_threads(dataset, io):
     run(code, dataset, io)
 
 
-@pytest.mark.parametrize("how", ["", "sys.exit()", "import threading; threading.Thread(target=lambda: [total(loader) for _ in iter(int, 1)], daemon=True).start(); time.sleep(0.2)"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "",
+        "sys.exit()",
+        "import threading; threading.Thread(target=lambda: [total(loader) for _ in iter(int, 1)], daemon=True).start(); time.sleep(0.2)",
+    ],
+)
 def test_exit_with_a_pass_half_done(dataset, io, how):
-    assert run(f"loader = make(); batches = iter(loader); kept = next(batches); print('ok')\n{how}", dataset, io).stdout == "ok\n"
+    assert (
+        run(f"loader = make(); batches = iter(loader); kept = next(batches); print('ok')\n{how}", dataset, io).stdout
+        == "ok\n"
+    )
 
 
 def test_ctrl_c_ends_a_wait_for_a_read_that_hangs(dataset, tmp_path):
@@ -75,9 +85,20 @@ def test_ctrl_c_ends_a_wait_for_a_read_that_hangs(dataset, tmp_path):
             return syscall(SYS_pread64, file, to, n, at);
         }
     """
-    subprocess.run(["cc", "-shared", "-fPIC", "-w", "-xc", "-", "-o", tmp_path / "hang.so"], input=shim.encode(), check=True)
-    arguments, environment = [sys.executable, "-c", START + "total(make())", path_of(dataset), "pread"], os.environ | {"LD_PRELOAD": str(tmp_path / "hang.so")}
-    with subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-w", "-xc", "-", "-o", tmp_path / "hang.so"], input=shim.encode(), check=True
+    )
+    arguments, environment = (
+        [sys.executable, "-c", START + "total(make())", path_of(dataset), "pread"],
+        os.environ | {"LD_PRELOAD": str(tmp_path / "hang.so")},
+    )
+    with subprocess.Popen(
+        arguments,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         assert process.stdout.readline() == b"hung\n"
         process.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]

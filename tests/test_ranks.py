@@ -6,11 +6,10 @@ import logging
 
 import numpy as np
 import pytest
+import shardfeed as sf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import joined, loader, order, path_of, python, same
-
-import shardfeed as sf
 
 SHUFFLES = [False, True, "block"]
 # Blocks of 4 samples, in windows of 12.
@@ -28,7 +27,13 @@ def ranks(dataset, batch, count, **options):
 
 
 @settings(max_examples=200)
-@given(st.integers(1, 120), st.integers(1, 9), st.integers(1, 9), st.sampled_from(SHUFFLES), st.sampled_from([None, "drop_last", "pad_last"]))
+@given(
+    st.integers(1, 120),
+    st.integers(1, 9),
+    st.integers(1, 9),
+    st.sampled_from(SHUFFLES),
+    st.sampled_from([None, "drop_last", "pad_last"]),
+)
 def test_the_ranks_together_see_each_sample_once(wide, size, batch, count, shuffle, tail):
     loaders = ranks(wide.subset(range(size)), batch, count, shuffle=shuffle, **{tail: True} if tail else {})
     epochs = [list(each) for each in loaders]

@@ -1,18 +1,17 @@
 import numpy as np
 import pytest
-import torch
-from support import joined, loader, path_of, same
-
 import shardfeed as sf
-
-NUMBERS = ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
-NUMBERS += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+import torch
+from golden_values import NUMBERS
+from support import joined, loader, path_of, same
 
 
 @pytest.mark.parametrize("name", NUMBERS)
 def test_every_type_comes_back_bit_for_bit(make, name):
     dtype = sf.Field(name).dtype
-    values = np.random.default_rng(0).integers(0, 2 if name == "bool" else 256, (50, 3, dtype.itemsize), "u1").view(dtype)
+    values = (
+        np.random.default_rng(0).integers(0, 2 if name == "bool" else 256, (50, 3, dtype.itemsize), "u1").view(dtype)
+    )
     dataset = make({"x": values}, shard_size=100)
     assert dataset.fields["x"] == sf.Field(name, (3, 1)) and dataset[:]["x"].tobytes() == values.tobytes()
     tensor = next(iter(sf.Loader(dataset, 50)))["x"]
@@ -49,7 +48,12 @@ def test_ragged_arrays_and_strings(make, io):
         same(batch["two_lengths"], np.stack([picks % 3, picks % 4], 1))
         for name, rows, pad in [("one", one, -1.5), ("two", two, 258)]:
             widest = np.max([rows[n].shape for n in picks], 0)
-            same(batch[name], np.stack([np.pad(rows[n], [(0, d) for d in widest - rows[n].shape], constant_values=pad) for n in picks]))
+            same(
+                batch[name],
+                np.stack(
+                    [np.pad(rows[n], [(0, d) for d in widest - rows[n].shape], constant_values=pad) for n in picks]
+                ),
+            )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,17 @@ def test_a_refused_sample_leaves_the_writer_as_it_was(tmp_path, sample, message)
 
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [(256, "uint8"), (-1, "uint64"), (1e39, "float32"), (70000, "float16"), (np.nan, "int32"), (2.0**63, "int64"), (2, "bool"), (1j, "float64"), (1e39, "bfloat16")],
+    [
+        (256, "uint8"),
+        (-1, "uint64"),
+        (1e39, "float32"),
+        (70000, "float16"),
+        (np.nan, "int32"),
+        (2.0**63, "int64"),
+        (2, "bool"),
+        (1j, "float64"),
+        (1e39, "bfloat16"),
+    ],
 )
 def test_a_declared_type_rounds_but_never_overflows(make, value, dtype):
     with pytest.raises(ValueError, match=f"does not fit {dtype}"):

@@ -18,8 +18,6 @@ STREAMING_SHARE, FITTING_SHARE = 0.85, 0.97
 LEAST_STAGING, USUAL_STAGING = 8 * MIB, 128 * MIB
 # Batches smaller than this are handed over so often that a context switch for each would show.
 SMALL_BATCH = 4 * MIB
-# Batches this large have left the cache by the time that they are used.
-STREAM_FROM = 8 * MIB
 
 
 @dataclass(frozen=True)
@@ -74,6 +72,12 @@ def _is_scattered(view: View) -> bool:
         node.kind in ("pick", "table") or (node.kind == "runs" and node.arguments[2] != 1 and not node.spreads)
         for node in view.node.walk()
     )
+
+
+def _is_dense(view: View) -> bool:
+    """Whether most of what lies around a sample will be read too."""
+    most = all(2 * rows >= leaf.store.rows for rows, leaf in zip(view.node.reach(), view.leaves, strict=True))
+    return not _is_scattered(view) or (most and all(node.kind != "table" for node in view.node.walk()))
 
 
 def _groups(view: View) -> dict[Any, _Group]:
@@ -143,7 +147,7 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
         shared = share * available - claimed - ranks * own
         return min(shared, wishes.memory - own) if wishes.memory else shared
 
-    fits = total <= room(FITTING_SHARE, buffers)
+    fits = total <= room(FITTING_SHARE if total < (1 - STREAMING_SHARE) * available else STREAMING_SHARE, buffers)
     keep, stream, alignment = _routes(view, wishes.io, not fits)
     staging = least = 0.0
     if pattern.window:
@@ -188,7 +192,7 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
     settings = {
         "workers": workers,
         "consumer_helps": helps,
-        "stream_from": STREAM_FROM,
+        "whole_pages": keep == "map" and _is_dense(view) and (fits or wishes.io != "mmap"),
         "routes": [routes[name] for name in view.fields],
         "readers": 64 if pattern.random and sample < 256 << 10 else 16,
         "staging": int(staging),

@@ -3,7 +3,9 @@
 Every call here is made on the consumer's thread: another thread would open a context on GPU 0.
 """
 
+import atexit
 import warnings
+import weakref
 from collections import deque
 from typing import Any
 
@@ -12,7 +14,7 @@ import torch
 
 from ._errors import Error, InvalidError
 from ._feed import Allocate, Batch
-from ._fields import BFLOAT16
+from ._fields import is_bfloat16
 from ._stream import Batches, Stream, pooled_arrays
 
 # Batches whose copy is under way while the trainer works on another.
@@ -57,6 +59,8 @@ class Delivery:
         self.allocate: Allocate = _pinned if pins else _pooled(spare)
 
     def wrap(self, stream: Stream) -> Batches:
+        if self.allocate is _pinned:
+            _writing_pinned.add(stream)
         if self._device is None or self._device.type == "cpu":
             return stream
         return _Copying(stream, self._device) if self._side is None else _Overlapping(stream, self._device, self._side)
@@ -75,7 +79,7 @@ def _pooled(spare: int) -> Allocate:
 
     def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[torch.Tensor, Any]:
         array, block = arrays(shape, dtype)
-        return from_numpy(array.view(np.int16)).view(torch.bfloat16) if dtype is BFLOAT16 else from_numpy(array), block
+        return from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16(dtype) else from_numpy(array), block
 
     return allocate
 
@@ -134,3 +138,13 @@ class _Overlapping:
     def close(self) -> None:
         self._stream.close()
         self._copies.clear()
+
+
+_writing_pinned: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Rust must have stopped writing before torch frees its pinned memory."""
+    for stream in list(_writing_pinned):
+        stream.close()

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ._errors import InvalidError
@@ -14,11 +13,10 @@ from ._text import integer, quote
 Array = np.ndarray[Any, Any]
 Shape = tuple[int | None, ...]
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _NUMBERS = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128"
 )
-_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in [*_NUMBERS.split(), "str", "bytes"]}
+_NAMES = [*_NUMBERS.split(), "str", "bytes"]
 
 # The library's own fields: each sample's key in its source, and its number before a shuffling conversion.
 KEY, ORIGIN = "sf:key", "sf:origin"
@@ -29,18 +27,26 @@ def as_dtype(value: Any) -> np.dtype[Any]:
     """Takes a name, a NumPy type or a torch type."""
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
+    if isinstance(value, str) and value == "bfloat16":
+        import ml_dtypes  # here, because importing it can take a second
+
+        return np.dtype(ml_dtypes.bfloat16)
     try:
         dtype = np.dtype(value)
         name = {"U": "str", "T": "str", "S": "bytes"}.get(dtype.kind) or dtype.name
     except (TypeError, ValueError, SyntaxError):
         name = ""
-    if value is None or name not in _DTYPES:
-        raise InvalidError(f"{quote(value)} is not a type that shardfeed stores. Use one of {', '.join(_DTYPES)}.")
-    return _DTYPES[name]
+    if value is None or name not in _NAMES:
+        raise InvalidError(f"{quote(value)} is not a type that shardfeed stores. Use one of {', '.join(_NAMES)}.")
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -1,9 +1,7 @@
 """Keeps a running Rust pipeline supplied with buffers."""
 
-import atexit
 import json
 import math
-import weakref
 from collections import deque
 from contextlib import suppress
 from typing import Any, Protocol
@@ -58,7 +56,6 @@ class Stream:
         self._pending: deque[Batch] = deque()
         # From planning a batch. It is raised when that batch's turn comes.
         self._failure: Error | None = None
-        _open.add(self)
 
     def _top_up(self) -> None:
         while len(self._pending) < self._depth and not self._failure:
@@ -95,13 +92,3 @@ class Stream:
         with suppress(RuntimeError):  # another thread is waiting for a batch, and its pass will close this
             self._pipeline.close()
             self._pending.clear()
-
-
-_open: "weakref.WeakSet[Stream]" = weakref.WeakSet()
-
-
-@atexit.register
-def _close_all() -> None:
-    """Rust must have stopped writing before torch frees its pinned memory."""
-    for stream in list(_open):
-        stream.close()

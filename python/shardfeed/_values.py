@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._errors import InvalidError
-from ._fields import BFLOAT16, Array, Field, as_dtype, is_float, is_string
+from ._fields import Array, Field, as_dtype, is_bfloat16, is_float, is_string
 
 NO_LENGTHS = np.empty(0, np.uint64)
 
@@ -37,7 +37,9 @@ def as_array(value: Any) -> Array:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         value = value.detach().cpu().resolve_conj().resolve_neg()
         return np.asarray(
-            value.view(torch.int16).numpy().view(BFLOAT16) if value.dtype == torch.bfloat16 else value.numpy()
+            value.view(torch.int16).numpy().view(as_dtype("bfloat16"))
+            if value.dtype == torch.bfloat16
+            else value.numpy()
         )
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         if not is_float(value.dtype):
@@ -47,7 +49,7 @@ def as_array(value: Any) -> Array:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         raise BadValueError(0, "is not a regular array: its rows differ in length") from None
-    if array.dtype.kind not in "biufc" and array.dtype != BFLOAT16:
+    if array.dtype.kind not in "biufc" and not is_bfloat16(array.dtype):
         raise BadValueError(0, f"holds {repr(value)[:60]}, which is not an array of numbers")
     return array
 
@@ -65,13 +67,13 @@ def convert(array: Array, dtype: np.dtype[Any], *, rounding: bool) -> Array:
     if array.dtype == dtype:
         # Bytes other than 0 and 1 can hide in a bool array.
         return np.not_equal(array.view(np.uint8), 0, order="C") if dtype.kind == "b" else np.asarray(array, order="C")
-    if array.dtype == BFLOAT16:
+    if is_bfloat16(array.dtype):
         array = array.astype(np.float32)
     if array.dtype.kind == "c" and dtype.kind != "c":
         _refuse(array, array.imag != 0, dtype)
         array = array.real
     inexact = is_float(dtype) or dtype.kind == "c"
-    if rounding and inexact and dtype != BFLOAT16:
+    if rounding and inexact and not is_bfloat16(dtype):
         try:
             with np.errstate(over="raise", invalid="ignore", under="ignore"):
                 return array.astype(dtype, order="C")
@@ -99,7 +101,10 @@ def _refuse(array: Array, bad: Array, dtype: np.dtype[Any]) -> None:
 def encode(field: Field, rows: Sequence[Any] | Array, *, rounding: bool) -> Encoded:
     """`rows` is an array with a row per sample, or a list of samples' values."""
     if is_string(field):
-        strings = [_string(field, value, row) for row, value in enumerate(rows)]
+        try:
+            strings = list(map(str.encode, rows))
+        except (TypeError, UnicodeError):
+            strings = [_string(field, value, row) for row, value in enumerate(rows)]
         lengths = np.fromiter(map(len, strings), np.uint64, len(strings))
         return Encoded(np.frombuffer(b"".join(strings), np.uint8), _starts(lengths), lengths)
     whole = getattr(rows, "dtype", object) != object  # noqa: E721

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidError
-from .._fields import BFLOAT16, Array, Field
+from .._fields import Array, Field, is_bfloat16
 from .._output import Origin
 from .._store import BY_FILE
 from .._text import listing, quote
@@ -73,7 +73,7 @@ def _members(key: str, array: Stored | str) -> Iterator[tuple[str, Stored | str]
         yield key, replace(changed, dtype=np.dtype(np.int64), read=lambda at: read(at).astype(np.int64))
     elif 0 in array.shape:
         yield key, f"it is empty, with shape {array.shape}"
-    elif dtype.kind in "USTb" or array.items is not None or dtype == BFLOAT16:
+    elif dtype.kind in "USTb" or array.items is not None or is_bfloat16(dtype):
         yield key, array
     elif dtype.kind in "iufc" and dtype.itemsize <= (16 if dtype.kind == "c" else 8):
         yield key, array if dtype.isnative else replace(array, spot="it is big-endian")

@@ -43,12 +43,21 @@ impl Lookup {
     /// The last interval that starts at or before `at`, or the first if none does. There must be an interval.
     #[inline(always)]
     pub fn find(&self, at: u64) -> usize {
-        let bucket = ((at >> self.shift) as usize).min(self.buckets.len() - 2);
-        let (low, high) = (self.buckets[bucket] as usize, self.buckets[bucket + 1] as usize);
-        if high - low <= 1 {
-            low + usize::from(self.starts[low + 1] <= at)
-        } else {
-            low + self.starts[low + 1..=high].partition_point(|&start| start <= at)
+        self.finder()(at).0
+    }
+
+    /// [`Self::find`] for a tight loop, with the interval's start too.
+    #[inline(always)]
+    pub fn finder(&self) -> impl Fn(u64) -> (usize, u64) {
+        let (starts, buckets, shift) = (&self.starts[..], &self.buckets[..], self.shift);
+        move |at| {
+            let bucket = ((at >> shift) as usize).min(buckets.len() - 2);
+            let (low, high) = (buckets[bucket] as usize, buckets[bucket + 1] as usize);
+            let interval = match high - low {
+                0 | 1 => low + usize::from(starts[low + 1] <= at),
+                _ => low + starts[low + 1..=high].partition_point(|&start| start <= at),
+            };
+            (interval, starts[interval])
         }
     }
 
@@ -56,6 +65,12 @@ impl Lookup {
     pub fn start(&self, interval: usize) -> u64 {
         self.starts[interval]
     }
+}
+
+/// A 32-bit division is several times faster on older processors.
+#[inline]
+pub fn divide(value: u64, by: u64) -> u64 {
+    if (value | by) >> 32 == 0 { u64::from(value as u32 / by as u32) } else { value / by }
 }
 
 #[cfg(test)]

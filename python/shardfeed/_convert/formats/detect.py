@@ -45,7 +45,25 @@ _BY_START = {
 }
 # A file with such a name is data even if its content is not recognised, so in a folder it is not passed over.
 DATA_ENDINGS = {
-    *[".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".mat", ".jld2", ".npy", ".npz", ".mdb", ".parquet", ".arrow", ".feather", ".tar", ".tgz", ".tfrecord", ".tfrecords"],
+    *[
+        ".h5",
+        ".hdf5",
+        ".hdf",
+        ".nc",
+        ".nc4",
+        ".mat",
+        ".jld2",
+        ".npy",
+        ".npz",
+        ".mdb",
+        ".parquet",
+        ".arrow",
+        ".feather",
+        ".tar",
+        ".tgz",
+        ".tfrecord",
+        ".tfrecords",
+    ],
     *[".safetensors", ".pt", ".pth"],
 }
 _TEXT = {".txt", ".md", ".json", ".csv", ".yaml", ".yml", ".py", ".pkl", ".log"}

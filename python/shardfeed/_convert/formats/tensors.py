@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import InvalidError
+from ..._fields import as_dtype
 from ..._text import optional
 from ..._values import as_array
 from ..arrays import Contents
@@ -38,7 +39,7 @@ def open_safetensors(path: Path, request: Request, keys: Sequence[str] | None) -
             kind, shape, offset = header[name]["dtype"], tuple(header[name]["shape"]), header[name]["data_offsets"][0]
             known = kind in _TYPES
             contents.arrays[name] = (
-                flat_array(path, file.tell() + offset, shape, np.dtype(_TYPES[kind]))
+                flat_array(path, file.tell() + offset, shape, as_dtype(_TYPES[kind]))
                 if known
                 else f"its type is {kind}"
             )

@@ -5,6 +5,7 @@
 //! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it.
 
 mod load;
+mod pages;
 mod planner;
 mod ranges;
 mod reader;
@@ -12,6 +13,7 @@ mod reads;
 mod staging;
 
 pub use load::Load;
+pub use pages::Pages;
 pub use planner::Planner;
 pub use ranges::Ranges;
 pub use reader::{Reader, Source, Sources};

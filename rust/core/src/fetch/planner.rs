@@ -1,7 +1,7 @@
 //! Turns coming samples into hints and reads.
 
 use super::{
-    FieldRoutes, Load, ROUTES, Ranges, Read, Route, Staging,
+    FieldRoutes, Load, Pages, ROUTES, Ranges, Read, Route, Staging,
     load::{Progress, Regions},
     staging::Chunk,
 };
@@ -67,8 +67,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Asks the kernel for the mapped bytes noted so far. Returns whether there were any.
-    pub fn hint(&mut self) -> bool {
+    /// Asks the kernel for the mapped bytes noted so far, or else adds them to `pages`. Returns whether there were any.
+    pub fn hint(&mut self, mut pages: Option<&mut Pages<'a>>) -> bool {
         let mut any = false;
         for (slot, list) in self.lists.iter_mut().step_by(ROUTES).enumerate().filter(|(_, list)| !list.is_empty()) {
             let column = self.view.slot(slot).column();
@@ -77,7 +77,10 @@ impl<'a> Planner<'a> {
                 let extent = &column.extents[extent];
                 if let Ok(Some(map)) = column.store.map(extent.file as usize) {
                     let (start, end) = (extent.offset + group[0].start, extent.offset + group[group.len() - 1].end);
-                    sys::will_need(map, start as usize..end as usize);
+                    match &mut pages {
+                        Some(pages) => pages.add(map, start as usize..end as usize),
+                        None => sys::will_need(map, start as usize..end as usize),
+                    }
                 }
             });
             any = true;

@@ -1,7 +1,7 @@
 //! Serves a column's bytes by address, wherever they are.
 
 use super::{Counters, FieldRoutes, Load, Route, load::Regions};
-use crate::{Result, simd, store::Column, view::Tap};
+use crate::{Result, store::Column, view::Tap};
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// Where the samples of one job are to be found.
@@ -15,6 +15,10 @@ pub struct Sources<'a> {
 impl<'a> Sources<'a> {
     pub fn new(routes: &'a [FieldRoutes], load: Option<&'a Load>, counters: &'a Counters) -> Self {
         Self { routes, lists: load.and_then(Load::lists), counters }
+    }
+
+    pub fn all_mapped(&self, field: usize) -> bool {
+        !self.routes[field].is_staged()
     }
 
     /// Of one field of the sample at `index`. `column` is the tap's.
@@ -50,18 +54,22 @@ impl<'a> Source<'a> {
         Ok(match self.holder {
             Holder::Map => {
                 let extent = self.column.extent_at(address);
-                (self.column.addresses(extent).start, self.column.mapped(extent)?.unwrap_or_default())
+                (self.column.addresses(extent).start, self.column.map(extent)?.unwrap_or_default())
             }
             Holder::Staged(regions) => regions.near(address),
             Holder::File => (0, &[]),
         })
     }
 
-    /// These bytes, if they are in memory in one piece.
+    /// These bytes, if they are in memory in one piece. A [`Reader`] tells what is wrong if they cannot be read.
     #[inline(always)]
-    pub fn whole(&self, address: u64, len: usize) -> Result<Option<&'a [u8]>> {
-        let (start, bytes) = self.near(address)?;
-        Ok(slice(start, bytes, address, len))
+    pub fn whole(&self, address: u64, len: usize) -> Option<&'a [u8]> {
+        let (start, bytes) = match self.holder {
+            Holder::Map => self.column.mapped_near(address)?,
+            Holder::Staged(regions) => regions.near(address),
+            Holder::File => return None,
+        };
+        slice(start, bytes, address, len)
     }
 }
 
@@ -87,11 +95,6 @@ impl<'a> Reader<'a> {
     /// Serves `bytes`, from address 0.
     pub fn over(bytes: &'a [u8], spill: &'a mut Vec<u8>) -> Self {
         Self { source: None, start: 0, bytes, spill }
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self, address: u64, len: u64) {
-        simd::prefetch(self.bytes.as_ptr().wrapping_add(address.wrapping_sub(self.start) as usize), len as usize);
     }
 
     /// Exactly these bytes.

@@ -84,7 +84,7 @@ impl Field {
     pub fn stride(&self) -> u32 {
         match self.row_bytes() {
             None => 4096,
-            Some(row @ ..=4096) => (4096 / row * row) as u32,
+            Some(row @ ..=4096) => ((32 * row).clamp(256, 4096) / row * row) as u32,
             Some(row) => row.min(64 << 10) as u32,
         }
     }

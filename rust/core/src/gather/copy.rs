@@ -12,12 +12,16 @@ use crate::{
 pub struct Copier<'a, 'b, 'c> {
     pub reader: Reader<'a>,
     pub sink: &'b mut Sink<'c>,
+    /// How far from each span lies one that will be wanted soon.
+    pub lead: i64,
 }
 
 impl Visitor for Copier<'_, '_, '_> {
     #[inline(always)]
     fn span(&mut self, address: u64, len: u64) -> Result<()> {
-        self.reader.each(address..address + len, |bytes| self.sink.push(bytes))
+        self.reader.each(address..address + len, |bytes| {
+            self.sink.push(bytes, bytes.as_ptr().wrapping_offset(self.lead as isize))
+        })
     }
 
     fn cells(&mut self, mut address: u64, mut count: u64, step: i64, cell: u64) -> Result<()> {
@@ -27,6 +31,7 @@ impl Visitor for Copier<'_, '_, '_> {
         while count > 0 {
             let now = if count * cell <= MAX_FILL as u64 { count } else { MAX_FILL as u64 / cell };
             let from = self.reader.get(hull(address, now, step, cell))?;
+            simd::prefetch(from.as_ptr().wrapping_offset(self.lead as isize), from.len().min(1024));
             self.sink.fill((now * cell) as usize, |to| strided(from, to, step as isize, cell as usize));
             (address, count) = (address.wrapping_add_signed(now as i64 * step), count - now);
         }
@@ -41,8 +46,9 @@ impl Visitor for Copier<'_, '_, '_> {
     }
 
     #[inline(always)]
-    fn expect(&mut self, address: u64, len: u64) {
-        self.reader.prefetch(address, len);
+    fn expect_lines(&mut self, step: i64) {
+        // A window's lines are too short for the processor to guess the next.
+        self.lead = 4 * step;
     }
 }
 
@@ -79,45 +85,38 @@ fn any_step(from: &[u8], to: &mut [u8], step: isize, cell: usize) {
 #[inline(always)]
 fn every<const CELL: usize, const APART: usize>(from: &[u8], to: &mut [u8], backwards: bool) {
     let (from, to) = (from.as_chunks::<CELL>().0, to.as_chunks_mut::<CELL>().0);
-    for (to, group) in to.iter_mut().zip(from.as_chunks::<APART>().0) {
-        *to = group[0];
-    }
-    to[to.len() - 1] = from[from.len() - 1];
+    let (groups, last) = (&from.as_chunks::<APART>().0[..to.len() - 1], to.len() - 1);
+    to[if backwards { 0 } else { last }] = from[from.len() - 1];
     if backwards {
-        to.reverse();
-    }
-}
-
-/// How far ahead to ask for samples of `len` bytes, and for how much of each. This doubles the rate of small ones.
-#[inline(always)]
-pub fn lookahead(len: usize) -> (usize, usize) {
-    (if len < 1000 { 16 } else { 2 }, len.min(512))
-}
-
-/// Copies `rows`, each `len` bytes, end to end.
-pub fn rows(rows: &[&[u8]], len: usize, out: &mut [u8]) {
-    #[inline(always)]
-    fn copy(rows: &[&[u8]], len: usize, out: &mut [u8]) {
-        let (ahead, first) = lookahead(len);
-        for (at, to) in out.chunks_exact_mut(len).enumerate() {
-            if let Some(coming) = rows.get(at + ahead) {
-                simd::prefetch(coming.as_ptr(), first);
-            }
-            to.copy_from_slice(&rows[at][..len]);
+        for (to, group) in to[1..].iter_mut().rev().zip(groups) {
+            *to = group[0];
+        }
+    } else {
+        for (to, group) in to.iter_mut().zip(groups) {
+            *to = group[0];
         }
     }
-    macro_rules! known {
-        ($($len:literal)*) => {
-            match len {
-                $($len => copy(rows, $len, out),)*
-                _ => copy(rows, len, out),
-            }
+}
+
+/// Small samples are asked for this many ahead, which doubles their rate.
+const AHEAD: usize = 16;
+
+/// Calls `visit` with each of some rows of `len` bytes, and with the address to ask for while copying it.
+#[inline(always)]
+pub fn each_row(
+    rows: &[&[u8]],
+    len: usize,
+    mut visit: impl FnMut(usize, &[u8], *const u8) -> Result<()>,
+) -> Result<()> {
+    for (at, row) in rows.iter().enumerate() {
+        let next = match len {
+            ..256 => rows.get(at + AHEAD).unwrap_or(row).as_ptr(),
+            256..=8192 => rows.get(at + 1).unwrap_or(row).as_ptr(),
+            _ => row.as_ptr().wrapping_add(4096),
         };
+        visit(at, row, next)?;
     }
-    simd::dispatch(
-        #[inline(always)]
-        || known!(1 2 4 8 16 32 64 128),
-    );
+    Ok(())
 }
 
 /// Writes an array of `shape` into the corner of one of `padded`, and `pad`, one element, everywhere else.

@@ -57,8 +57,8 @@ impl Feed {
     /// The layout of a field whose samples all come out the same size.
     pub(super) fn fixed_layout(&self, field: usize) -> Result<Option<Layout>> {
         let mut sizes = self.view.taps[field].iter().zip(&self.recipes[field]).map(|(tap, recipe)| {
-            let mut shape = vec![tap.selection.rows];
-            shape.extend(tap.column().field.axes().iter().map(|axis| axis.unwrap_or(1)));
+            let mut shape = Vec::new();
+            tap.stored_shape(&mut shape);
             recipe.reshape(&mut shape);
             Ok((bytes_of(&shape, recipe.dtype().size())?, recipe.dtype(), recipe.varying.len()))
         });

@@ -51,10 +51,17 @@ pub struct Scratch {
     places: Vec<Place>,
     blocks: Box<Blocks>,
     walk: Walk,
-    ranges: Ranges,
+    checking: Checking,
     shape: Vec<u64>,
     spill: Vec<u8>,
     passes: [Vec<u8>; 2],
+}
+
+#[derive(Default)]
+struct Checking {
+    walk: Walk,
+    ranges: Ranges,
+    spill: Vec<u8>,
 }
 
 impl Feed {
@@ -117,7 +124,7 @@ impl<'a> Task<'a> {
         let recipe = &self.recipes[0];
         let alike =
             |(tap, other): (&Tap, &Arc<Recipe>)| Arc::ptr_eq(recipe, other) && tap.row_bytes == self.taps[0].row_bytes;
-        let in_one_pass = recipe.later.is_empty() && recipe.selection.cut.is_none() && !self.verify;
+        let in_one_pass = recipe.later.is_empty() && recipe.selection.cut.is_none();
         if let Some(row_bytes) = self.taps[0].row_bytes
             && in_one_pass
             && !self.places.is_empty()
@@ -160,61 +167,84 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn source(&self, sample: usize) -> (&'a Tap, Source<'a>) {
         let tap = &self.taps[self.places[sample].leaf as usize];
         (tap, self.sources.of(self.field, self.samples.indices[sample], tap, tap.column()))
     }
 
-    /// The common case, in which each sample is some whole rows. All are found first, so that they can be prefetched.
+    /// The common case, in which each sample is some whole rows.
     fn whole_rows(&self, row_bytes: u64, room: Room, scratch: &mut Scratch) -> Result<()> {
         let (recipe, selection) = (&self.recipes[0], &self.recipes[0].selection);
-        let len = (selection.rows * row_bytes) as usize;
+        let (count, len) = (self.places.len(), (selection.rows * row_bytes) as usize);
         let address = |place: &Place| place.row.wrapping_add_signed(selection.first_row) * row_bytes;
-        let (mut leaf, mut column, mut all_found) = (0, self.taps[0].column(), true);
-        let mut rows: Vec<&[u8]> = vec![&[]; self.places.len()];
-        for ((place, &index), row) in self.places.iter().zip(&self.samples.indices).zip(&mut rows) {
-            if place.leaf as usize != leaf {
-                leaf = place.leaf as usize;
-                column = self.taps[leaf].column();
-            }
-            match self.sources.of(self.field, index, &self.taps[leaf], column).whole(address(place), len)? {
-                Some(bytes) => *row = bytes,
-                None => all_found = false,
+        // A row that is not in memory in one piece stays empty, and is left to a reader.
+        let mut rows: Vec<&[u8]> = vec![&[]; count];
+        if let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) {
+            tap.column().find_mapped(self.places.iter().map(address), len, &mut rows);
+        } else {
+            for (sample, row) in rows.iter_mut().enumerate() {
+                *row = self.source(sample).1.whole(address(&self.places[sample]), len).unwrap_or_default();
             }
         }
-        if all_found && recipe.chain.steps.is_empty() && !room.stream {
-            copy::rows(&rows, len, room.values);
-            return Ok(());
-        }
-        self.taps[leaf].rows(self.places[rows.len() - 1], &mut scratch.shape)?;
-        let mut sink = Sink::new(room.values, &recipe.chain, &scratch.shape, room.stream, &mut scratch.blocks);
-        let (ahead, first) = copy::lookahead(len);
-        for (sample, row) in rows.iter().enumerate() {
-            if let Some(coming) = rows.get(sample + ahead) {
-                simd::prefetch(coming.as_ptr(), first.min(coming.len()));
+        let Scratch { blocks, checking, shape, spill, .. } = scratch;
+        let mut read = |sample: usize, visit: &mut dyn FnMut(&[u8])| {
+            let start = address(&self.places[sample]);
+            Reader::new(self.source(sample).1, spill).each(start..start + len as u64, visit)
+        };
+
+        if recipe.chain.steps.is_empty() && !room.stream && !self.verify {
+            /// Small rows of a known size are copied without a call.
+            macro_rules! known {
+                ($($len:literal)*) => {
+                    match len {
+                        $($len => known!(@ $len),)*
+                        _ => known!(@ len),
+                    }
+                };
+                (@ $len:expr) => {
+                    copy::each_row(&rows, $len, #[inline(always)] |sample, row, next| {
+                        let mut to = &mut room.values[sample * $len..][..$len];
+                        match row.len() == $len {
+                            true if $len <= 128 => {
+                                simd::prefetch(next, $len);
+                                to.copy_from_slice(row);
+                            }
+                            true => simd::copy_ahead(to, row, next),
+                            false => read(sample, &mut |piece| to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece))?,
+                        }
+                        Ok(())
+                    })
+                };
             }
-            if row.is_empty() {
-                let reader = Reader::new(self.source(sample).1, &mut scratch.spill);
-                Copier { reader, sink: &mut sink }.span(address(&self.places[sample]), len as u64)?;
-            } else {
-                sink.push(row);
-            }
+            return known!(1 2 4 8 16 32 64 128);
         }
+        self.taps[0].stored_shape(shape);
+        let mut sink = Sink::new(room.values, &recipe.chain, shape, room.stream, blocks);
+        copy::each_row(&rows, len, |sample, row, next| {
+            match row {
+                [] => read(sample, &mut |piece| sink.push(piece, piece.as_ptr()))?,
+                _ => sink.push(row, next),
+            }
+            // Now that its bytes are in the cache.
+            if self.verify { self.check(sample, checking) } else { Ok(()) }
+        })?;
         sink.finish();
         Ok(())
     }
 
-    /// Checks all that a sample is about to read.
-    fn check(&self, sample: usize, scratch: &mut Scratch) -> Result<()> {
+    /// Checks all that a sample reads.
+    fn check(&self, sample: usize, Checking { walk, ranges, spill }: &mut Checking) -> Result<()> {
         let (tap, source) = self.source(sample);
-        let (column, ranges) = (source.column, &mut scratch.ranges);
-        let (place, draw) = (self.places[sample], self.samples.draw(sample));
-        tap.ranges(place, draw, &mut scratch.walk, |range| ranges.add(column.whole_strides(range)))?;
-        let mut reader = Reader::new(source, &mut scratch.spill);
-        for (extent, offsets) in ranges.drain().flat_map(|range| column.split(range)) {
-            let (base, stride) = (column.addresses(extent).start, u64::from(column.extents[extent].stride));
-            for offset in offsets.clone().step_by(stride as usize) {
-                column.check(extent, offset, reader.get(base + offset..base + offsets.end.min(offset + stride))?)?;
+        let (column, mut reader) = (source.column, Reader::new(source, spill));
+        tap.ranges(self.places[sample], self.samples.draw(sample), walk, |range| ranges.add(range))?;
+        let mut checked = 0;
+        for range in ranges.drain() {
+            let mut at = range.start.max(checked);
+            while at < range.end {
+                let (extent, stride, addresses) = column.stride_at(at);
+                (at, checked) = (addresses.end, addresses.end);
+                column.check(extent, stride, reader.get(addresses)?)?;
             }
         }
         Ok(())
@@ -223,7 +253,7 @@ impl<'a> Task<'a> {
     /// Any sample, by itself. Takes its bytes off the front of `room`.
     fn one(&self, sample: usize, room: &mut Room, scratch: &mut Scratch) -> Result<()> {
         if self.verify {
-            self.check(sample, scratch)?;
+            self.check(sample, &mut scratch.checking)?;
         }
         let (place, (tap, source)) = (self.places[sample], self.source(sample));
         let (recipe, seat) =
@@ -269,7 +299,7 @@ impl<'a> Task<'a> {
                 0 => (Reader::new(source, spill), stored.start),
                 _ => (Reader::over(last, spill), 0),
             };
-            let mut copier = Copier { reader, sink: &mut sink };
+            let mut copier = Copier { reader, sink: &mut sink, lead: 4096 };
             match cut {
                 Some(_) => walk.run(address, &mut copier)?,
                 None => copier.span(address, stored.end - stored.start)?,

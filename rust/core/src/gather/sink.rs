@@ -55,14 +55,19 @@ impl<'a> Sink<'a> {
         Self { input: &mut blocks.input, held: 0, due, block, plain, output }
     }
 
+    /// As many bytes at `next` will be wanted soon.
     #[inline(always)]
-    pub fn push(&mut self, bytes: &[u8]) {
+    pub fn push(&mut self, bytes: &[u8], next: *const u8) {
+        if bytes.len() < 64 {
+            simd::prefetch(next, 1);
+        }
         if self.plain {
-            self.output.claim(bytes.len()).copy_from_slice(bytes);
+            simd::copy_ahead(self.output.claim(bytes.len()), bytes, next);
         } else if self.held + bytes.len() < self.due {
-            self.input[self.held..][..bytes.len()].copy_from_slice(bytes);
+            simd::copy_ahead(&mut self.input[self.held..][..bytes.len()], bytes, next);
             self.held += bytes.len();
         } else {
+            simd::prefetch(next, bytes.len().min(512));
             self.push_blocks(bytes);
         }
     }
@@ -76,6 +81,8 @@ impl<'a> Sink<'a> {
             self.due = self.block;
         }
         while let Some(block) = bytes.split_off(..self.due) {
+            // The processor's own prefetcher stops at each page.
+            simd::prefetch(bytes.as_ptr(), bytes.len().min(512));
             self.output.write(block);
             self.due = self.block;
         }

@@ -1,4 +1,4 @@
-//! Conversions between types. They round as torch does, so the 16-bit floats are reached through float32.
+//! Conversions between types. They round as torch does: once from float64, and from integers through float32.
 
 use super::{Number, map};
 use crate::{format::DType, simd};
@@ -49,6 +49,12 @@ impl Cast {
         if from == to {
             return Some(Vec::new());
         }
+        if from == DType::Float64 && matches!(to, DType::Float16 | DType::BFloat16) {
+            return Some(vec![
+                Self { kernel: kernel!(narrow_to_odd), to: DType::Float32 },
+                Self::direct(DType::Float32, to)?,
+            ]);
+        }
         let through = |middle| Some(vec![Self::direct(from, middle)?, Self::direct(middle, to)?]);
         Self::direct(from, to).map(|cast| vec![cast]).or_else(|| through(DType::Float32))
     }
@@ -83,6 +89,14 @@ impl Cast {
     pub fn apply(&self, from: &[u8], to: &mut [u8]) {
         (self.kernel)(from, to);
     }
+}
+
+/// Rounds an inexact result to the neighbour with an odd last bit, so that rounding it again is like rounding once.
+#[inline(always)]
+fn narrow_to_odd(x: f64) -> f32 {
+    let near = x as f32;
+    let toward_zero = near.to_bits() - u32::from(f64::from(near).abs() > x.abs());
+    if f64::from(near) == x || x.is_nan() { near } else { f32::from_bits(toward_zero | 1) }
 }
 
 /// Rounds to the nearest, ties to even.

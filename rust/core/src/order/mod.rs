@@ -16,6 +16,7 @@ use crate::{
     error::require,
     format::MAX_ROWS,
     hash::{self, Purpose},
+    lookup::divide,
 };
 use permutation::Recent;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 /// Saved states name this. Any change to what comes when needs a new one, with the old kept beside it.
 pub const VERSION: u32 = 1;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Shuffle {
     None,
     Samples,
@@ -154,10 +155,4 @@ impl Order {
             }
         }
     }
-}
-
-/// A 32-bit division is several times faster on older processors.
-#[inline]
-fn divide(value: u64, by: u64) -> u64 {
-    if (value | by) >> 32 == 0 { u64::from(value as u32 / by as u32) } else { value / by }
 }

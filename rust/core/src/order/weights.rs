@@ -6,6 +6,7 @@ use crate::{
     hash::{below, nth, unit},
 };
 
+#[derive(Debug)]
 pub struct Weights {
     cumulative: Vec<f64>,
     /// Where each weighted part starts, then where the last ends. Empty if each sample has a weight.

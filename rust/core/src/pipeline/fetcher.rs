@@ -2,7 +2,7 @@
 
 use super::Shared;
 use crate::{
-    fetch::{Planner, Read, Reads},
+    fetch::{Pages, Planner, Read, Reads},
     order::Samples,
     sys,
 };
@@ -18,12 +18,13 @@ pub fn fetch(shared: &Shared, reads: Option<Sender<Read>>) {
     let mut planner =
         Planner::new(&feed.view, &settings.routes, feed.verify, settings.alignment, settings.gap, &shared.staging);
     let mut samples = Samples::default();
-    let (mut tick, mut quiet, mut patience) = (0, 0, PATIENCE.0);
+    let (mut tick, mut pages) = (0, settings.whole_pages.then(Pages::default));
+    let mut watch = Watch { quiet: 0, patience: PATIENCE.0 };
     while let Some(mut cold) = wait_for_turn(shared, &mut tick, reads.is_some()) {
         let (epoch, turn) = shared.timeline.at(tick);
         let (positions, end) = epoch.window(turn).unzip();
         let end = end.unwrap_or_else(|| epoch.turns().min(turn + settings.load_samples));
-        let all = positions.clone().unwrap_or(turn..end);
+        let (all, mut hinted) = (positions.clone().unwrap_or(turn..end), false);
         for start in all.clone().step_by(settings.load_samples as usize) {
             if shared.is_stopped() || !(cold || reads.is_some()) {
                 break;
@@ -35,26 +36,49 @@ pub fn fetch(shared: &Shared, reads: Option<Sender<Read>>) {
             }
             let before = sys::usage().disk_bytes;
             planner.add(&samples, cold);
-            let hinted = planner.hint();
-            let read = sys::usage().disk_bytes - before;
-            shared.counters.disk_bytes.fetch_add(read, Relaxed);
-            quiet = if read > 0 { 0 } else { quiet + u32::from(hinted) };
-            if quiet >= patience {
-                (cold, quiet, patience) = (false, 0, PATIENCE.1.min(2 * patience));
-                shared.lock().cold = false;
+            if planner.hint(pages.as_mut()) {
+                hinted = true;
+                if pages.is_none() {
+                    cold = watch.note(shared, sys::usage().disk_bytes - before);
+                }
             }
         }
-        if let Some(reads) = &reads {
-            let load = planner.stage(|read| drop(reads.send(read)));
-            let mut queue = shared.lock();
-            queue.add_load(tick + end - turn, load);
-            shared.release(queue);
-        } else if !cold {
-            // Should the disk be needed again, start from wherever the workers are by then.
-            tick = 0;
-            continue;
+        // The staged reads are started first, so that they run while the pages load.
+        let load = reads.as_ref().map(|reads| planner.stage(|read| drop(reads.send(read))));
+        if let Some(pages) = pages.as_mut().filter(|_| hinted) {
+            cold = watch.note(shared, pages.load(|| shared.is_stopped()));
+            if !cold {
+                pages.forget();
+            }
         }
         tick += end - turn;
+        if let Some(load) = load {
+            let mut queue = shared.lock();
+            queue.add_load(tick, load);
+            shared.release(queue);
+        } else if !cold {
+            tick = 0; // should the disk be needed again, start from wherever the workers are by then
+        }
+    }
+}
+
+/// Finds out when mapped data has turned out to be cached, so that asking for it can stop.
+struct Watch {
+    quiet: u32,
+    patience: u32,
+}
+
+impl Watch {
+    /// Takes the bytes that a round of hints read from disk. Returns whether to go on.
+    fn note(&mut self, shared: &Shared, read: u64) -> bool {
+        shared.counters.disk_bytes.fetch_add(read, Relaxed);
+        self.quiet = if read > 0 { 0 } else { self.quiet + 1 };
+        if self.quiet < self.patience {
+            return true;
+        }
+        *self = Self { quiet: 0, patience: PATIENCE.1.min(2 * self.patience) };
+        shared.lock().cold = false;
+        false
     }
 }
 

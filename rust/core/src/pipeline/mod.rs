@@ -4,6 +4,7 @@ mod batch;
 mod fetcher;
 mod queue;
 mod timeline;
+mod tuner;
 mod workers;
 
 pub use batch::{Batch, Buffer, Extras};
@@ -38,8 +39,8 @@ pub struct Settings {
     pub workers: usize,
     /// Whether the consumer gathers while it waits, which saves two context switches a batch.
     pub consumer_helps: bool,
-    /// Batches of this many bytes are written around the cache.
-    pub stream_from: usize,
+    /// Whether mapped data is loaded in whole huge pages, and not just where it is needed.
+    pub whole_pages: bool,
     /// One per field.
     pub routes: Vec<FieldRoutes>,
     /// Reads in flight.
@@ -77,7 +78,7 @@ impl Shared {
     /// Unlocks, and wakes the threads that now have something to do.
     fn release(&self, mut queue: MutexGuard<'_, Queue>) {
         let (worker, taken) = (queue.idle_workers > 0 && queue.has_job(), queue.taken);
-        let consumer = self.settings.consumer_helps && queue.consumer_waits && !queue.cold && queue.has_job();
+        let consumer = self.settings.consumer_helps && queue.consumer_waits && queue.is_warm() && queue.has_job();
         let fetcher = queue.fetcher_waits_for.take_if(|due| *due <= taken).is_some();
         drop(queue);
         for (wake, threads) in
@@ -137,13 +138,18 @@ impl Pipeline {
         let timeline = Timeline::new(order, epoch, past);
         require!(!timeline.is_empty(), "an epoch has no batches");
         let staged = settings.routes.iter().any(FieldRoutes::is_staged);
+        // A fault then reads nothing in vain, so it can be left to the first to show that the data is cold.
+        let cold = !settings.whole_pages;
+        if settings.whole_pages {
+            feed.view.taps.iter().flatten().for_each(|tap| tap.store().use_huge_pages());
+        }
         let shared = Arc::new(Shared {
             feed,
             timeline,
             counters,
             staging: Staging::new(settings.staging),
             settings,
-            queue: Mutex::new(Queue::new(staged)),
+            queue: Mutex::new(Queue::new(staged, cold)),
             for_workers: Condvar::new(),
             for_consumer: Condvar::new(),
             for_fetcher: Condvar::new(),
@@ -224,7 +230,7 @@ impl Pipeline {
             }
             let left = deadline.checked_duration_since(Instant::now())?;
             // A read from the disk may hang, and the consumer must stay able to see a signal.
-            let helps = shared.settings.consumer_helps && !queue.cold;
+            let helps = shared.settings.consumer_helps && queue.is_warm();
             if let Some(job) = helps.then(|| queue.take_job()).flatten() {
                 queue = self.helper.perform(shared, queue, job);
             } else {

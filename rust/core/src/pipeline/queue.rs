@@ -1,6 +1,6 @@
 //! The state that a pipeline's threads share under one lock: which samples are asked for, staged, taken and done.
 
-use super::batch::Batch;
+use super::{batch::Batch, tuner::Tuner};
 use crate::{Error, Result, fetch::Load};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
@@ -17,6 +17,8 @@ pub struct Queue {
     pub taken: u64,
     /// Whether mapped data has been coming from the disk, so that it is worth asking for ahead.
     pub cold: bool,
+    any_done: bool,
+    pub tuner: Tuner,
     pub idle_workers: usize,
     pub consumer_waits: bool,
     /// The fetcher sleeps until `taken` gets here.
@@ -27,6 +29,7 @@ struct Slot {
     ticks: Range<u64>,
     batch: Arc<Batch>,
     per_job: u64,
+    stream: bool,
     unfinished: u64,
     /// With the tick of its job, so that the earliest is the one reported.
     error: Option<(u64, Error)>,
@@ -38,18 +41,26 @@ pub struct Job {
     /// The first sample's place in the batch.
     pub offset: usize,
     pub batch: Arc<Batch>,
+    /// Whether to write around the cache.
+    pub stream: bool,
     pub load: Option<Arc<Load>>,
 }
 
 impl Queue {
-    pub fn new(staged: bool) -> Self {
-        Self { loads: staged.then(VecDeque::new), cold: true, ..Self::default() }
+    pub fn new(staged: bool, cold: bool) -> Self {
+        Self { loads: staged.then(VecDeque::new), cold, ..Self::default() }
+    }
+
+    /// Whether jobs have been done, and lately without waiting for the disk.
+    pub fn is_warm(&self) -> bool {
+        self.any_done && !self.cold
     }
 
     pub fn add_batch(&mut self, ticks: Range<u64>, batch: Batch) {
         let samples = ticks.end - ticks.start;
         let per_job = samples.div_ceil((batch.bytes() / JOB).max(1) as u64);
-        self.slots.push_back(Slot { ticks, batch: Arc::new(batch), per_job, unfinished: samples, error: None });
+        let stream = self.tuner.choose(batch.bytes());
+        self.slots.push_back(Slot { ticks, batch: Arc::new(batch), per_job, stream, unfinished: samples, error: None });
     }
 
     pub fn add_load(&mut self, end: u64, load: Load) {
@@ -76,7 +87,13 @@ impl Queue {
             Some(load)
         });
         self.taken = end;
-        Some(Job { ticks: start..end, offset: (start - slot.ticks.start) as usize, batch: slot.batch.clone(), load })
+        Some(Job {
+            ticks: start..end,
+            offset: (start - slot.ticks.start) as usize,
+            batch: slot.batch.clone(),
+            stream: slot.stream,
+            load,
+        })
     }
 
     fn slot_of(&self, tick: u64) -> usize {
@@ -84,6 +101,7 @@ impl Queue {
     }
 
     pub fn finish_job(&mut self, ticks: Range<u64>, outcome: Result<()>) {
+        self.any_done = true;
         let slot = self.slot_of(ticks.start);
         let slot = &mut self.slots[slot];
         slot.unfinished -= ticks.end - ticks.start;

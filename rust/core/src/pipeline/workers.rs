@@ -9,6 +9,7 @@ use crate::{Error, Result, fetch::Sources, gather::Scratch, order::Samples, sys}
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{MutexGuard, atomic::Ordering::Relaxed},
+    time::Instant,
 };
 
 #[derive(Default)]
@@ -35,7 +36,7 @@ impl Worker {
     /// Does a job that was just taken from `queue`, without holding the lock meanwhile.
     pub fn perform<'a>(&mut self, shared: &'a Shared, queue: MutexGuard<'a, Queue>, job: Job) -> MutexGuard<'a, Queue> {
         shared.release(queue);
-        let before = sys::usage();
+        let (before, start) = (sys::usage(), Instant::now());
         let outcome = catch_unwind(AssertUnwindSafe(|| self.gather(shared, &job))).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(Error::Invalid(format!(
@@ -43,15 +44,18 @@ impl Worker {
                 text.unwrap_or("a thread panicked")
             )))
         });
-        let after = sys::usage();
+        let (taken, after) = (start.elapsed(), sys::usage());
         shared.counters.disk_bytes.fetch_add(after.disk_bytes - before.disk_bytes, Relaxed);
-        let ticks = job.ticks.clone();
+        let (ticks, streamed) = (job.ticks.clone(), job.stream);
         drop(job);
 
         let mut queue = shared.lock();
         if after.major_faults > before.major_faults && !queue.cold {
             queue.cold = true;
             shared.for_fetcher.notify_one();
+        }
+        if after.faults == before.faults {
+            queue.tuner.record(streamed, ticks.end - ticks.start, taken);
         }
         queue.finish_job(ticks, outcome);
         if queue.consumer_waits && queue.oldest_is_done() {
@@ -64,9 +68,8 @@ impl Worker {
         let (epoch, turn) = shared.timeline.at(job.ticks.start);
         let count = job.ticks.end - job.ticks.start;
         epoch.samples(turn..turn + count, &mut self.samples);
-        let stream = job.batch.bytes() >= shared.settings.stream_from;
         // SAFETY: the queue gives each tick to one job, and `Pipeline::submit` has the caller keep the buffers for us.
-        let (rooms, indices, valid) = unsafe { job.batch.rooms(job.offset..job.offset + count as usize, stream) };
+        let (rooms, indices, valid) = unsafe { job.batch.rooms(job.offset..job.offset + count as usize, job.stream) };
         if !indices.is_empty() {
             indices.copy_from_slice(bytemuck::cast_slice(&self.samples.indices));
         }

@@ -20,10 +20,26 @@ pub(super) struct Layout {
     by_row: Lookup,
     by_address: Lookup,
     bytes: u64,
-    /// Where each extent's values are mapped, once they are.
-    mapped: Vec<AtomicPtr<u8>>,
+    mapped: Vec<Values>,
     row_tables: Vec<OnceBox<RowTable>>,
     checksums: Vec<OnceBox<Vec<u32>>>,
+}
+
+/// Where an extent's values are mapped, once they are.
+struct Values {
+    start: AtomicPtr<u8>,
+    len: usize,
+}
+
+impl Values {
+    /// No ordering is needed: the kernel made the mapping, and no thread writes to it.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    fn get(&self) -> Option<&[u8]> {
+        let start = self.start.load(Ordering::Relaxed);
+        // SAFETY: `Column::map` stored the start of a slice of this length, whose mapping lives as long as the store.
+        (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, self.len) })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,7 +68,7 @@ impl Store {
             }
             let lookup = |size: fn(&Extent) -> u64| Lookup::of_sizes(extents.iter().map(size)).expect("checked on opening");
             let ((by_row, _), (by_address, bytes)) = (lookup(|extent| extent.rows), lookup(|extent| extent.bytes));
-            let mapped = extents.iter().map(|_| AtomicPtr::default()).collect();
+            let mapped = extents.iter().map(|extent| Values { start: AtomicPtr::default(), len: extent.bytes as usize }).collect();
             let (row_tables, checksums) = (lazy(extents.len()), lazy(extents.len()));
             Ok(Box::new(Layout { extents: range, by_row, by_address, bytes, mapped, row_tables, checksums }))
         })?;
@@ -87,25 +103,33 @@ impl<'a> Column<'a> {
         })
     }
 
-    /// An extent's values, if its file can be mapped.
+    /// The extent that holds an address, as its first address and its values, if it is mapped already.
     #[inline(always)]
-    #[allow(unsafe_code)]
-    pub fn mapped(&self, extent: usize) -> Result<Option<&'a [u8]>> {
-        let start = self.layout.mapped[extent].load(Ordering::Acquire);
-        if start.is_null() {
-            return self.map(extent);
-        }
-        let addresses = self.addresses(extent);
-        // SAFETY: `map` stored the start of a slice of this length, whose mapping lives as long as the store.
-        Ok(Some(unsafe { std::slice::from_raw_parts(start, (addresses.end - addresses.start) as usize) }))
+    pub fn mapped_near(&self, address: u64) -> Option<(u64, &'a [u8])> {
+        let extent = self.extent_at(address);
+        Some((self.layout.by_address.start(extent), self.layout.mapped[extent].get()?))
     }
 
-    #[cold]
-    fn map(&self, number: usize) -> Result<Option<&'a [u8]>> {
+    /// Sets each of `found` to the `len` bytes at an address, where those are mapped already and in one extent.
+    #[inline(always)]
+    pub fn find_mapped(&self, addresses: impl Iterator<Item = u64>, len: usize, found: &mut [&'a [u8]]) {
+        let (find, mapped) = (self.layout.by_address.finder(), &self.layout.mapped[..]);
+        for (address, found) in addresses.zip(found) {
+            let (extent, start) = find(address);
+            let offset = (address - start) as usize;
+            *found = mapped[extent].get().and_then(|values| values.get(offset..offset + len)).unwrap_or_default();
+        }
+    }
+
+    /// An extent's values, if its file can be mapped.
+    pub fn map(&self, number: usize) -> Result<Option<&'a [u8]>> {
+        if let Some(values) = self.layout.mapped[number].get() {
+            return Ok(Some(values));
+        }
         let extent = &self.extents[number];
         let Some(map) = self.store.map(extent.file as usize)? else { return Ok(None) };
         let values = &map[extent.offset as usize..][..extent.bytes as usize];
-        self.layout.mapped[number].store(values.as_ptr().cast_mut(), Ordering::Release);
+        self.layout.mapped[number].start.store(values.as_ptr().cast_mut(), Ordering::Relaxed);
         Ok(Some(values))
     }
 

@@ -142,11 +142,22 @@ impl Store {
             let mut end = vec![0; size.min(TRAILER)];
             sys::read_exact_at(&file, &mut end, size.saturating_sub(TRAILER) as u64)
                 .map_err(|cause| self.read_error(number, cause))?;
+            map.iter().filter(|_| self.huge_pages.load(Relaxed)).for_each(sys::fault_in_huge_pages);
             let mapped = map.and_then(|map| Some(Mapped { guard: sys::Guard::new(&map)?, map, end }));
             MAPS.fetch_add(usize::from(mapped.is_some()), Relaxed);
             Ok::<_, Error>(Box::new(Mapping(mapped)))
         })?;
         Ok(mapping.0.as_ref().map(|mapped| &mapped.map))
+    }
+
+    /// From now on, a page fault in this store's files reads a whole huge page.
+    pub(crate) fn use_huge_pages(&self) {
+        if !self.huge_pages.swap(true, Relaxed) {
+            self.maps
+                .iter()
+                .filter_map(|mapping| mapping.get()?.0.as_ref())
+                .for_each(|mapped| sys::fault_in_huge_pages(&mapped.map));
+        }
     }
 
     /// Fails if what was read from a file's mapping so far may have been zeros in place of its bytes.

@@ -20,6 +20,7 @@ use once_cell::race::OnceBox;
 use std::{
     io,
     path::{Path, PathBuf},
+    sync::atomic::AtomicBool,
 };
 
 pub struct Store {
@@ -29,6 +30,7 @@ pub struct Store {
     maps: Vec<OnceBox<files::Mapping>>,
     layouts: Vec<OnceBox<column::Layout>>,
     origins: OnceBox<Lookup>,
+    huge_pages: AtomicBool,
 }
 
 fn lazy<T>(count: usize) -> Vec<OnceBox<T>> {
@@ -78,7 +80,15 @@ impl Store {
             }
         };
         let (maps, layouts) = (lazy(index.files.len()), lazy(manifest.fields.len()));
-        Ok(Self { folder: folder.into(), manifest, index, maps, layouts, origins: OnceBox::new() })
+        Ok(Self {
+            folder: folder.into(),
+            manifest,
+            index,
+            maps,
+            layouts,
+            origins: OnceBox::new(),
+            huge_pages: false.into(),
+        })
     }
 
     pub fn manifest(&self) -> &Manifest {

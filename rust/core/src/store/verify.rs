@@ -4,6 +4,7 @@ use super::{Column, Store};
 use crate::{
     Error, Result,
     format::{self, Crc},
+    lookup::divide,
     sys,
 };
 use std::{fs::File, ops::Range};
@@ -12,27 +13,32 @@ use std::{fs::File, ops::Range};
 const PIECE: u64 = 1 << 20;
 
 impl Column<'_> {
-    /// Widens a range of addresses to whole checksum strides.
+    /// The extent and the stride that hold an address, and that stride's addresses.
+    #[inline]
+    pub fn stride_at(&self, address: u64) -> (usize, usize, Range<u64>) {
+        let extent = self.extent_at(address);
+        let (whole, size) = (self.addresses(extent), u64::from(self.extents[extent].stride).max(1));
+        let stride = divide(address - whole.start, size);
+        (extent, stride as usize, whole.start + stride * size..whole.end.min(whole.start + (stride + 1) * size))
+    }
+
+    /// Widens a range of addresses to whole strides.
     pub fn whole_strides(&self, addresses: Range<u64>) -> Range<u64> {
-        let stride_at = |address: u64| {
-            let extent = self.extent_at(address);
-            let (whole, stride) = (self.addresses(extent), u64::from(self.extents[extent].stride).max(1));
-            let start = address - (address - whole.start) % stride;
-            start..whole.end.min(start + stride)
-        };
         if addresses.is_empty() {
             addresses
         } else {
-            stride_at(addresses.start).start..stride_at(addresses.end - 1).end
+            self.stride_at(addresses.start).2.start..self.stride_at(addresses.end - 1).2.end
         }
     }
 
-    /// Checks `bytes`, which are whole strides from `offset` within an extent.
-    pub fn check(&self, extent: usize, offset: u64, bytes: &[u8]) -> Result<()> {
-        match self.failures(extent, offset, bytes)?.next() {
-            Some(offsets) => Err(self.failure(extent, offsets)),
-            None => Ok(()),
+    /// Checks the bytes of one stride.
+    #[inline]
+    pub fn check(&self, extent: usize, stride: usize, bytes: &[u8]) -> Result<()> {
+        if self.checksums(extent)?[stride] == format::crc(bytes) {
+            return Ok(());
         }
+        let start = stride as u64 * u64::from(self.extents[extent].stride);
+        Err(self.failure(extent, start..start + bytes.len() as u64))
     }
 
     fn failures(&self, extent: usize, offset: u64, bytes: &[u8]) -> Result<impl Iterator<Item = Range<u64>>> {

@@ -11,7 +11,11 @@ pub fn usage() -> Usage {
         libc::getrusage(libc::RUSAGE_THREAD, raw.as_mut_ptr());
         raw.assume_init()
     };
-    Usage { major_faults: raw.ru_majflt as u64, disk_bytes: raw.ru_inblock as u64 * 512 }
+    Usage {
+        faults: (raw.ru_minflt + raw.ru_majflt) as u64,
+        major_faults: raw.ru_majflt as u64,
+        disk_bytes: raw.ru_inblock as u64 * 512,
+    }
 }
 
 pub fn descriptor_limit() -> usize {
@@ -102,4 +106,16 @@ pub fn is_remote(file: &File) -> bool {
 pub fn start_writeback(file: &File) {
     // SAFETY: the descriptor is open. An error shows again at the sync.
     unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// Makes a fault in this mapping read a whole huge page.
+pub fn fault_in_huge_pages(map: &Mmap) {
+    let _ = map.advise(Advice::HugePage);
+}
+
+/// Reads a mapped range and waits for it. Before Linux 5.14 this only starts the read.
+pub fn populate(map: &Mmap, range: Range<usize>) {
+    if map.advise_range(Advice::PopulateRead, range.start, range.len()).is_err() {
+        will_need(map, range);
+    }
 }

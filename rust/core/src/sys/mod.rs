@@ -21,6 +21,7 @@ use std::{
 /// What the calling thread has cost so far.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
+    pub faults: u64,
     /// Page faults that waited for the disk.
     pub major_faults: u64,
     pub disk_bytes: u64,

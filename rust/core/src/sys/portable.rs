@@ -18,6 +18,10 @@ pub fn prefer_huge_pages(_: &MmapMut) {}
 
 pub fn will_need(_: &Mmap, _: Range<usize>) {}
 
+pub fn fault_in_huge_pages(_: &Mmap) {}
+
+pub fn populate(_: &Mmap, _: Range<usize>) {}
+
 pub fn set_direct(_: &File, direct: bool) -> io::Result<()> {
     if direct { Err(io::ErrorKind::Unsupported.into()) } else { Ok(()) }
 }

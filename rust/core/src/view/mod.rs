@@ -93,11 +93,19 @@ impl Tap {
     /// The addresses of a sample's stored rows. Sets `shape` to theirs, with the rows as the first axis.
     pub fn rows(&self, place: Place, shape: &mut Vec<u64>) -> Result<Range<u64>> {
         let (column, row) = (self.column(), place.row.wrapping_add_signed(self.selection.first_row));
+        self.stored_shape(shape);
+        let Some(bytes) = self.row_bytes else {
+            shape.truncate(1);
+            return column.ragged_row(row, shape);
+        };
+        Ok(row * bytes..(row + self.selection.rows) * bytes)
+    }
+
+    /// Sets `shape` to that of a sample's stored rows, taking each varying axis as 1 long.
+    pub fn stored_shape(&self, shape: &mut Vec<u64>) {
         shape.clear();
         shape.push(self.selection.rows);
-        let Some(bytes) = self.row_bytes else { return column.ragged_row(row, shape) };
-        shape.extend(column.field.shape.iter().flatten());
-        Ok(row * bytes..(row + self.selection.rows) * bytes)
+        shape.extend(self.store.manifest().fields[self.field].axes().iter().map(|axis| axis.unwrap_or(1)));
     }
 
     /// Calls `found` with address ranges that cover all that a sample reads. They may overlap.

@@ -10,8 +10,8 @@ pub trait Visitor {
     /// `count` cells of `cell` bytes, `step` bytes apart.
     fn cells(&mut self, address: u64, count: u64, step: i64, cell: u64) -> Result<()>;
     fn zeros(&mut self, len: u64) -> Result<()>;
-    /// These bytes will be wanted soon.
-    fn expect(&mut self, _address: u64, _len: u64) {}
+    /// The coming lines are this many bytes apart.
+    fn expect_lines(&mut self, _step: i64) {}
 }
 
 #[derive(Default)]
@@ -34,9 +34,6 @@ pub struct Walk {
     cell: u64,
     spare: Vec<Run>,
 }
-
-/// Lines are asked for this many ahead: a window's are too short for the processor to guess.
-const LINES_AHEAD: i64 = 4;
 
 impl Walk {
     pub fn prepare(&mut self, cut: &Cut, element: u64, seat: Seat) -> Result<()> {
@@ -86,15 +83,9 @@ impl Walk {
                 continue;
             };
             let (mut at, step) = (address + start * axis.stride, run.step * axis.stride as i64);
-            for left in (0..run.len).rev() {
-                if level + 2 < self.depth {
-                    self.descend(level + 1, at, visitor)?;
-                } else {
-                    if left >= LINES_AHEAD as u64 {
-                        self.expect(at.wrapping_add_signed(LINES_AHEAD * step), visitor);
-                    }
-                    self.line(at, visitor)?;
-                }
+            visitor.expect_lines(step);
+            for _ in 0..run.len {
+                if level + 2 < self.depth { self.descend(level + 1, at, visitor) } else { self.line(at, visitor) }?;
                 at = at.wrapping_add_signed(step);
             }
         }
@@ -113,17 +104,6 @@ impl Walk {
             }
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    fn expect(&self, address: u64, visitor: &mut impl Visitor) {
-        let axis = &self.axes[self.depth - 1];
-        for run in axis.runs.iter().filter(|_| axis.stride <= 64) {
-            if let Some(start) = run.start {
-                let hull = hull(address + start * axis.stride, run.len, run.step * axis.stride as i64, self.cell);
-                visitor.expect(hull.start, (hull.end - hull.start).min(1024));
-            }
-        }
     }
 }
 

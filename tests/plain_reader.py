@@ -1,0 +1,102 @@
+"""Reads a dataset as docs/format.md describes it, with NumPy alone, checking every checksum."""
+
+import json
+import math
+
+import numpy as np
+
+FILE = np.dtype([("kind", "<u4"), ("crc", "<u4"), ("size", "<u8"), ("id", "V16"), ("name", "<u8"), ("name_len", "<u8")])
+EXTENT = np.dtype(
+    [(name, "<u4") for name in ("field", "encoding", "file", "stride", "values_crc", "table_crc")]
+    + [(name, "<u8") for name in ("offset", "bytes", "rows", "count")]
+    + [(name, "<f8") for name in ("mean", "m2", "min", "max")]
+)
+ORIGIN = np.dtype([("rows", "<u8"), ("start", "<u8"), ("name", "<u8"), ("name_len", "<u4"), ("kind", "<u4")])
+
+TABLE = np.arange(256)
+for _ in range(8):
+    TABLE = TABLE >> 1 ^ (TABLE & 1) * 0x82F63B78
+TABLE = TABLE.tolist()
+
+
+def crc(data):
+    value = 0xFFFFFFFF
+    for byte in data:
+        value = value >> 8 ^ TABLE[value & 255 ^ byte]
+    return value ^ 0xFFFFFFFF
+
+
+def read_index(folder):
+    """The manifest; the files, extents and origins; and the heap."""
+    text = (folder / "manifest.json").read_bytes()
+    manifest = json.loads(text)
+    assert text[:22] == b'{"crc32c": "%08x",' % crc(text[22:]) and (manifest["version"], manifest["requires"]) == (
+        1,
+        [],
+    )
+    index = (folder / f"{manifest['index']['id']}.index").read_bytes()
+    assert index[:8] == b"SFINDEX1" and (len(index), crc(index)) == (
+        manifest["index"]["bytes"],
+        manifest["index"]["crc32c"],
+    )
+    at, tables = 40, []
+    for record, count in zip((FILE, EXTENT, ORIGIN), np.frombuffer(index, "<u8", 3, 8).tolist(), strict=True):
+        tables.append(
+            [dict(zip(record.names, row, strict=True)) for row in np.frombuffer(index, record, count, at).tolist()]
+        )
+        at += count * record.itemsize
+    return manifest, *tables, index[at:]
+
+
+def read_file(folder, entry, heap):
+    if entry["kind"] == 1:
+        data = (folder / heap[entry["name"] :][: entry["name_len"]].decode()).read_bytes()
+        assert crc(data[:4096] + data[-4096:]) == entry["crc"]
+    else:
+        data = (folder / f"{entry['id'].hex()}.shard").read_bytes()
+        assert crc(data) == entry["crc"] and data[-24:] == entry["id"] + b"SFSHARD1"
+    assert len(data) == entry["size"]
+    return data
+
+
+def read_extent(data, extent, field):
+    """Its rows. A bfloat16 is given as its 16 bits."""
+    rows, stride, values = extent["rows"], extent["stride"], data[extent["offset"] :][: extent["bytes"]]
+    string = field["dtype"] in ("str", "bytes")
+    dtype, shape = (
+        np.dtype("u1" if string else field["dtype"].replace("bfloat", "uint")),
+        [None] if string else field["shape"],
+    )
+    at = -(-(extent["offset"] + extent["bytes"]) // 8) * 8
+    if stride:
+        sums = [crc(values[start : start + stride]) for start in range(0, len(values), stride)]
+        assert extent["offset"] % 4096 == 0 and crc(values) == extent["values_crc"]
+        assert np.frombuffer(data, "<u4", len(sums), at).tolist() == sums
+        at += -(-len(sums) // 2) * 8
+    if not (varying := shape.count(None)):
+        return list(np.frombuffer(values, dtype).reshape(rows, *shape))
+    table = np.frombuffer(data, "<u8", rows + 1 + rows * varying * (varying > 1), at)
+    assert crc(table.tobytes()) == extent["table_crc"]
+    pieces = [values[table[row] : table[row + 1]] for row in range(rows)]
+    if string:
+        return [piece.decode() if field["dtype"] == "str" else piece for piece in pieces]
+    unit = dtype.itemsize * math.prod(filter(None, shape))
+    lengths = iter(table[rows + 1 :].tolist() or [len(piece) // unit for piece in pieces])
+    return [np.frombuffer(piece, dtype).reshape([size or next(lengths) for size in shape]) for piece in pieces]
+
+
+def read(folder):
+    """Each field's rows, and each sample's source."""
+    manifest, files, extents, origins, heap = read_index(folder)
+    contents = [read_file(folder, entry, heap) for entry in files]
+    columns = {field["name"]: [] for field in manifest["fields"]}
+    for extent in extents:
+        field = manifest["fields"][extent["field"]]
+        columns[field["name"]] += read_extent(contents[extent["file"]], extent, field)
+    numbered = [(origin, origin["start"] + n) for origin in origins for n in range(origin["rows"])]
+    keys, sources = columns.pop("sf:key", None), []
+    for row, number in enumerate(columns.pop("sf:origin", range(manifest["rows"]))):
+        origin, start = numbered[number]
+        name = heap[origin["name"] :][: origin["name_len"]].decode()
+        sources.append([None, name, f"{name}:{start}", keys and keys[row]][origin["kind"]])
+    return columns, sources

@@ -1,0 +1,144 @@
+"""Runs the examples on the real libraries."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT, hdf5, path_of, python
+
+pytestmark = pytest.mark.trainers
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture(scope="module")
+def blobs(make):
+    rng = np.random.default_rng(0)
+    y = np.sort(rng.integers(0, 4, 1003))
+    return path_of(make({"x": (3 * np.eye(8)[y] + rng.normal(size=(1003, 8))).astype("f4"), "y": y}))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def start(name, *arguments, ranks=0, **environment):
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    words = [sys.executable, *torchrun * bool(ranks), ROOT / "examples" / name, *arguments]
+    return subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=os.environ | LOOPBACK | environment)
+
+
+def finish(process):
+    output = process.communicate(timeout=400)[0]
+    assert process.returncode == 0
+    return output
+
+
+def numbers(pattern, text):
+    return [float(number) for number in re.findall(pattern + r" ([\d.]+)", text)]
+
+
+def test_the_demo_learns():
+    output = finish(start("demo.py"))
+    assert numbers("loss", output)[-1] < numbers("loss", output)[0] / 2 and "DataLoader" in output
+
+
+def test_the_windows_and_fields_jobs_learn():
+    windows, fields = start("windows_job.py"), start("fields_job.py")
+    assert numbers("variance", finish(windows))[0] < 0.01 and numbers("units", finish(fields))[0] < 0.5
+
+
+def test_ddp_killed_mid_epoch_ends_with_the_same_weights(blobs, tmp_path):
+    whole = finish(start("train_ddp.py", blobs, tmp_path / "whole", ranks=2))
+    with start("train_ddp.py", blobs, tmp_path / "cut", ranks=2) as job:
+        next(line for line in job.stdout if line == "epoch 1 step 10\n")
+        ranks = [
+            int(pid) for task in Path(f"/proc/{job.pid}/task").glob("*/children") for pid in task.read_text().split()
+        ]
+        for pid in [*ranks, job.pid]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+    rest = finish(start("train_ddp.py", blobs, tmp_path / "cut", ranks=2))
+    assert 1 < len(rest.splitlines()) < len(whole.splitlines()) - 50 and whole.endswith(rest)
+    torch.testing.assert_close(*(torch.load(tmp_path / name)["model"] for name in ("whole", "cut")), rtol=0, atol=0)
+    # With nothing left to train, these only validate.
+    metrics = {finish(start("train_ddp.py", blobs, tmp_path / "cut", ranks=ranks)) for ranks in (1, 3)}
+    assert metrics == {whole.splitlines(keepends=True)[-1]}
+
+
+def test_lightning_resumes_from_any_checkpoint(blobs, tmp_path):
+    whole = finish(start("train_lightning.py", blobs, tmp_path / "whole"))
+    # An epoch has 21 steps.
+    resumed = [
+        start("train_lightning.py", blobs, tmp_path / str(step), tmp_path / f"whole/step={step}.ckpt")
+        for step in (21, 28)
+    ]
+    assert [finish(each).splitlines()[-1] for each in resumed] == [whole.splitlines()[-1]] * 2
+
+
+def test_accelerate(blobs, tmp_path):
+    assert "21 steps, 15 after the checkpoint" in finish(
+        start("train_accelerate.py", blobs, tmp_path, ranks=2, ACCELERATE_USE_CPU="1")
+    )
+
+
+def test_keras_and_jax(blobs):
+    keras, jax = start("train_keras.py", blobs), start("train_jax.py", blobs)
+    assert numbers("accuracy", finish(keras))[0] > 0.9 and numbers("loss", finish(jax))[0] < 0.4
+
+
+def test_keras_and_tf_data_see_each_sample_once_an_epoch(dataset):
+    code = """
+        import sys, keras, shardfeed as sf
+        from shardfeed.integrations.keras import KerasDataset
+        from shardfeed.integrations.tensorflow import tf_dataset
+        dataset, seen = sf.Dataset(sys.argv[1]), []
+        def loss(y, predicted):
+            seen.extend(y.numpy().ravel().tolist() if hasattr(y, "numpy") else [])
+            return predicted
+        model = keras.Sequential([keras.Input((5, 7)), keras.layers.Flatten(), keras.layers.Dense(1)])
+        model.compile("sgd", loss, run_eagerly=True)
+        reference = sf.Loader(dataset, 200, shuffle=True, to="numpy", output="y")
+        expected = [y for _ in range(3) for batch in reference for y in batch]
+        for adapter in (KerasDataset, tf_dataset):
+            seen.clear()
+            batches = adapter(dataset, 200, output=("x", "y"), shuffle=True)
+            model.fit(batches, epochs=3, verbose=0)
+            assert len(batches) == 6 and seen == expected, adapter
+            assert (abs(model.predict(adapter(dataset, 200, output=("x",)), verbose=0) - model(dataset[:]["x"]).numpy()) < 1e-3).all()
+        assert batches.element_spec[0].shape.as_list() == [None, 5, 7]
+    """
+    python(code, path_of(dataset))
+
+
+def test_two_tensorflow_workers(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(40):
+        hdf5(
+            tmp_path / f"{number}.h5",
+            {"epsilon": (epsilon := rng.random((8, 8), "f4")), "field": np.stack([40 * epsilon, 3 - epsilon])},
+        )
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
+    workers = [
+        start("train_tensorflow.py", tmp_path / "*.h5", tmp_path / "d.sf", TF_CONFIG=config) for config in configs
+    ]
+    first, second = map(finish, workers)
+    assert (
+        first == second and first.count("5 steps") == 4 and numbers("loss", first)[-1] < numbers("loss", first)[0] / 100
+    )
