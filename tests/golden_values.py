@@ -1,7 +1,6 @@
 """What the datasets in golden/ hold. They were written once, and every release must read them as they are."""
 
 import numpy as np
-
 import shardfeed as sf
 
 NUMBERS = ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
@@ -21,7 +20,7 @@ def every_type():
 
 def orders(dataset):
     """Something of everything that decides which sample comes when."""
-    large = dataset.select("int64").windows({"int64": (900, 900)}, boundary="wrap").windows({"int64": ()})
+    large = dataset.select("int64").windows({"int64": (900, 900)}, boundary="wrap").windows({"int64": (1, 1)})
     crops = {"transforms": {"int64": [sf.RandomCrop(2, 1), sf.RandomFlip(0)]}, "output": "int64"}
     cases = {
         "table": (dataset, {}),
@@ -30,7 +29,7 @@ def orders(dataset):
         "blocks": (large, {"shuffle": "block", "shuffle_window": "1MiB", "rank": 1, "world_size": 2}),
         "short epochs": (large.subset(range(30)), {"epoch_size": 7}),
         "weights": (dataset, {"weights": [1, 2, 3, 4, 5], "epoch_size": 9}),
-        "split": (large.split([0.9, 0.1], seed=4)[1], {"output": "_index"}),
+        "split": (sf.concat([dataset] * 100).split([0.9, 0.1], seed=4)[1], {}),
         "transforms": (dataset, crops),
     }
     found = {}
@@ -40,7 +39,7 @@ def orders(dataset):
         )
         loader.set_epoch(3)
         batch = next(iter(loader))
-        found[name] = (view.locate(batch).centre if name == "split" else batch).ravel().tolist()
+        found[name] = (view.locate(batch).row if name == "split" else batch).ravel().tolist()
     return found
 
 

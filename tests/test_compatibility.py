@@ -6,9 +6,8 @@ import golden_values
 import numpy as np
 import plain_reader
 import pytest
-from support import cli, order, path_of, same
-
 import shardfeed as sf
+from support import cli, order, path_of, same
 
 GOLDEN = Path(__file__).parent / "golden"
 PINNED = json.loads((GOLDEN / "pinned.json").read_text())

@@ -7,9 +7,8 @@ import shutil
 
 import numpy as np
 import pytest
-from support import cli, database, hdf5, joined, loader, same
-
 import shardfeed as sf
+from support import cli, database, hdf5, joined, loader, same
 
 RNG = np.random.default_rng(0)
 RAW = ["--raw", "x=float64:15x6", "--raw", "y=int64", "--cast", "x=float32"]

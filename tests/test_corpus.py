@@ -6,9 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import ROOT
-
 import shardfeed as sf
+from support import ROOT
 
 CORPUS = Path(os.environ.get("SHARDFEED_CORPUS", ROOT.parent / "shared" / "corpus"))
 LISTED = (CORPUS / "SOURCES.tsv").read_text().splitlines()[1:] if CORPUS.exists() else []

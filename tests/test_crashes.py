@@ -4,9 +4,8 @@ import errno
 import fcntl
 
 import pytest
-from support import python
-
 import shardfeed as sf
+from support import python
 
 
 def test_a_hundred_kills_at_random_moments(tmp_path):

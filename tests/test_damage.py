@@ -8,9 +8,8 @@ import struct
 import numpy as np
 import plain_reader
 import pytest
-from support import cli, forge, joined, loader, path_of, python, same
-
 import shardfeed as sf
+from support import cli, forge, joined, loader, path_of, python, same
 
 COLUMNS = {"x": np.arange(600, dtype="f4").reshape(6, 100), "text": ["a", "", "bc", "def", "g", "h"]}
 
@@ -66,14 +65,14 @@ def test_every_flipped_byte_and_every_cut_is_found(make):
 def test_verify_stops_at_the_damaged_sample_in_any_view(make, io):
     path = path_of(make({"x": np.ones((8, 300, 300), "f4")}))
     with next(path.glob("*.shard")).open("r+b") as shard:
-        shard.seek(360_000 * 5 + 1200 * 290)
+        shard.seek(360_000 * 5 + 1200 * 220)
         shard.write(b"?")
     dataset, done = sf.Dataset(path), cli("verify", path, check=False)
     assert done.returncode == 1 and 'field "x" fails its checksum in samples 5 to 5' in done.stdout
     for view, good in [
         (dataset, 5),
         (dataset.sequences({"x": range(3)}), 3),
-        (dataset.windows({"x": (100, 300)}, 100), 17),
+        (dataset.windows({"x": (100, 300)}, 100), 16),
     ]:
         seen = []
         with pytest.raises(sf.CorruptError, match="samples 5 to 5"):
@@ -119,11 +118,12 @@ def test_a_running_loader_keeps_its_snapshot_or_raises(make, io):
 @pytest.mark.parametrize("batch", [3, 2000])
 def test_a_shard_cut_under_a_running_loader(make, io, keep, batch):
     code = """
-        import faulthandler, glob, os, sys, pytest, shardfeed as sf
+        import faulthandler, glob, os, sys, time, pytest, shardfeed as sf
         path, io, keep, batch = sys.argv[1:]
         dataset = sf.Dataset(path)
         batches = iter(sf.Loader(dataset, int(batch), io=io, to="numpy", prefetch=1, memory=None if io == "mmap" else "32MiB"))
         next(batches), dataset[0]
+        time.sleep(0.5)  # no copy is under way while the handler is replaced
         faulthandler.enable()
         os.truncate(glob.glob(path + "/*.shard")[0], int(keep))
         with pytest.raises(sf.CorruptError):

@@ -1,12 +1,12 @@
 """Files as users really save them. Each is made here by the format's own library."""
 
 import gzip
-from io import BytesIO
 import json
 import os
 import pickle
 import tarfile
 from fractions import Fraction
+from io import BytesIO
 from pathlib import Path
 
 import h5py
@@ -20,15 +20,14 @@ import pyarrow.parquet
 import pytest
 import safetensors.torch
 import scipy.io
+import shardfeed as sf
 import tables
 import torch
 import zarr
 from PIL import Image
-from support import cli, database, hdf5, python, same
-
-import shardfeed as sf
 from shardfeed._convert import arrays
 from shardfeed._convert.messages import message
+from support import cli, database, hdf5, python, same
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.random((12, 3, 4), "f4"), np.arange(12)

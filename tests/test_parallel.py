@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shardfeed as sf
 import torch
 from support import cli, command, hdf5, same
-
-import shardfeed as sf
 
 
 @pytest.fixture(scope="module")

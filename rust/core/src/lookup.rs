@@ -50,6 +50,7 @@ impl Lookup {
     #[inline(always)]
     pub fn finder(&self) -> impl Fn(u64) -> (usize, u64) {
         let (starts, buckets, shift) = (&self.starts[..], &self.buckets[..], self.shift);
+        #[inline(always)]
         move |at| {
             let bucket = ((at >> shift) as usize).min(buckets.len() - 2);
             let (low, high) = (buckets[bucket] as usize, buckets[bucket + 1] as usize);

@@ -17,6 +17,10 @@ impl<'a> Sources<'a> {
         Self { routes, lists: load.and_then(Load::lists), counters }
     }
 
+    pub fn any_mapped(&self, field: usize) -> bool {
+        self.routes[field].routes.contains(&Route::Map)
+    }
+
     pub fn all_mapped(&self, field: usize) -> bool {
         !self.routes[field].is_staged()
     }

@@ -146,6 +146,9 @@ impl<'a> Task<'a> {
     /// Fails if a mapped file that was read has been cut short meanwhile. For thousands of samples from as many files
     /// that would cost as much as the copy, so those are checked only once some mapping has faulted.
     fn check_mappings(&self, scratch: &mut Scratch) -> Result<()> {
+        if !self.sources.any_mapped(self.field) {
+            return Ok(());
+        }
         if let [tap] = self.taps {
             let column = tap.column();
             let sound = |extent: &Extent| column.store.check_mapping(extent.file as usize).is_ok();

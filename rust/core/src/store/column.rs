@@ -6,6 +6,7 @@ use crate::{
     error::require,
     format::{self, Extent, Field, RowTable},
     lookup::Lookup,
+    simd,
 };
 use bytemuck::Pod;
 use once_cell::race::OnceBox;
@@ -118,6 +119,10 @@ impl<'a> Column<'a> {
             let (extent, start) = find(address);
             let offset = (address - start) as usize;
             *found = mapped[extent].get().and_then(|values| values.get(offset..offset + len)).unwrap_or_default();
+            // Small rows wait for memory longer than it takes to find them, so the two are made to overlap.
+            if len <= 64 {
+                simd::prefetch(found.as_ptr(), 1);
+            }
         }
     }
 

@@ -1,0 +1,61 @@
+# Needs Python 3.11 or later, Rust and a C compiler. Everything else is installed into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+PEERS_VENV ?= .venv-peers
+BENCH ?=
+
+BIN := $(abspath $(VENV))/bin
+RUN := VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH"
+
+.PHONY: build demo test lint bench bench-peers bench-gpu fuzz
+
+$(VENV)/.base: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "pip>=25.1"
+	$(BIN)/python -m pip install -q --group build
+	$(RUN) maturin develop --release --locked --extras torch
+	touch $@
+
+$(VENV)/.all: $(VENV)/.base
+	$(BIN)/python -m pip install -q --group test
+	$(RUN) maturin develop --release --locked --extras arrow,dask,filters,matlab,netcdf,protobuf,safetensors,show,zarr
+	touch $@
+
+build: $(VENV)/.base
+	$(RUN) maturin develop --release --locked
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.all build
+	cargo test --locked -p shardfeed-core
+	$(RUN) pytest -q
+
+lint: $(VENV)/.all build
+	cargo fmt --check
+	$(RUN) cargo clippy --locked --all-targets -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml shardfeed._native
+
+# Writes about 60 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
+bench: $(VENV)/.all build
+	for name in cached latency converting mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
+
+bench-gpu: $(VENV)/.all build
+	$(BIN)/python benchmarks/gpu.py $(BENCH)
+
+# FFCV needs OpenCV and libjpeg-turbo: on Debian, libopencv-dev, libturbojpeg0-dev and pkg-config.
+$(PEERS_VENV)/.all: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/python -m pip install -q -r benchmarks/peers.txt
+	touch $@
+
+bench-peers: $(PEERS_VENV)/.all
+	$(PEERS_VENV)/bin/python -m pip install -q .
+	$(PEERS_VENV)/bin/python benchmarks/peers.py $(BENCH)
+
+# Needs `cargo install cargo-fuzz`.
+fuzz:
+	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none dataset -- -max_total_time=600 -max_len=65
