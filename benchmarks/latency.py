@@ -1,5 +1,6 @@
 """How long a trainer waits: for the first batch, for each later one, and in all under a fixed step."""
 
+import functools
 import resource
 import statistics
 import time
@@ -29,6 +30,13 @@ def milliseconds(work: Callable[[], Any], repeats: int = 7) -> str:
 def first_batch(dataset: sf.Dataset, batch: int, **options: Any) -> Any:
     batches = iter(sf.Loader(dataset, batch, **{"shuffle": True} | options))
     return next(batches), batches
+
+
+def opened(path: Path, windows: bool, batch: int, options: dict[str, Any]) -> Any:
+    dataset = sf.Dataset(path)
+    return first_batch(
+        dataset.windows({"A": (161, 161), "B": ()}, boundary="wrap") if windows else dataset, batch, **options
+    )
 
 
 def waits(loader: Any, step: float, steps: int) -> tuple[list[float], list[float]]:
@@ -78,12 +86,7 @@ def main() -> None:
             workload.batch,
             {"transforms": workload.transforms},
         )
-        view = (
-            (lambda grids: grids.windows({"A": (161, 161), "B": ()}, boundary="wrap"))
-            if name == "windows"
-            else lambda same: same
-        )
-        first = milliseconds(lambda: first_batch(view(sf.Dataset(path)), batch, **options))  # noqa: B023
+        first = milliseconds(functools.partial(opened, path, name == "windows", batch, options))
         with sf.Loader(workload.dataset, batch, shuffle=True, epoch_size=20 * batch, **options) as loader:
             within, between = waits(loader, given.step, 150)
             time.sleep(0.3)
@@ -108,7 +111,7 @@ def main() -> None:
         )
 
     measure.header("samples", "ranks", "shuffle", "first batch", "own memory")
-    grids = sf.concat([data.converted("small-grids", {"x": data.flat(given.data, "small-grids", 100, (100, 100))})])
+    grids = data.converted("small-grids", {"x": data.flat(given.data, "small-grids", 100, (100, 100))})
     huge = grids.windows({"x": (100, 100)}, boundary="wrap").windows({"x": (3, 3)}, boundary="wrap")
     for shuffle in (True, "block"):
         for size, ranks in [(10**3, 1), (10**10, 1), (10**10, 1024)]:
@@ -120,7 +123,7 @@ def main() -> None:
                 f"{size:.0e}",
                 ranks,
                 shuffle,
-                milliseconds(lambda: first_batch(huge.subset(range(size)), 256, **options)),
+                milliseconds(functools.partial(first_batch, huge.subset(range(size)), 256, **options)),
                 f"{grown / 1e6:.1f} MB",
             )
 

@@ -131,7 +131,7 @@ def test_a_repeated_conversion_returns_at_once_and_changes_are_named():
     with pytest.raises(FileExistsError, match=r"--cast was not given, and is now \{'x': 'int8'\}.*--overwrite"):
         sf.convert("*.h5", "d.sf", cast={"x": "int8"})
     hdf5("a.h5", {"x": np.arange(6)}), hdf5("b.h5", {"x": np.arange(2)})
-    with pytest.raises(FileExistsError, match='changed: "a.h5"; new: "b.h5"'):
+    with pytest.raises(FileExistsError, match=r'changed: "a.h5"; new: "b.h5"'):
         sf.convert("*.h5", "d.sf")
     assert len(sf.convert("*.h5", "d.sf", overwrite=True)) == 8
     os.remove("a.h5"), os.remove("b.h5")

@@ -77,10 +77,16 @@ def test_views_compose(dataset, data):
 
 @pytest.mark.parametrize(
     ("sizes", "counts"),
-    [([0.9, 0.1], [900, 100]), ([0.7, 0.2, 0.1], [700, 200, 100]), ([1, 0, 999], [1, 0, 999]), ([1.0, 0.0], [1000, 0])],
+    [
+        ([0.9, 0.1], [900, 100]),
+        ([0.7, 0.2, 0.1], [700, 200, 100]),
+        ([1, 0, 999], [1, 0, 999]),
+        ([1.0, 0.0], [1000, 0]),
+        ([0.001] * 1000, [1] * 1000),
+    ],
 )
 def test_split_sizes_are_exact_and_in_storage_order(dataset, sizes, counts):
-    for seed in range(20):
+    for seed in range(60 // len(sizes) + 1):
         parts = [part[:]["y"] for part in dataset.subset(range(1000)).split(sizes, seed)]
         assert list(map(len, parts)) == counts and all((np.diff(part) > 0).all() for part in parts)
         assert sorted(np.concatenate(parts)) == list(range(1000))

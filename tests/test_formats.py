@@ -330,7 +330,7 @@ def test_webdataset(mode):
     assert dataset.source_of(1) == "a.tar:22.0/1"
     with pytest.raises(ValueError, match=r'sample "22.0/7" has no .1.png'):
         convert(tar("b.tar", members | {"22.0/7.cls": b"7"}, mode))
-    os.truncate("a.tar", 2048 if mode == "w" else 600)
+    os.truncate("a.tar", 2048 if mode == "w" else os.path.getsize("a.tar") - 30)
     with pytest.raises(ValueError, match="cut short"):
         convert("a.tar")
 
@@ -450,4 +450,74 @@ def test_offsets_past_four_gibibytes_and_empty_sources(io):
     os.remove("huge.npy"), os.mkdir("nothing"), Path("empty.h5").touch()
     for source in (hdf5("a.h5", {"x": X[:0]}), hdf5("b.h5", {}), database("d", {}), "nothing", "empty.h5"):
         with pytest.raises(ValueError, match="no samples"):
+            convert(source)
+
+
+def test_joined_files_must_pair_up():
+    for name in ("x/s1", "x/s2", "x/s4", "y/s2", "y/s3", "y/s4", "z/t1", "z/t2", "z/t4", "w/t1", "w/t3", "w/t4"):
+        write({f"{name}.npy": saved(np.full(2, int(name[-1])))})
+    for per_file in (False, True):
+        found = convert({"a": "x", "b": "z"}, per_file=per_file)[:]
+        same(found["a"], found["b"])
+        for other in ("y", "w"):
+            with pytest.raises(ValueError, match="partner"):
+                convert({"a": "x", "b": other}, per_file=per_file)
+    os.truncate("x/s1.npy", 130), os.truncate("z/t4.npy", 130)
+    with pytest.raises(ValueError, match="join by row"):
+        convert({"a": "x", "b": "z"}, skip_bad=True)
+
+
+def test_sources_are_told_apart_and_taken_once():
+    write({f"days/{n}/x.npy": saved(np.array([n])) for n in (1, 2)})
+    for n in (1, 2):
+        os.utime(f"days/{n}/x.npy", (1, 1))
+        appended = sf.convert(f"days/{n}/x.npy", "d.sf", append=True)
+        built = sf.build("b.sf", [n], lambda item: {"data": item}, version=1, append=True, workers=1)
+    for dataset in (appended, built, convert("days/**/*")):
+        assert dataset[:]["data"].tolist() == [1, 2]
+    with pytest.raises(FileNotFoundError):
+        sf.convert("typo/x.npy", "d.sf", append=True)
+    convert("days/1/x.npy", link=True)
+    os.rename("days", "moved")
+    assert convert("moved/1/x.npy", link=True)[0]["data"] == 1
+
+
+def test_what_would_be_changed_or_lost_is_refused():
+    for unit in ("ms", "us"):
+        np.save(f"time-{unit}.npy", np.array(["2020"], f"M8[{unit}]"))
+    np.save("nat.npy", np.array(["NaT"], "M8[s]")), np.save("mixed.npy", np.array(["a", np.nan], object))
+    hdf5("hollow.h5", {"x": X[:0], "classes": [b"a", b"b"]})
+    with h5py.File(hdf5("link.h5", {"y": Y}), "a") as file:
+        file["x"] = h5py.SoftLink("/gone")
+    tar("late.tar", {f"{n}.json": json.dumps({"a": n, "b": n if n > 70 else None}).encode() for n in range(100)})
+    with netCDF4.Dataset("cut.nc", "w", format="NETCDF3_CLASSIC") as file:
+        file.history = "x" * 2000
+        file.createVariable("v", "f4", (file.createDimension("n", 9000).name,))[:] = 1
+    os.truncate("cut.nc", os.path.getsize("cut.nc") - 8)
+    with (
+        lmdb.open("dup", max_dbs=1) as opened,
+        opened.begin(opened.open_db(b"x", dupsort=True), write=True) as transaction,
+    ):
+        transaction.put(b"k", b"1"), transaction.put(b"k", b"2")
+    write(
+        {
+            "pages/a.tif": encoded(PICTURE, "TIFF", save_all=True, append_images=[Image.fromarray(PICTURE)]),
+            "parts/0.npy": saved(Y),
+            "parts/part-1": b"",
+        }
+    )
+    causes = {
+        "time-*": "counts time in",
+        "nat.npy": "missing",
+        "mixed.npy": "objects",
+        "hollow.h5": "no samples",
+        "link.h5": "broken link",
+        "late.tar": 'has "b"',
+        "cut.nc": "cut short",
+        "dup": "several values",
+        "pages": "2 pages",
+        "parts": "is empty",
+    }
+    for source, cause in causes.items():
+        with pytest.raises(ValueError, match=cause):
             convert(source)

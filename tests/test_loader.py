@@ -99,6 +99,16 @@ def test_an_error_in_a_thread_is_raised_at_its_batch(make, io):
     assert order(feeder) == list(range(70, 100))
 
 
+def test_an_error_in_a_first_batch_leaves_the_state_at_its_epoch(make):
+    dataset = make({"y": np.arange(100)})
+    feeder = loader(dataset, 5, io="pread")
+    next(iter(feeder))
+    next(path_of(dataset).glob("*.shard")).unlink()
+    with pytest.raises(sf.CorruptError):
+        next(iter(feeder))
+    assert (feeder.state_dict()["epoch"], feeder.state_dict()["taken"]) == (1, [])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

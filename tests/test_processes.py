@@ -181,3 +181,16 @@ def test_another_user_reads_a_read_only_dataset(dataset, io):
         for path in [*copy.iterdir(), copy, Path(folder)]:
             path.chmod(0o555)
         python(START + textwrap.dedent(code), copy, io)
+
+
+def test_a_process_forked_to_be_a_rank_finds_its_own(dataset):
+    code = """
+        loader = make()
+        next(iter(loader))
+        if not os.fork():
+            os.environ.update(RANK="1", WORLD_SIZE="17")
+            print(sum(map(len, loader)))
+        else:
+            os.wait()
+    """
+    assert run(code, dataset, "auto").stdout == "59\n"

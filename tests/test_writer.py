@@ -132,3 +132,16 @@ def test_a_forgotten_writer_warns(tmp_path):
     with pytest.warns(UserWarning, match="never closed"):
         del writer
     assert not (tmp_path / "d").exists()
+
+
+def test_a_failed_commit_is_never_reported_as_done(tmp_path):
+    writer = sf.Writer(tmp_path / "d", metadata={"a": "x" * (17 << 20)})
+    writer.add({"y": 1})
+    for message in ("16 MiB", "failed earlier"):
+        with pytest.raises(sf.Error, match=message):
+            writer.close()
+
+
+def test_masked_values_become_nan(make):
+    masked = np.ma.array([1.0, 2.0], mask=[0, 1])
+    same(make({"a": [masked], "b": [[masked]]})[0], {"a": np.array([1, np.nan]), "b": np.array([[1, np.nan]])})

@@ -144,7 +144,7 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
 
     def room(share: float, own: float) -> float:
         """For resident data, if each rank's buffers take `own` bytes."""
-        shared = share * available - claimed - ranks * own
+        shared = min(share * available, FITTING_SHARE * available - claimed) - ranks * own
         return min(shared, wishes.memory - own) if wishes.memory else shared
 
     fits = total <= room(FITTING_SHARE if total < (1 - STREAMING_SHARE) * available else STREAMING_SHARE, buffers)
@@ -175,7 +175,7 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
         left = min(left, room(STREAMING_SHARE, buffers + staging * (1 - left / total)))
         staging *= 1 - left / total
 
-    routes, resident = {}, {}
+    routes, resident = dict[str, Any](), {}
     for key, group in groups.items():
         whole = group.footprint <= left
         count = len(view) if whole else 0 if wishes.io == "direct" else int(len(view) * max(0.0, left) / group.unshared)
@@ -189,12 +189,14 @@ def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None =
 
     ahead = int(staging) or USUAL_STAGING
     load_samples = max(1, min(1024 if pattern.random else 65536, min(4 * MIB, ahead // 8) // sample))
+    # Beside these, loading a resident part in whole pages would hold up the first batches for seconds.
+    small_reads = pattern.random and sample < 256 << 10
     settings = {
         "workers": workers,
         "consumer_helps": helps,
-        "whole_pages": keep == "map" and _is_dense(view) and (fits or wishes.io != "mmap"),
+        "whole_pages": keep == "map" and _is_dense(view) and (fits or not (wishes.io == "mmap" or small_reads)),
         "routes": [routes[name] for name in view.fields],
-        "readers": 64 if pattern.random and sample < 256 << 10 else 16,
+        "readers": 64 if small_reads else 16,
         "staging": int(staging),
         "load_samples": load_samples,
         "lookahead": pattern.window or max(load_samples, min(ahead // sample, 32 * load_samples)),

@@ -30,7 +30,7 @@ def as_dtype(value: Any) -> np.dtype[Any]:
     if isinstance(value, str) and value == "bfloat16":
         import ml_dtypes  # here, because importing it can take a second
 
-        return np.dtype(ml_dtypes.bfloat16)
+        value = ml_dtypes.bfloat16
     try:
         dtype = np.dtype(value)
         name = {"U": "str", "T": "str", "S": "bytes"}.get(dtype.kind) or dtype.name

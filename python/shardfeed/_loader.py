@@ -124,7 +124,10 @@ class Loader:
         return dict(self._feed.columns()) | {name: field for name, (field, on) in extras.items() if on}
 
     def _rank(self) -> tuple[int, int]:
-        return self._engine.rank if self._engine else self._given_rank or _ranks.detect()
+        # A process that was forked to be a rank must not keep its parent's.
+        if self._engine and self._engine.process == os.getpid():
+            return self._engine.rank
+        return self._given_rank or _ranks.detect()
 
     @property
     def dataset(self) -> Dataset:
@@ -281,6 +284,7 @@ class _Pass:
         if (progress := self._progress) is None:
             engine = loader._start()
             progress = self._progress = _Progress(loader._upcoming, engine.rank[1])
+            loader._progress = None
             self._left, self._clock = engine.order.turns(progress.start.past), asked
             if not self._left and progress.start.past:
                 loader._upcoming = Place(progress.start.epoch + 1)

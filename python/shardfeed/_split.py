@@ -49,14 +49,16 @@ def _shares(sizes: Sequence[float], total: int) -> list[float]:
     )
 
 
-def _at_random(rest: Node, shares: list[float], seed: int) -> list[Node]:
-    """Each part is picked from what the earlier ones left."""
-    parts = []
-    for level in range(len(shares) - 1):
-        share = shares[level] / (math.fsum(shares[level:]) or 1)
-        parts.append(Node("pick", (rest,), (share, seed, level, False)))
-        rest = Node("pick", (rest,), (share, seed, level, True))
-    return [*parts, rest]
+def _at_random(rows: Node, shares: list[float], seed: int, level: int = 0) -> list[Node]:
+    """Halves the list of parts again and again. `level` numbers those forks as a heap does."""
+    if len(shares) == 1:
+        return [rows]
+    half = len(shares) // 2
+    share = math.fsum(shares[:half]) / (math.fsum(shares) or 1)
+    first, second = (Node("pick", (rows,), (share, seed, level, others)) for others in (False, True))
+    return _at_random(first, shares[:half], seed, 2 * level + 1) + _at_random(
+        second, shares[half:], seed, 2 * level + 2
+    )
 
 
 def _by_group(view: View, shares: list[float], seed: int | None, by: str) -> list[Node]:

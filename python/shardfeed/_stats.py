@@ -70,7 +70,8 @@ def _scan(view: View, name: str, axis: int | None, channels: int) -> tuple[list[
     moments, elements = _native.Moments(channels, field.dtype.name), 0
     if not len(view):
         return moments.result(), 0
-    size = max(1, min(len(view), (2 << 20) // view.sample_bytes(name)))
+    # One long sample pads all others in its batch.
+    size = max(1, min(16 if None in field.shape else len(view), (2 << 20) // view.sample_bytes(name)))
     budget = _budget.plan(feed, _budget.Pattern(size), _budget.Wishes())
     order = _native.Order(len(view), len(view), 0, False, size, "even", 0, 1)
     stream = Stream(feed, order, (0, ()), budget, pooled_arrays(budget.spare), _native.Counters())

@@ -28,7 +28,7 @@ def pooled_arrays(limit: int) -> Allocate:
     take = _native.Pool(limit).take
 
     def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
-        block = take(math.prod(shape) * dtype.itemsize)
+        block: Any = take(math.prod(shape) * dtype.itemsize)
         return np.ndarray(shape, dtype, block), block
 
     return allocate

@@ -8,6 +8,8 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+
 from ._errors import InvalidError, MissingExtraError, UnknownFieldError, WrongTypeError
 
 
@@ -46,7 +48,7 @@ def parse_bytes(value: int | float | str, what: str) -> int:
 
 
 def integer(value: Any, what: str, least: int | None = None, most: int = 2**62) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
         raise WrongTypeError(f"{what} must be an integer, not {value!r}.")
     number = operator.index(value)
     if least is not None and number < least:

@@ -4,7 +4,6 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -164,9 +163,6 @@ class _Crop(Transform):
             raise InvalidError(f"that crop does not fit a sample of shape {draft.shape}. Check the axes, or crop less")
         return cuts
 
-    def _drawn_over(self, draft: Draft) -> list[int | None]:
-        return [draft.shape[axis] for axis in draft.axes(self.axes)]
-
 
 class CenterCrop(_Crop):
     """Keeps the middle `size` of each of `axes`. An odd remainder goes to the end."""
@@ -185,6 +181,9 @@ class RandomCrop(_Crop):
     def __init__(self, size: Ints, axes: Ints, *, pad: Ints = 0) -> None:
         super().__init__(size, axes, pad)
 
+    def _drawn_over(self, draft: Draft) -> list[int | None]:
+        return [draft.shape[axis] for axis in draft.axes(self.axes)]
+
     def _apply(self, draft: Draft, key: int) -> None:
         for number, (axis, size, pad) in enumerate(self._cuts(draft)):
             draft.move(axis, {"random_crop": {"size": size, "pad": pad, "key": key + number}}, size, pads=pad > 0)
@@ -194,9 +193,10 @@ class RandomFlip(Transform):
     """Reverses each of `axes`, independently, with probability `p`."""
 
     def __init__(self, axes: Ints, p: float = 0.5) -> None:
-        if not isinstance(p, Real) or not 0 <= p <= 1:
+        if not isinstance(p, int | float | np.number) or not 0 <= p <= 1:
             raise InvalidError(f"p is a probability, from 0 to 1, not {p!r}.")
-        self.axes, self.p = _ints(axes, "an axis"), float(p)
+        self.axes: tuple[int, ...] = _ints(axes, "an axis")
+        self.p: float = float(p)
 
     def _apply(self, draft: Draft, key: int) -> None:
         for number, axis in enumerate(draft.axes(self.axes)):

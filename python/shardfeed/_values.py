@@ -41,6 +41,8 @@ def as_array(value: Any) -> Array:
             if value.dtype == torch.bfloat16
             else value.numpy()
         )
+    if isinstance(value, list | tuple) and any(isinstance(item, np.ma.MaskedArray) for item in value):
+        value = [as_array(item) for item in value]
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         if not is_float(value.dtype):
             raise BadValueError(0, f"has missing values, which {value.dtype.name} cannot hold", "type")

@@ -75,7 +75,7 @@ class Writer:
         for name in expected:
             try:
                 if name not in fields:
-                    fields[name] = self._declared.get(name) or field_of(samples[name][0])
+                    fields[name] = self._declared.get(name) or field_of(next(iter(samples[name])))
                 columns.append(encode(fields[name], samples[name], rounding=name in self._declared))
             except BadValueError as error:
                 known = f" The field is {describe(fields[name])}." if name in fields else ""
@@ -109,6 +109,7 @@ class Writer:
             rows = Rows(fields, count, [(piece, list(fields)) for piece in pieces], [(UNKNOWN, "", 0, count)])
             self._output.commit(rows, self._metadata, {})
         except BaseException:
+            self._failed = True
             self._end(sweep=True)
             raise
         self._end(sweep=False)

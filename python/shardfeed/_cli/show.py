@@ -14,8 +14,7 @@ VALUES, SAMPLES = 1 << 21, 2048
 
 
 def _real(values: Any) -> Array:
-    values = np.asarray(values)
-    return np.abs(values) if values.dtype.kind == "c" else values.astype(np.float64)
+    return np.asarray(np.abs(values) if np.iscomplexobj(values) else values, np.float64)
 
 
 def _draw_sample(axes: Any, value: Any, label: str | None, limits: tuple[float, float]) -> None:

@@ -22,7 +22,8 @@ from .table import CHUNK_BYTES, Chunk, Keyed, Spot, Table, steps
 
 # Compressed chunks that span more than this together are unpacked to a temporary file, not to memory.
 MAX_SLAB = 256 << 20
-Slices = tuple[slice, ...]
+# A slice per axis, or none for the whole array.
+Slices = tuple[Any, ...]
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Stored:
     spot: Spot | str = "it is not stored flat"
     # If each element is a vector of its own length: the type of its items.
     items: np.dtype[Any] | None = None
+    # If the values are ticks of time: what they count.
+    unit: str = ""
 
 
 @dataclass
@@ -70,7 +73,7 @@ def _members(key: str, array: Stored | str) -> Iterator[tuple[str, Stored | str]
         for name in dtype.names:
             yield from _members(f"{key}/{name}", _member(changed, name))
     elif dtype.kind in "Mm":
-        yield key, replace(changed, dtype=np.dtype(np.int64), read=lambda at: read(at).astype(np.int64))
+        yield key, replace(changed, dtype=np.dtype(np.int64), read=lambda at: _ticks(read(at)), unit=dtype.name)
     elif 0 in array.shape:
         yield key, f"it is empty, with shape {array.shape}"
     elif dtype.kind in "USTb" or array.items is not None or is_bfloat16(dtype):
@@ -81,6 +84,10 @@ def _members(key: str, array: Stored | str) -> Iterator[tuple[str, Stored | str]
         yield key, f"its type, {dtype}, is not numbers or text"
 
 
+def _ticks(times: Array) -> Any:
+    return np.ma.masked_array(times.astype(np.int64), np.isnat(times))
+
+
 def _complex(pairs: Array, dtype: np.dtype[Any]) -> Array:
     result = np.empty(pairs.shape, dtype)
     result.real, result.imag = (pairs[name] for name in pairs.dtype.names)
@@ -89,11 +96,11 @@ def _complex(pairs: Array, dtype: np.dtype[Any]) -> Array:
 
 def _member(array: Stored, name: str) -> Stored:
     dtype, read, rank = array.dtype[name].base, array.read, len(array.shape)
-    vlen = (dtype.metadata or {}).get("vlen")  # as h5py marks it
+    vlen = dtype.metadata and dtype.metadata.get("vlen")  # as h5py marks it
     return replace(
         array,
         shape=array.shape + array.dtype[name].shape,
-        dtype=np.dtype(str) if vlen in (str, bytes) else dtype,
+        dtype=np.dtype(str) if vlen is str or vlen is bytes or dtype.kind == "S" else dtype,
         items=vlen if isinstance(vlen, np.dtype) else None,
         chunks=array.chunks and array.chunks + array.dtype[name].shape,
         read=lambda at: np.asarray(read(at[:rank]))[name][(slice(None),) * rank + at[rank:] + (...,)],
@@ -147,6 +154,8 @@ class _FileTable(Table):
             found = shape if isinstance(shape, str) or isinstance(array, str) else _field(array, shape)
             if isinstance(found, Field) and isinstance(array, Stored) and (chosen is None or key in chosen):
                 self.fields[key], kept[key] = found, array
+                if array.unit:
+                    self.metadata.setdefault("units", {})[key] = array.unit
                 if self._request.options.link:
                     self._spots[key] = array.spot
             else:
@@ -170,6 +179,14 @@ class _AlongAxis(_FileTable):
         for key, array in kept.items():
             by_count.setdefault(array.shape[self._axis(array)], {})[key] = array
         self.rows = self._sample_count(by_count) if by_count else 0
+        # A table without rows beside nothing but vectors: those are its class names or coordinates.
+        hollow = any(
+            isinstance(each, Stored) and each.shape[:1] == (0,) and all(each.shape[1:] or [0])
+            for each in contents.arrays.values()
+        )
+        if hollow and not self._request.options.fields and not any(field.shape for field in self.fields.values()):
+            self.rows, self.fields, self._step = 0, {}, 1
+            return
         for key, array in kept.items():
             if key not in by_count[self.rows]:
                 del self.fields[key]
@@ -284,7 +301,7 @@ class _Slabs:
         return spool
 
     def rows(self, start: int, stop: int) -> Array:
-        return self._values[start - self._span.start : stop - self._span.start]
+        return np.asanyarray(self._values[start - self._span.start : stop - self._span.start])
 
 
 def _whole(array: Stored | str, field: Field) -> Any:

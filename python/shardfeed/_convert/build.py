@@ -1,5 +1,6 @@
 """`sf.build`: runs the user's own function once per item, and stores what it gives."""
 
+import hashlib
 import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -133,6 +134,17 @@ def _mismatch(where: str, name: str, fault: str) -> InvalidError:
     )
 
 
+def _summary(items: Sequence[Any]) -> str:
+    """Their number, and a digest of those that are names or numbers."""
+    plain = (
+        [items]
+        if isinstance(items, range)
+        else (item for item in items if isinstance(item, str | int | float | os.PathLike))
+    )
+    digest = hashlib.sha256("\0".join(map(str, plain)).encode(errors="backslashreplace"))
+    return f"{len(items)} ({digest.hexdigest()[:12]})"
+
+
 def _combine(results: list[Written]) -> Rows:
     """Parts find their fields apart, so they are compared here."""
     rows, model = Rows({}), ""
@@ -187,16 +199,14 @@ def build(
     listed: Any = range(len(items)) if mapped else items if isinstance(items, Sequence) else list(items)  # type: ignore[arg-type]
     declared, size = check_declared(fields), parse_bytes(shard_size, "shard_size")
     entry = as_json(
-        {"version": version, "items": len(listed), "fields": to_json(declared), "names": names, "append": append}
+        {"version": version, "items": _summary(listed), "fields": to_json(declared), "names": names, "append": append}
     )
 
     def is_done(store: Store | None) -> bool:
-        steps = (store.history if append else store.history[:1]) if store and version is not None else []
-        return (
-            bool(store)
-            and any(isinstance(step, dict) and step.get("build") == entry for step in steps)
-            and is_complete(store)
-        )  # type: ignore[arg-type]
+        if store is None or version is None:
+            return False
+        steps = store.history if append else store.history[:1]
+        return any(isinstance(step, dict) and step.get("build") == entry for step in steps) and is_complete(store)
 
     if not is_done(store := existing(output)):
         resumable = version is not None

@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import _native
 from .._dataset import Dataset
-from .._errors import DiskError, Error, ExistsError, InvalidError, NotFoundError
+from .._errors import CorruptError, DiskError, Error, ExistsError, InvalidError, NotFoundError
 from .._fields import ORIGIN, Field
 from .._output import Output, Rows
 from .._progress import say
@@ -73,9 +73,7 @@ def existing(path: PathLike) -> Store | None:
 
 
 def is_complete(store: Store) -> bool:
-    return all(
-        linked or (path.is_file() and path.stat().st_size == size) for path, size, linked in store.native.files()
-    )
+    return all(path.is_file() and path.stat().st_size == size for path, size, _ in store.native.files())
 
 
 def convert(
@@ -125,10 +123,16 @@ def convert(
         if store is None or not store.history:
             return False
         if append:
-            return any(identity.matches(entry) and entry.get("append") for entry in store.history)
-        return identity.matches(store.history[0]) and (
-            not overwrite or (len(store.history) == 1 and is_complete(store))
-        )
+            same = any(identity.matches(entry) and entry.get("append") for entry in store.history)
+        else:
+            same = identity.matches(store.history[0]) and (not overwrite or len(store.history) == 1)
+        if not same or is_complete(store):
+            return same
+        if not overwrite:
+            raise CorruptError(
+                f"some files of {output} are missing, moved or cut short. Pass --overwrite to convert it again."
+            )
+        return False
 
     # Looking before locking lets a finished dataset be read-only.
     if not is_done(store := existing(output)):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from .._dataset import Dataset
@@ -17,9 +18,9 @@ LISTED = 2000
 
 
 def _patterns(sides: list[Side]) -> list[Any]:
-    """Without their folders, so that sources and dataset can be moved."""
+    """With only the innermost folder, so that sources and dataset can be moved."""
     names = [
-        [side.name, [os.path.basename(os.path.abspath(p)) for p in side.patterns[:LISTED] if isinstance(p, str)]]
+        [side.name, ["/".join(Path(p).parts[-2:]) for p in side.patterns[:LISTED] if isinstance(p, str)]]
         for side in sides
     ]
     return list(as_json(names))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import _native
 from .._dataset import Dataset
 from .._errors import InvalidError, NotFoundError, WrongTypeError, from_os
 from .._store import MANIFEST
@@ -100,7 +101,9 @@ class Found:
 def find(pattern: str, output: Path | None) -> list[Found]:
     found: list[Found] = []
     paths = matches(pattern)
-    for path in paths:
+    folders = {path for path in paths if path.is_dir()}
+    # A recursive glob matches both a folder and what is in it.
+    for path in (path for path in paths if not folders or folders.isdisjoint(path.parents)):
         if path.name == "data.mdb":
             path = path.parent
         if not path.is_dir() or is_store(path):
@@ -114,8 +117,15 @@ def find(pattern: str, output: Path | None) -> list[Found]:
     return found
 
 
+def _ends(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        head = file.read(4096)
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+        return head + file.read(4096)
+
+
 def stamp(path: Path) -> list[Any]:
-    """A source's name, size and time. A store's are those of the files that hold its data."""
+    """A source's name, size, time and a checksum of its ends. A store's are those of the files that hold its data."""
     try:
         if not path.is_dir():
             files = [path]
@@ -124,6 +134,12 @@ def stamp(path: Path) -> list[Any]:
         else:
             files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
         statuses = [file.stat() for file in files]
+        ends = b"".join(_ends(file) for file in sorted(files)[-1:] if file.is_file())
     except OSError as error:
         raise from_os(error, f"read {path}") from None
-    return [path.name, sum(each.st_size for each in statuses), max((each.st_mtime_ns for each in statuses), default=0)]
+    return [
+        path.name,
+        sum(each.st_size for each in statuses),
+        max((each.st_mtime_ns for each in statuses), default=0),
+        _native.crc32c(ends),
+    ]

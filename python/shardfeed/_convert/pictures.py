@@ -20,7 +20,7 @@ def is_image(head: bytes) -> bool:
     return bool(_MAGIC.match(head))
 
 
-class Picture(np.ndarray):  # type: ignore[type-arg]
+class Picture(np.ndarray[Any, Any]):
     """Marks an array as a decoded image, whose size `--resize` can mend."""
 
 
@@ -34,6 +34,8 @@ class Decoder:
         from PIL import Image, ImageOps
 
         with _open(file) as opened:
+            if opened.format == "TIFF" and opened.n_frames > 1:
+                raise ValueError(f"it has {opened.n_frames} pages, which only sf.build can keep")
             ImageOps.exif_transpose(opened, in_place=True)
             image: Any = opened
             if not self.mask and image.mode.startswith("I"):  # converting would clip 16 bits, not scale them
@@ -61,10 +63,10 @@ class Decoder:
 
 
 def _open(file: IO[bytes]) -> Any:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         try:
             return Image.open(file, formats=_FORMATS)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise ValueError("it is not an image") from None

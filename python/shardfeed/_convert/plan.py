@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from .formats.detect import DATA_ENDINGS, KNOWN, looks_like_image, open_source
 from .formats.images import Images
 from .options import Options, Request
 from .paths import Found, Side
-from .table import Spot, Table, reading
+from .table import UNREADABLE, Spot, Table, reading
 from .workers import Workers
 
 Sources = list[Found | Dataset]
@@ -129,10 +130,14 @@ def _open_side(
         raise InvalidError(f"{side} has no samples that can be read. {skipped[0] if skipped else ''}")
     for table in tables:
         reasons = [f"{quote(key)}: {why}" for key, why in table.left_out.items() if why and "is empty" not in why]
+        unreadable = [key for key, why in table.left_out.items() if why.startswith(UNREADABLE)]
+        if unreadable and request.chosen(table.left_out) is None:
+            raise InvalidError(
+                f"{table.name}: {quote(unreadable[0])} cannot be read: {table.left_out[unreadable[0]]}. To go without it, choose the others with --field."
+            )
         if not table.fields and (request.options.fields or reasons):
-            schema.columns(
-                [(request, [table])], request.options
-            ) if request.options.fields and request.side is None else None
+            if request.options.fields and request.side is None:
+                schema.columns([(request, [table])], request.options)  # names the field that was asked for
             hint = (
                 "If the file is one sample, pass --per-file"
                 if "single value" in str(reasons)
@@ -147,6 +152,11 @@ def _open_side(
     notes += filled[0].notes + [
         note for table in filled[1:] for note in table.notes if note.startswith(("warning", "skipped"))
     ]
+    if odd := next((t for t in filled if t.metadata.get("units") != filled[0].metadata.get("units")), None):
+        units = [table.metadata.get("units") for table in (odd, filled[0])]
+        raise InvalidError(
+            f"{odd.name} counts time in {units[0]}, but {filled[0].name} in {units[1]}. Leave that out with --field, or use sf.build."
+        )
     if len({str(table.metadata.get("classes")) for table in filled}) > 1:
         raise InvalidError(
             f"the sources in {side} have different classes. Convert one, then append the others with --classes-from."
@@ -164,8 +174,9 @@ def _pair(sides: list[list[Table]], skip_bad: bool, skipped: list[str]) -> None:
     lists = list(keyed.values())
     if len(lists) > 1 and not all(np.array_equal(lists[0], keys) for keys in lists[1:]):
         shared = functools.reduce(np.intersect1d, lists)
-        # Files named x_1 and y_1 have no stem in common, and go by their order.
-        by_order = not len(shared) and all(len(sides[number]) == len(keys) > 1 for number, keys in keyed.items())
+        # Files named x_1 and y_1 have no stem in common, but their numbers pair them.
+        by_order = not len(shared) and all(len(sides[number]) == len(keys) for number, keys in keyed.items())
+        by_order = by_order and all(_numbers(keys.tolist()) == _numbers(lists[0].tolist()) for keys in lists)
         for number, keys in keyed.items() if not by_order else ():
             for table, lone in zip(
                 sides[number],
@@ -185,6 +196,8 @@ def _pair(sides: list[list[Table]], skip_bad: bool, skipped: list[str]) -> None:
                 table.keep(np.flatnonzero(~lone))
             sides[number][:] = [table for table in sides[number] if table.rows]
         _align(sides, [number for number in keyed if not by_order])
+    if len(keyed) < len(sides):
+        _check_files(sides, skipped)
     counts = [[table.rows for table in tables] for tables in sides]
     for tables, own in zip(sides, counts, strict=True):
         pairs = zip(tables, sides[0], strict=True) if len(own) == len(counts[0]) else ()
@@ -196,6 +209,31 @@ def _pair(sides: list[list[Table]], skip_bad: bool, skipped: list[str]) -> None:
             raise InvalidError(
                 f"{tables[0].name} gives {sum(own):,} samples, but {sides[0][0].name} gives {sum(counts[0]):,}. Sources that are joined need as many."
             )
+
+
+def _numbers(names: list[bytes]) -> list[list[int]]:
+    return [[int(digits) for digits in re.findall(rb"[0-9]+", name)] for name in names]
+
+
+def _check_files(sides: list[list[Table]], skipped: list[str]) -> None:
+    """In a join by row, a file that one source lacks would shift all its later rows against the other's."""
+    if skipped:
+        raise InvalidError(f"{skipped[0]} --skip-bad cannot leave it out of a join by row: remove it and its partners.")
+    stems = [[os.fsencode(Path(table.name).stem) for table in tables] for tables in sides]
+    for tables, own in zip(sides[1:], stems[1:], strict=True):
+        related = min(len(own), len(stems[0])) > 1 and (len(own) == len(stems[0]) or set(own) & set(stems[0]))
+        for first, second in itertools.zip_longest(sides[0], tables) if related else ():
+            pair = [os.fsencode(Path(table.name).stem) for table in (first, second) if table]
+            numbers = _numbers(pair)
+            if (
+                len(pair) < 2
+                or first.rows != second.rows
+                or (pair[0] != pair[1] and (numbers[0] != numbers[1] or pair[0] in own or pair[1] in stems[0]))
+            ):
+                met = " meets ".join(f"{table.name} ({table.rows:,} samples)" for table in (first, second) if table)
+                raise InvalidError(
+                    f"the joined sources' files do not pair up: {met}{' has no partner' * (len(pair) < 2)}. Give each file a partner of the same stem or number, and length."
+                )
 
 
 def _align(sides: list[list[Table]], numbers: list[int]) -> None:

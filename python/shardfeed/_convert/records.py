@@ -203,8 +203,15 @@ class RecordTable(Table):
     def _refuse_new(self, column: str, records: list[dict[str, Any] | Bad], start: int) -> None:
         """A member that none of the probes had would otherwise be lost without a word."""
         known = {path for source, path in self._paths.values() if source == column}
+        nulls = [
+            self._paths[key][1]
+            for key, why in self.left_out.items()
+            if why == "it is null" and self._paths[key][0] == column
+        ]
         for row, record in enumerate(records, start):
-            if not isinstance(record, Bad) and not self._request.options.fields and (new := record.keys() - known):
+            if isinstance(record, Bad) or self._request.options.fields:
+                continue
+            if new := (record.keys() - known) | {path for path in nulls if record.get(path) is not None}:
                 raise InvalidError(
                     f"{self.where(row)} has {quote(min(new))}, which other records lack. Choose fields with --field."
                 )

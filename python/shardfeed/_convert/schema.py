@@ -27,7 +27,7 @@ class Column:
 
 def _offered(sides: list[tuple[Request, list[Table]]]) -> tuple[dict[str, tuple[int, str]], dict[str, str]]:
     """The side and key for each name that the sources offer, and the reason for each that they do not."""
-    offered, reasons = {}, {}
+    offered, reasons = {}, dict[str, str]()
     for number, (request, tables) in enumerate(sides):
         keys = list(dict.fromkeys(key for table in tables for key in table.fields))
         classes = "classes" in tables[0].metadata and request.side in keys

@@ -19,6 +19,8 @@ from .._store import BY_ROW
 Chunk = dict[str, Any]
 # Chunks of about this size stay in the cache while they are cast, summed and written.
 CHUNK_BYTES = 2 << 20
+# An array left out for a reason that begins so may be the data itself, so going on without it must be asked for.
+UNREADABLE = ("it is a broken link", "it cannot be opened", "it needs the HDF5 filter")
 
 
 @dataclass(frozen=True)

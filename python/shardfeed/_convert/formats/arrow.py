@@ -193,7 +193,7 @@ class Columns(RecordTable):
         request = self._request
         if key in self._codecs or self.fields[key].dtype.kind in "US":
             empty = key not in self._codecs and request.lookup(request.options.cast, key) is not None
-            null = (
+            null: Any = (
                 ""
                 if empty
                 else Bad(
@@ -207,7 +207,7 @@ class Columns(RecordTable):
         rows = _numbers(levels[-1])
         if None not in shape and not any(level.null_count for level in levels[:-1]):
             return rows.reshape(len(array), *shape)
-        null: Any = (
+        null = (
             []
             if request.has(request.options.ragged, key)
             else Bad(f"{quote(key)} is null. Pass --ragged {key} to store it as empty")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..._feed import Feed
-from ..._fields import KEY, ORIGIN
+from ..._fields import KEY, ORIGIN, Array
 from ..._output import Origin
 from ..._reading import hidden_values, read, sources_of, unpadded
 from ..._store import BY_KEY
@@ -15,7 +15,7 @@ from ..._view import View
 from ..table import Chunk, Table, steps
 
 
-def read_rows(feed: Feed, indices: np.ndarray) -> Chunk:  # type: ignore[type-arg]
+def read_rows(feed: Feed, indices: Array) -> Chunk:
     batch = read(feed, indices)
     return {name: unpadded(feed, batch, name) for name in feed.fields}
 

@@ -154,7 +154,9 @@ def open_source(path: Path, request: Request, *, in_folder: bool) -> list[Table]
         if kind in _ARRAYS:
             return arrays.tables(path, _function(*_ARRAYS[kind]), request)
         if kind in (None, "image"):
-            if in_folder and path.suffix.lower() not in DATA_ENDINGS:
+            # Markers such as _SUCCESS are empty too, but a name with a number in it is a shard's.
+            emptied = path.is_file() and not path.stat().st_size and any(char.isdigit() for char in path.name)
+            if in_folder and not emptied and DATA_ENDINGS.isdisjoint(map(str.lower, path.suffixes)):
                 return []
             raise _refusal(path)
         assert kind

@@ -79,29 +79,33 @@ class Database(RecordTable):
             names = names or [name for name, _ in self._columns.values()]
             databases = {name: name and environment.open_db(name, create=False) for name in names}
             with environment.begin(buffers=True) as transaction:
+                if any(
+                    (each or environment.open_db(txn=transaction)).flags(transaction)["dupsort"]
+                    for each in databases.values()
+                ):
+                    raise InvalidError(f"{self.name} allows several values for one key. Read it with sf.build.")
                 yield transaction, databases
 
     def _keys(self, name: bytes | None) -> Array:
-        batches, last = [], None
+        batches, last, count = list[Array](), None, REOPEN_KEYS
         while True:
             with self._open([name]) as (transaction, databases):
                 cursor = transaction.cursor(databases[name])
                 found = cursor.first() if last is None else cursor.set_key(last) and cursor.next()
-                count = max(REOPEN_KEYS, sum(map(len, batches)) // 64)
                 keys = list(map(bytes, itertools.islice(cursor.iternext(values=False), count))) if found else []
             if not keys:
                 packed = np.concatenate(batches) if batches else Keyed.pack([])
                 return packed[~np.isin(packed, Keyed.pack(NOT_SAMPLES))]
             batches.append(Keyed.pack(keys))
-            last = keys[-1]
+            last, count = keys[-1], count + count // 32
 
     def _group(self) -> dict[str, Array]:
         """Sets the columns, and returns each one's ids."""
         keys = self._keys(None)
         if not len(keys):
             return {}
-        if len(keys) <= 32:
-            with contextlib.suppress(lmdb.Error, TypeError, ValueError):
+        if len(keys) <= 32 and all(key and b"\0" not in key for key in Keyed.unpack(keys)):
+            with contextlib.suppress(lmdb.Error):
                 named = {name: self._keys(name) for name in Keyed.unpack(keys)}
                 self._columns = {key_text(name): (name, b"") for name in named}
                 return {key_text(name): ids for name, ids in named.items()}

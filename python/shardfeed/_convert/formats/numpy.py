@@ -44,7 +44,7 @@ def from_objects(key: str, array: Any, request: Request) -> dict[str, Stored | s
         if all(isinstance(item, kind) for item in array.flat):
             return {key: Stored(array.shape, np.dtype(kind), array.__getitem__)}
     with contextlib.suppress(ValueError):
-        if (regular := np.array(array.tolist())).dtype != object:
+        if (regular := np.array(array.tolist())).dtype.kind in "biufc":
             return {key: in_memory(regular)}
     with contextlib.suppress(ValueError, TypeError):
         items = [np.asarray(item) for item in array.flat if len(item)]

@@ -1,6 +1,7 @@
 """NetCDF, Zarr and MATLAB files before 7.3, each read by its own library."""
 
 import contextlib
+import mmap
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -36,12 +37,25 @@ def open_netcdf(path: Path, request: Request, keys: Sequence[str] | None) -> Ite
             for name, variable in group.variables.items():
                 contents.arrays[prefix + name] = _variable(variable)
                 contents.attributes |= _small(vars(variable), f"{prefix}{name}/")
-        # The library reads what is missing from a NetCDF-3 file as zeros.
-        if file.data_model.startswith("NETCDF3") and path.stat().st_size < sum(
-            v.size * v.dtype.itemsize for v in file.variables.values()
-        ):
-            raise InvalidError(f"{path} is cut short: it is smaller than its variables. Copy it again.")
+        if keys is None and file.data_model.startswith("NETCDF3"):
+            _check_length(netcdf, path)
         yield contents
+
+
+def _check_length(netcdf: Any, path: Path) -> None:
+    """The library reads what is missing from a NetCDF-3 file as zeros, but from memory it refuses to."""
+    with path.open("rb") as raw:
+        mapped = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        with netcdf.Dataset("memory", memory=mapped) as file:
+            file.set_auto_maskandscale(False)
+            for variable in file.variables.values():
+                if variable.size:
+                    variable[(-1,) * variable.ndim or ...]
+    except RuntimeError:
+        raise InvalidError(f"{path} is cut short: it ends before its last value. Copy it again.") from None
+    except PermissionError:  # it also refuses some whole files that are barely longer than their header
+        pass
 
 
 def _variable(variable: Any) -> Stored | str:
@@ -102,7 +116,9 @@ def open_matlab(path: Path, request: Request, keys: Sequence[str] | None) -> Ite
             cells = np.empty(value.size, object)
             for number, cell in enumerate(value.flat):
                 cells[number] = (
-                    "".join(cell.flat) if getattr(cell, "dtype", value.dtype).kind == "U" and cell.size < 2 else cell
+                    "".join(cell.flat)
+                    if isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size < 2
+                    else cell
                 )
             contents.arrays |= from_objects(
                 key, cells if value.size in value.shape else cells.reshape(value.shape), request
