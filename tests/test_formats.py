@@ -4,7 +4,9 @@ import gzip
 import json
 import os
 import pickle
+import struct
 import tarfile
+import zlib
 from fractions import Fraction
 from io import BytesIO
 from pathlib import Path
@@ -521,3 +523,29 @@ def test_what_would_be_changed_or_lost_is_refused():
     for source, cause in causes.items():
         with pytest.raises(ValueError, match=cause):
             convert(source)
+
+
+@pytest.mark.parametrize("ending", ["bin.gz", "lying.gz", "npz", "png"])
+def test_a_small_value_that_unpacks_to_a_huge_one(ending):
+    if ending == "png":
+        header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
+        value = encoded(PICTURE)[:12] + header + struct.pack(">I", zlib.crc32(header)) + encoded(PICTURE)[33:]
+    elif ending == "lying.gz":
+        value = gzip.compress(bytes(1 << 24)) * 200
+    elif ending == "bin.gz":
+        value = gzip.compress(bytes(100 << 20), 1)[:-4] + struct.pack("<I", 3 << 30)
+    else:
+        np.savez_compressed(file := BytesIO(), x=np.broadcast_to(np.uint8(0), 1100 << 20))
+        value = file.getvalue()
+    tar("bomb.tar", {f"first.{ending}": value})
+    code = """
+        import shardfeed as sf
+        try:
+            sf.convert("bomb.tar", "out.sf")
+        except sf.Error as error:
+            print(error)
+        print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+    """
+    error, peak_kib = python(code).stdout.splitlines()
+    assert 'sample "first"' in error and "limit" in error
+    assert int(peak_kib) < 250_000

@@ -5,6 +5,8 @@ import io
 import json
 import pickletools
 import re
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import MissingExtraError
+from .._errors import InvalidError, MissingExtraError
 from .._values import as_array
 from . import pickles
 from .messages import message
@@ -32,6 +34,30 @@ BY_ENDING = {
     **dict.fromkeys(["pyd", "pkl", "pickle"], "pickle"),
     "npz": "npz",
 }
+# The most that one compressed value may unpack to, and how much of it is held before that is known.
+MAX_UNPACKED, ON_TRUST = 1 << 30, 64 << 20
+
+
+def _check_unpacked(size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise InvalidError("it unpacks to more than the limit of 1 GiB. If that is meant, read it with sf.build")
+
+
+def _gunzip(value: bytes) -> bytes:
+    with gzip.open(io.BytesIO(value)) as file:
+        if len(head := file.read(ON_TRUST)) < ON_TRUST:
+            return head
+        _check_unpacked(int.from_bytes(value[-4:], "little"))  # the stated size, which wraps at 4 GiB and can lie
+        size = len(head)
+        while piece := file.read(1 << 20):
+            _check_unpacked(size := size + len(piece))
+    return gzip.decompress(value)
+
+
+def _npz(value: bytes, trusted: bool) -> dict[str, Any]:
+    with zipfile.ZipFile(io.BytesIO(value)) as archive:
+        _check_unpacked(sum(member.file_size for member in archive.infolist()))
+        return {name.removesuffix(".npy"): load_npy(archive.open(name), trusted) for name in archive.namelist()}
 
 
 def _unpack(value: bytes) -> Any:
@@ -101,8 +127,15 @@ class Codec:
             return Codec(request, BY_ENDING[ending], zipped)
         kinds: Counter[str] = Counter()
         for value in values:
-            with suppress(OSError, EOFError):
-                kinds[_kind(gzip.decompress(value) if zipped else value)] += 1
+            try:
+                unpacked = _gunzip(value) if zipped else value
+            except (OSError, EOFError, zlib.error):
+                continue
+            except InvalidError:
+                if not request.options.skip_bad:
+                    break  # decoding it reports where it is
+                continue
+            kinds[_kind(unpacked)] += 1
         kind, votes = kinds.most_common(1)[0] if kinds else ("bytes", 0)
         if kind != "bytes" and kinds["text"] and set(kinds) <= {"text", "json"}:
             kind, votes = "text" if kind == "text" else kind, len(values)
@@ -111,7 +144,7 @@ class Codec:
 
     def decode(self, key: str, value: bytes) -> Iterator[tuple[str, Any]]:
         """The values in it, each with its path: "" for a lone one."""
-        value = gzip.decompress(value) if self.zipped else bytes(value)
+        value = _gunzip(value) if self.zipped else bytes(value)
         return flatten(self.request, key, self._parse(key, value)) if self.kind != "bytes" else iter([("", value)])
 
     def _parse(self, key: str, value: bytes) -> Any:
@@ -122,7 +155,7 @@ class Codec:
             case "npy":
                 return load_npy(io.BytesIO(value), options.allow_pickle)
             case "npz":
-                return dict(np.load(io.BytesIO(value), allow_pickle=options.allow_pickle))
+                return _npz(value, options.allow_pickle)
             case "pickle":
                 return pickles.load(value, options.allow_pickle)
             case "json":
