@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Any, Self, final
 
@@ -43,7 +44,8 @@ def shards_of(piece: bytes) -> list[tuple[str, int]]: ...
 
 @final
 class Block:
-    def __buffer__(self, flags: int, /) -> memoryview: ...
+    if sys.version_info >= (3, 12):
+        def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
 class Pool:
