@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from .. import _native
-from .._convert.command import classes_of, find_sources
+from .._convert.command import classes_of
 from .._convert.options import parse_options
-from .._convert.paths import sides_of
+from .._convert.paths import find_sources, sides_of
 from .._convert.plan import Plan, make_plan
 from .._convert.workers import Workers
 from .._errors import InvalidError

@@ -23,47 +23,15 @@ from .._text import count_of, format_bytes, listing, parse_bytes, quote
 from .._view import View
 from . import mixing, runner
 from .identity import Identity, had_sources
+from .linking import link_pieces
 from .options import Options, parse_options
-from .parts import LARGEST, Parts, Written, cost, link_pieces
-from .paths import Side, find, sides_of
-from .plan import Plan, Sources, make_plan
+from .parts import LARGEST, Parts, Written, cost
+from .paths import Side, Sources, check_apart, find_sources, sides_of
+from .plan import Plan, make_plan
 from .workers import Workers
 
 # Less work than this is done before a worker process has started.
 HEAVY = 256 << 20
-
-
-def find_sources(sides: list[Side], output: Path | None) -> list[tuple[Side, Sources]]:
-    found: list[tuple[Side, Sources]] = []
-    for side in sides:
-        sources: Sources = []
-        for pattern in side.patterns:
-            for each in [pattern] if isinstance(pattern, Dataset) else find(pattern, output):
-                last = sources[-1] if sources else None
-                if isinstance(each, Dataset) or each.folder or last is None or isinstance(last, Dataset) or last.folder:
-                    sources.append(each)
-                else:
-                    last.files += each.files  # as a shell expands a glob
-        found.append((side, sources))
-    return found
-
-
-def _check_apart(sources: list[tuple[Side, Sources]], output: Path) -> None:
-    for each in (each for _, found in sources for each in found):
-        paths = (
-            [store.path for store in each._view.stores]
-            if isinstance(each, Dataset)
-            else [each.folder]
-            if each.folder
-            else each.files
-        )
-        for path in paths:
-            real = Path(os.path.realpath(path)) if path.is_dir() else None
-            inside = real and not (not isinstance(each, Dataset) and each.folder) and output.is_relative_to(real)
-            if real == output or inside:
-                raise InvalidError(
-                    f"the output would be written into the source {path}. Choose another path, and remove the source afterwards."
-                )
 
 
 def existing(path: PathLike) -> Store | None:
@@ -116,7 +84,7 @@ def convert(
             warnings.warn(f"using {output} as it is, because its sources are gone: {error}", stacklevel=2)
             return Dataset._of(View.of(store))
         raise
-    _check_apart(found, folder)
+    check_apart(found, folder)
     identity = Identity(found, options, append)
 
     def is_done(store: Store | None) -> bool:
@@ -206,7 +174,10 @@ class _Conversion:
                 plan.rows,
                 [origin for table in plan.sides[0] for origin in table.origins(0, table.rows)],
             )
-            rows.pieces += [(piece, plan.linked) for piece in link_pieces(plan, self.output.path)]
+            rows.pieces += [
+                (piece, plan.linked)
+                for piece in link_pieces(plan.sides, [plan.columns[name] for name in plan.linked], self.output.path)
+            ]
         skipped = plan.skipped + [fault for written in results for _, fault in written.skipped]
         if not rows.count:
             raise InvalidError(f"no sample could be read. The first fault: {skipped[0]}.")

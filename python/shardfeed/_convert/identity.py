@@ -6,15 +6,59 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .. import _native
 from .._dataset import Dataset
+from .._errors import from_os
 from .._output import as_json
+from .._store import MANIFEST
 from .._text import listing
 from .options import Options
-from .paths import Side, stamp
-from .plan import Sources
+from .paths import Found, Side, Sources
 
 # The manifest lists this many files at most. Beyond that, a digest stands for them.
 LISTED = 2000
+# So many bytes at each end of a file are summed.
+END_BYTES = 4096
+
+
+def _ends(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        head = file.read(END_BYTES)
+        file.seek(max(0, file.seek(0, os.SEEK_END) - END_BYTES))
+        return head + file.read(END_BYTES)
+
+
+def _data_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if markers := [file for file in (path / "data.mdb", path / MANIFEST) if file.exists()]:
+        return markers
+    return [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+
+
+def _stamp(name: str, path: Path) -> list[Any]:
+    """A source's name, size, time and a checksum of its ends. A store's are those of the files that hold its data."""
+    try:
+        files = _data_files(path)
+        statuses = [file.stat() for file in files]
+        last = max(files, default=None)
+        ends = _ends(last) if last and last.is_file() else b""
+    except OSError as error:
+        raise from_os(error, f"read {path}") from None
+    size = sum(status.st_size for status in statuses)
+    time = max((status.st_mtime_ns for status in statuses), default=0)
+    return [as_json(name), size, time, _native.crc32c(ends)]
+
+
+def _stamps(side: Side, source: Found | Dataset) -> list[list[Any]]:
+    if isinstance(source, Dataset):
+        return [[f"{side.name or ''}{source._view.digest()}", len(source), 0]]
+    prefix = f"{side.name}=" if side.name else ""
+    stamps = []
+    for file in source.files:
+        name = os.path.relpath(file, source.folder) if source.folder else file.name  # its folder may be its class
+        stamps.append(_stamp(prefix + name, file))
+    return stamps
 
 
 def _patterns(sides: list[Side]) -> list[Any]:
@@ -28,16 +72,7 @@ def _patterns(sides: list[Side]) -> list[Any]:
 
 class Identity:
     def __init__(self, sources: list[tuple[Side, Sources]], options: Options, append: bool) -> None:
-        self._stamps: list[list[Any]] = []
-        for side, found in sources:
-            for each in found:
-                if isinstance(each, Dataset):
-                    self._stamps.append([f"{side.name or ''}{each._view.digest()}", len(each), 0])
-                    continue
-                for file in each.files:
-                    name, *rest = stamp(file)
-                    name = os.path.relpath(file, each.folder) if each.folder else name  # its folder may be its class
-                    self._stamps.append([as_json(f"{side.name}={name}" if side.name else name), *rest])
+        self._stamps = [stamp for side, found in sources for source in found for stamp in _stamps(side, source)]
         self.entry: dict[str, Any] = {
             "options": as_json(options.summary()),
             "append": append,
@@ -64,19 +99,24 @@ class Identity:
             return "; ".join(
                 f"{flag} was {then.get(flag, 'not given')}, and is now {now.get(flag, 'not given')}" for flag in flags
             )
-        if isinstance(entry.get("files"), list):
-            old, new = ({str(each[0]): each for each in files} for files in (entry["files"], self._stamps))
-            kinds = {
-                "changed": [name for name in new if name in old and old[name] != new[name]],
-                "new": [name for name in new if name not in old],
-                "gone": [name for name in old if name not in new],
-            }
-        else:
-            kinds = {"changed or new": [each[0] for each in self._stamps if each[2] > entry.get("newest", 0)]}
-        found = [f"{kind}: {listing(names, 3)}" for kind, names in kinds.items() if names]
         if entry.get("digest") == self.entry["digest"]:
             return "--shard-size has changed"
-        return f"its sources differ ({'; '.join(found) or f'there are now {len(self._stamps):,} files, or their order or times have changed'})"
+        changes = [f"{kind}: {listing(names, 3)}" for kind, names in self._changes(entry).items() if names]
+        if not changes:
+            changes = [f"there are now {len(self._stamps):,} files, or their order or times have changed"]
+        return f"its sources differ ({'; '.join(changes)})"
+
+    def _changes(self, entry: dict[str, Any]) -> dict[str, list[str]]:
+        """The names of files, by what has happened to them since `entry`."""
+        if not isinstance(entry.get("files"), list):
+            return {"changed or new": [name for name, _, time, *_ in self._stamps if time > entry.get("newest", 0)]}
+        old = {str(stamp[0]): stamp for stamp in entry["files"]}
+        new = {str(stamp[0]): stamp for stamp in self._stamps}
+        return {
+            "changed": [name for name in new if name in old and old[name] != new[name]],
+            "new": [name for name in new if name not in old],
+            "gone": [name for name in old if name not in new],
+        }
 
 
 def had_sources(history: list[Any], sides: list[Side], options: Options) -> bool:

@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -12,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
 from .._errors import InvalidError
 from .._fields import KEY, Field, describe, is_float, is_string, unit_bytes
 from .._output import Origin
@@ -22,7 +20,7 @@ from .._text import quote
 from .._values import BadValueError, Encoded, encode
 from .plan import Plan
 from .schema import Column
-from .table import Bad, Chunk, Spot, Table, reading
+from .table import Bad, Chunk, Table, reading
 
 # A plan is cut into at least so many parts, for balance, unless they would be smaller than this.
 PARTS, SMALLEST, LARGEST = 32, 16 << 20, 256 << 20
@@ -260,23 +258,3 @@ class Parts:
         # Dropping a sample from the copied fields alone would shift them against the linked ones.
         skip_bad = self._plan.options.skip_bad and not self._plan.linked
         return Part(start, stop - start, sides, self._columns, self._keyed, skip_bad, model)
-
-
-def link_pieces(plan: Plan, folder: Path) -> list[bytes]:
-    """Pieces for the linked fields, numbered as in `plan.linked`."""
-    pieces = []
-    for side, tables in enumerate(plan.sides):
-        columns = [
-            (number, plan.columns[name]) for number, name in enumerate(plan.linked) if plan.columns[name].side == side
-        ]
-        for table in tables:
-            by_file: dict[Path, list[tuple[int, int, int]]] = {}
-            for number, column in columns:
-                spot = table.spot(column.keys[0])
-                assert isinstance(spot, Spot)
-                by_file.setdefault(spot.path, []).append((number, spot.offset, table.rows * unit_bytes(column.field)))
-            for path, arrays in by_file.items():
-                pieces.append(
-                    _native.link(path, os.fsencode(os.path.relpath(os.path.realpath(path), folder)), table.rows, arrays)
-                )
-    return pieces

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import _native
 from .._dataset import Dataset
 from .._errors import InvalidError, NotFoundError, WrongTypeError, from_os
 from .._store import MANIFEST
@@ -16,10 +15,15 @@ from .._store import MANIFEST
 _DIGITS = re.compile(rb"[0-9]+")
 
 
+def _with_length(number: re.Match[bytes]) -> bytes:
+    digits = number[0].lstrip(b"0")
+    return b"0%03d%s" % (len(digits), digits)
+
+
 def natural(name: str | bytes | Path) -> bytes:
     """A sort key under which sim_2 comes before sim_10."""
     raw = os.fsencode(name).replace(b"/", b"\1")
-    return _DIGITS.sub(lambda match: b"0%03d%s" % (len(digits := match[0].lstrip(b"0")), digits), raw) + b"\0" + raw
+    return _DIGITS.sub(_with_length, raw) + b"\0" + raw
 
 
 @dataclass
@@ -33,21 +37,23 @@ class Side:
         return " ".join(pattern if isinstance(pattern, str) else "a dataset" for pattern in self.patterns)
 
 
-def sides_of(sources: Any) -> list[Side]:
-    sides = []
-    for name, value in sources.items() if isinstance(sources, Mapping) else [(None, sources)]:
-        items = (
-            [value] if isinstance(value, str | os.PathLike | Dataset) or not hasattr(value, "__iter__") else list(value)
+def _patterns_of(value: Any) -> list[str | Dataset]:
+    single = isinstance(value, str | os.PathLike | Dataset) or not hasattr(value, "__iter__")
+    items = [value] if single else list(value)
+    if not items or not all(isinstance(item, str | os.PathLike | Dataset) for item in items):
+        raise WrongTypeError(
+            f"a source is a path, a glob, a list of them or a dict of those, not {repr(value)[:60]}. "
+            "For data in memory, use sf.Writer."
         )
-        if not items or not all(isinstance(item, str | os.PathLike | Dataset) for item in items):
-            raise WrongTypeError(
-                f"a source is a path, a glob, a list of them or a dict of those, not {repr(value)[:60]}. "
-                "For data in memory, use sf.Writer."
-            )
-        sides.append(Side(name, [item if isinstance(item, Dataset) else os.fspath(item) for item in items]))
-    if not sides:
+    return [item if isinstance(item, Dataset) else os.fspath(item) for item in items]
+
+
+def sides_of(sources: Any) -> list[Side]:
+    if not isinstance(sources, Mapping):
+        return [Side(None, _patterns_of(sources))]
+    if not sources:
         raise InvalidError("no source was given.")
-    return sides
+    return [Side(name, _patterns_of(value)) for name, value in sources.items()]
 
 
 def is_store(folder: Path) -> bool:
@@ -59,7 +65,8 @@ def is_store(folder: Path) -> bool:
 
 def matches(pattern: str) -> list[Path]:
     """A name that exists is never taken for a glob, whatever its characters."""
-    pattern = os.path.expanduser(pattern) if pattern.startswith("~") and not os.path.lexists(pattern) else pattern
+    if pattern.startswith("~") and not os.path.lexists(pattern):
+        pattern = os.path.expanduser(pattern)
     if os.path.exists(pattern):
         return [Path(pattern)]
     folder = Path(pattern).parent
@@ -75,19 +82,23 @@ def matches(pattern: str) -> list[Path]:
 
 def walk(folder: Path, output: Path | None, above: tuple[str, ...] = ()) -> Iterator[Path]:
     """The files and stores below a folder, without hidden ones and without the output."""
-    if (real := os.path.realpath(folder)) in above or real == str(output):
+    real = os.path.realpath(folder)
+    if real in above or real == str(output):
         return
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: natural(entry.name))
     except OSError as error:
         raise from_os(error, f"list {folder}") from None
     for entry in entries:
-        if not entry.name.startswith(".") and entry.name != "__MACOSX":
-            path = folder / entry.name
-            if entry.is_dir() and not is_store(path):
-                yield from walk(path, output, (*above, real))
-            elif not entry.is_dir() or os.path.realpath(path) != str(output):
-                yield path
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        path = folder / entry.name
+        if not entry.is_dir():
+            yield path
+        elif not is_store(path):
+            yield from walk(path, output, (*above, real))
+        elif os.path.realpath(path) != str(output):
+            yield path
 
 
 @dataclass
@@ -98,48 +109,63 @@ class Found:
     folder: Path | None = None
 
 
-def find(pattern: str, output: Path | None) -> list[Found]:
-    found: list[Found] = []
+Sources = list[Found | Dataset]
+
+
+def _find(pattern: str, output: Path | None) -> Iterator[Found]:
+    """One for each file, store or folder that the pattern names."""
     paths = matches(pattern)
+    is_glob = paths != [Path(pattern)]
     folders = {path for path in paths if path.is_dir()}
-    # A recursive glob matches both a folder and what is in it.
-    for path in (path for path in paths if not folders or folders.isdisjoint(path.parents)):
+    for path in paths:
+        if folders and not folders.isdisjoint(path.parents):
+            continue  # a recursive glob matches both a folder and what is in it
         if path.name == "data.mdb":
             path = path.parent
-        if not path.is_dir() or is_store(path):
-            if path.name == "lock.mdb" or (paths != [Path(pattern)] and path.is_dir() and path.resolve() == output):
-                continue
-            if not found or found[-1].folder:
-                found.append(Found([]))
-            found[-1].files.append(path)
-        else:
-            found.append(Found(list(walk(path, output)), path))
-    return found
+        if path.is_dir() and not is_store(path):
+            yield Found(list(walk(path, output)), path)
+            continue
+        is_output = is_glob and path.is_dir() and path.resolve() == output
+        if path.name != "lock.mdb" and not is_output:
+            yield Found([path])
 
 
-def _ends(path: Path) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        head = file.read(4096)
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-        return head + file.read(4096)
+def _sources_of(side: Side, output: Path | None) -> Sources:
+    """Files that follow one another are taken together, since a shell may have expanded a glob to them."""
+    sources: Sources = []
+    for pattern in side.patterns:
+        if isinstance(pattern, Dataset):
+            sources.append(pattern)
+            continue
+        for found in _find(pattern, output):
+            last = sources[-1] if sources else None
+            if isinstance(last, Found) and not last.folder and not found.folder:
+                last.files += found.files
+            else:
+                sources.append(found)
+    return sources
 
 
-def stamp(path: Path) -> list[Any]:
-    """A source's name, size, time and a checksum of its ends. A store's are those of the files that hold its data."""
-    try:
-        if not path.is_dir():
-            files = [path]
-        elif markers := [file for file in (path / "data.mdb", path / MANIFEST) if file.exists()]:
-            files = markers
-        else:
-            files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-        statuses = [file.stat() for file in files]
-        ends = b"".join(_ends(file) for file in sorted(files)[-1:] if file.is_file())
-    except OSError as error:
-        raise from_os(error, f"read {path}") from None
-    return [
-        path.name,
-        sum(each.st_size for each in statuses),
-        max((each.st_mtime_ns for each in statuses), default=0),
-        _native.crc32c(ends),
-    ]
+def find_sources(sides: list[Side], output: Path | None) -> list[tuple[Side, Sources]]:
+    return [(side, _sources_of(side, output)) for side in sides]
+
+
+def _overwritten(source: Found | Dataset, output: Path) -> Path | None:
+    """The output may lie in a folder of sources, where `walk` passes over it, but not in a store."""
+    if isinstance(source, Dataset):
+        paths = [store.path for store in source._view.stores]
+    elif source.folder:
+        return source.folder if Path(os.path.realpath(source.folder)) == output else None
+    else:
+        paths = source.files
+    return next((path for path in paths if path.is_dir() and output.is_relative_to(os.path.realpath(path))), None)
+
+
+def check_apart(sides: list[tuple[Side, Sources]], output: Path) -> None:
+    for _, sources in sides:
+        for source in sources:
+            if path := _overwritten(source, output):
+                raise InvalidError(
+                    f"the output would be written into the source {path}. "
+                    "Choose another path, and remove the source afterwards."
+                )

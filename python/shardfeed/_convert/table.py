@@ -23,6 +23,10 @@ CHUNK_BYTES = 2 << 20
 UNREADABLE = ("it is a broken link", "it cannot be opened", "it needs the HDF5 filter")
 
 
+class UnreadableError(InvalidError):
+    """A source is damaged, cut short or empty, so --skip-bad may leave out all of it."""
+
+
 @dataclass(frozen=True)
 class Bad:
     """In a chunk's list, stands for a value that could not be read. `fault` follows the sample's name."""
@@ -143,6 +147,6 @@ def reading(name: object) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, FileNotFoundError | PermissionError):
             raise from_os(error, f"read {name}") from None
-        raise InvalidError(
+        raise UnreadableError(
             f"cannot read {name}: {explain(error)}. It may be damaged or cut short: copy it again."
         ) from error

@@ -14,7 +14,7 @@ from ..._errors import InvalidError
 from .. import arrays
 from ..options import Request
 from ..pictures import is_image
-from ..table import Table, reading
+from ..table import Table, UnreadableError, reading
 from .dataset import Samples
 from .images import ENDINGS
 from .numpy import raw_name
@@ -122,20 +122,22 @@ def looks_like_image(path: Path) -> bool:
         return detect(path) == "image"
 
 
+def _is_empty(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size
+
+
 def _refusal(path: Path) -> InvalidError:
-    if path.is_file() and not path.stat().st_size:
-        return InvalidError(f"{path} is empty, so it has no samples. Remove it, or copy it again.")
-    what = (
-        "is damaged or cut short, or is "
-        if path.suffix.lower() in DATA_ENDINGS
-        else f"({path.suffix[1:]}) is "
-        if path.suffix
-        else "is "
-    )
-    return InvalidError(
-        f"{path} {what}not in a format that shardfeed knows: {KNOWN}. "
+    if _is_empty(path):
+        return UnreadableError(f"{path} is empty, so it has no samples. Remove it, or copy it again.")
+    unknown = (
+        f"not in a format that shardfeed knows: {KNOWN}. "
         "For bare numbers pass --raw NAME=DTYPE:SHAPE; for anything else, read it yourself with sf.build."
     )
+    if path.suffix.lower() in DATA_ENDINGS:
+        return UnreadableError(f"{path} is damaged or cut short, or is {unknown}")
+    if path.suffix:
+        return InvalidError(f"{path} ({path.suffix[1:]}) is {unknown}")
+    return InvalidError(f"{path} is {unknown}")
 
 
 def open_source(path: Path, request: Request, *, in_folder: bool) -> list[Table]:

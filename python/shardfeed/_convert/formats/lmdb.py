@@ -19,7 +19,7 @@ from .. import pickles
 from ..options import Request
 from ..paths import natural
 from ..records import RecordTable, key_text, spread
-from ..table import Chunk, Keyed
+from ..table import Chunk, Keyed, UnreadableError
 from .numpy import raw_name
 
 COUNTS = (b"__len__", b"length", b"num-samples", b"num_samples")
@@ -73,7 +73,7 @@ class Database(RecordTable):
                 size < page * (1 + stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"])
                 or size <= page * environment.info()["last_pgno"]
             ):
-                raise InvalidError(
+                raise UnreadableError(
                     f"{self.name} is cut short: it has {size:,} bytes, and refers to more. Copy it again."
                 )
             names = names or [name for name, _ in self._columns.values()]

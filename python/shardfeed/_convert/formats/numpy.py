@@ -17,13 +17,13 @@ from ..arrays import Contents, Slices, Stored, in_memory
 from ..codecs import flatten
 from ..npy import load_npy, read_header
 from ..options import Request
-from ..table import Spot
+from ..table import Spot, UnreadableError
 
 
 def flat_array(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False) -> Stored:
     """Mapped anew for each read, so that the pages do not add up in this process."""
     if (size := path.stat().st_size) < (needed := offset + math.prod(shape) * dtype.itemsize):
-        raise InvalidError(f"{path} is cut short: it has {size:,} bytes, and should have {needed:,}. Copy it again.")
+        raise UnreadableError(f"{path} is cut short: it has {size:,} bytes, and should have {needed:,}. Copy it again.")
 
     def read(at: Slices) -> Array:
         return np.asarray(np.memmap(path, dtype, "r", offset, shape or (1,), "F" if fortran else "C")).reshape(shape)[

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import InvalidError
 from ..._text import optional
 from ..arrays import Contents, Slices, Stored
 from ..options import Request
 from ..paths import natural
+from ..table import UnreadableError
 from .numpy import from_objects
 
 
@@ -53,7 +53,7 @@ def _check_length(netcdf: Any, path: Path) -> None:
                 if variable.size:
                     variable[(-1,) * variable.ndim or ...]
     except RuntimeError:
-        raise InvalidError(f"{path} is cut short: it ends before its last value. Copy it again.") from None
+        raise UnreadableError(f"{path} is cut short: it ends before its last value. Copy it again.") from None
     except PermissionError:  # it also refuses some whole files that are barely longer than their header
         pass
 

@@ -17,7 +17,7 @@ from ..._store import BY_KEY
 from ..._text import quote
 from ..options import Request
 from ..records import PROBES, RecordTable
-from ..table import Chunk
+from ..table import Chunk, UnreadableError
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
 
@@ -48,7 +48,7 @@ class Archive(RecordTable):
             # tarfile takes a missing or damaged header for the end.
             stream.seek(archive.offset)
             if stream.read(512) != bytes(512):
-                raise InvalidError(f"{path} is cut short or damaged after {len(samples):,} samples. Copy it again.")
+                raise UnreadableError(f"{path} is cut short or damaged after {len(samples):,} samples. Copy it again.")
             while self._packed and stream.read(1 << 20):  # its checksum is at the end
                 pass
         columns = [

@@ -17,7 +17,7 @@ from ..._text import quote
 from ..messages import message
 from ..options import Request
 from ..records import PROBES, RecordTable
-from ..table import Bad, Chunk
+from ..table import Bad, Chunk, UnreadableError
 
 # A part can start at every so many records of a plain file.
 MARK = 256
@@ -111,7 +111,7 @@ class Records(RecordTable):
             size = struct.unpack("<Q", head[:8])[0] if is_tfrecord(head) else 1 << 31
             body = file.read(size + 4) if size < 1 << 31 else b""
             if len(body) != size + 4:
-                raise InvalidError(f"{self.name} is cut short or damaged at record {row}. Copy it again.")
+                raise UnreadableError(f"{self.name} is cut short or damaged at record {row}. Copy it again.")
             if body[size:] != _checksum(data := body[:size]):
                 yield Bad("the record fails its checksum")
             else:
