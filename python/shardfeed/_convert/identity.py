@@ -1,5 +1,6 @@
 """Tells whether a conversion is one that was done before, from the options and the sources' sizes and times."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -8,9 +9,9 @@ from typing import Any
 
 from .. import _native
 from .._dataset import Dataset
-from .._errors import from_os
+from .._errors import Error, from_os
 from .._output import as_json
-from .._store import MANIFEST
+from .._store import MANIFEST, PathLike, Store
 from .._text import listing
 from .options import Options
 from .paths import Found, Side, Sources
@@ -123,3 +124,13 @@ def had_sources(history: list[Any], sides: list[Side], options: Options) -> bool
     """Whether a dataset was made from sources of these names, with these options."""
     wanted = _patterns(sides), as_json(options.summary())
     return any(isinstance(entry, dict) and (entry.get("sources"), entry.get("options")) == wanted for entry in history)
+
+
+def existing(path: PathLike) -> Store | None:
+    with contextlib.suppress(Error):
+        return Store(path)
+    return None
+
+
+def is_complete(store: Store) -> bool:
+    return all(path.is_file() and path.stat().st_size == size for path, size, _ in store.native.files())

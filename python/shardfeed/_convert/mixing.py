@@ -4,24 +4,38 @@ A keyed permutation gives each planned row its place in the result. The first pa
 So whatever a stretch of the result needs from a part is one run of rows, which the second pass reads.
 """
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from .. import _native
 from .._feed import Feed
 from .._fields import ORIGIN, Array, Field
 from .._reading import hidden_values
 from .._shards import Shards
 from .._split import permuted
-from .._store import HIDDEN, Store
+from .._store import HIDDEN, JOURNAL, LOCK, MANIFEST, Store
 from .._values import Encoded, encode
 from .._view import View
+from .copying import Part
 from .formats.dataset import read_rows
-from .parts import Part, Written
+from .journal import Written
 from .table import CHUNK_BYTES
 
+# Where the first pass writes, inside the output.
 FOLDER = ".mixing"
+# Large enough that a sorted part is one shard.
+SORTED_SHARD_SIZE = 1 << 30
+
+
+def remove(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            if _native.is_own_name(path.name) or path.name in (MANIFEST, JOURNAL, LOCK):
+                path.unlink()
+        folder.rmdir()
 
 
 def _joined(chunks: list[Encoded]) -> Encoded:
@@ -43,12 +57,16 @@ def _taken(column: Encoded, rows: Array) -> Encoded:
 
 
 def _write_sorted(chunks: list[list[Encoded]], places: Array, shards: Shards) -> list[bytes]:
-    """Empties `chunks`."""
-    columns = [_joined([chunk.pop(0) for chunk in chunks]) for _ in range(len(chunks[0]))] if chunks else []
+    """Empties `chunks` column by column, so that only one column is ever held twice."""
+    columns = []
+    while chunks and chunks[0]:
+        columns.append(_joined([chunk.pop(0) for chunk in chunks]))
     order = np.argsort(places)
-    step = max(1, CHUNK_BYTES * len(order) // max(1, sum(column.values.nbytes for column in columns)))
+    size = sum(column.values.nbytes for column in columns)
+    step = max(1, CHUNK_BYTES * len(order) // max(1, size))
     for at in range(0, len(order), step):
-        shards.write([_taken(column, order[at : at + step]) for column in columns], len(order[at : at + step]))
+        rows = order[at : at + step]
+        shards.write([_taken(column, rows) for column in columns], len(rows))
     return shards.finish()
 
 
@@ -61,13 +79,15 @@ class Sorting:
     seed: int
 
     def write(self, folder: Path, shard_size: int) -> Written:
-        written, chunks, rows = Written(), [], [np.empty(0, np.int64)]
+        written = Written()
+        chunks = []
+        rows = [np.empty(0, np.int64)]
         for columns, planned in self.part.encoded(folder, written):
             # A chunk may borrow from a source that is closed before the part ends.
             owned = [column._replace(values=np.array(column.values)) for column in columns]
             chunks.append([*owned, encode(HIDDEN[ORIGIN], planned, rounding=False)])
             rows.append(planned)
-        shards = Shards(folder, self.part.fields | {ORIGIN: HIDDEN[ORIGIN]}, 1 << 30)
+        shards = Shards(folder, self.part.fields | {ORIGIN: HIDDEN[ORIGIN]}, SORTED_SHARD_SIZE)
         written.pieces = _write_sorted(chunks, permuted(np.concatenate(rows), self.planned, self.seed), shards)
         return written
 
@@ -96,16 +116,18 @@ class Merging:
         while len(unsettled := np.flatnonzero(low < high)):
             middle = (low[unsettled] + high[unsettled]) // 2
             before = self._places(middle) < place
-            low[unsettled[before]], high[unsettled[~before]] = middle[before] + 1, middle[~before]
+            low[unsettled[before]] = middle[before] + 1
+            high[unsettled[~before]] = middle[~before]
         return low
 
     def write(self, folder: Path, shard_size: int) -> Written:
         fields: dict[str, Field] = self.store.columns
         view = View.of(self.store, fields)
-        rows = np.concatenate(
-            [np.arange(*run) for run in zip(self._first_from(self.start), self._first_from(self.stop), strict=True)]
-        )
-        feed, step, chunks = Feed(view, verify=True), max(1, CHUNK_BYTES // sum(map(view.sample_bytes, fields))), []
+        runs = zip(self._first_from(self.start), self._first_from(self.stop), strict=True)
+        rows = np.concatenate([np.arange(first, end) for first, end in runs])
+        feed = Feed(view, verify=True)
+        step = max(1, CHUNK_BYTES // sum(map(view.sample_bytes, fields)))
+        chunks = []
         for at in range(0, len(rows), step):
             chunk = read_rows(feed, rows[at : at + step])
             planned = chunk[ORIGIN].astype(np.int64)

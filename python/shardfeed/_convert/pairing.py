@@ -71,7 +71,7 @@ def _drop_lone(tables: list[Table], is_lone: Array, others: str, *, allowed: boo
     faults = []
     ends = np.cumsum([table.rows for table in tables])
     for table, lone in zip(tables, np.split(is_lone, ends[:-1]), strict=True):
-        for row in np.flatnonzero(lone):
+        for row in np.flatnonzero(lone).tolist():
             fault = f"{table.where(row)} has no partner in {others}"
             if not allowed:
                 raise InvalidError(f"{fault}. Make the keys match, or pass --skip-bad to leave out such samples.")

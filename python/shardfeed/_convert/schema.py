@@ -24,6 +24,11 @@ class Column:
     # Whether its type was asked for, which allows rounding.
     cast: bool = False
 
+    @property
+    def layer(self) -> Field:
+        """What each of the keys gives."""
+        return Field(self.field.dtype, self.field.shape[1:]) if self.stacked else self.field
+
 
 def _offered(sides: list[tuple[Request, list[Table]]]) -> tuple[dict[str, tuple[int, str]], dict[str, str]]:
     """The side and key for each name that the sources offer, and the reason for each that they do not."""

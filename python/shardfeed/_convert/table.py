@@ -13,7 +13,7 @@ import numpy as np
 from .._errors import Error, InvalidError, from_os
 from .._fields import Array, Field, unit_bytes
 from .._output import Origin
-from .._store import BY_ROW
+from .._store import BY_KEY, BY_ROW
 
 # By key: an array with a row per sample, or a list of samples' values. Never empty.
 Chunk = dict[str, Any]
@@ -116,6 +116,9 @@ class Table(ABC):
         """If any is `BY_KEY`, chunks must offer the field `KEY`."""
         return [(BY_ROW, self.name, start, stop - start)]
 
+    def has_keys(self, start: int, stop: int) -> bool:
+        return any(kind == BY_KEY for kind, *_ in self.origins(start, stop))
+
     def where(self, row: int) -> str:
         return f"{self.name}:{row}"
 
@@ -125,6 +128,17 @@ class Table(ABC):
 
     def row_bytes(self) -> int:
         return sum(map(unit_bytes, self.fields.values()))
+
+    def row_cost(self) -> int:
+        return self.cost or self.row_bytes()
+
+
+def chunk_length(chunk: Chunk) -> int:
+    return len(next(iter(chunk.values()), ()))
+
+
+def round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
 
 
 def steps(start: int, stop: int, row_bytes: int) -> Iterator[tuple[int, int]]:

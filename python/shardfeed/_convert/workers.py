@@ -15,6 +15,10 @@ from .._errors import DiskError, Error, WrongTypeError
 from .._text import integer, optional
 
 Result = TypeVar("Result")
+MOST_WORKERS = 4096
+# Tasks submitted ahead: so many for each local worker, or so many in all for a cluster, whose size is not known.
+AHEAD_PER_WORKER = 2
+AHEAD_ON_CLUSTER = 1024
 
 
 class WorkerDiedError(Error, RuntimeError):
@@ -37,8 +41,8 @@ class Workers:
     """Local workers come from loky, which neither forks a threaded process nor runs the user's script again."""
 
     def __init__(self, count: int | None, executor: Any) -> None:
-        self._count = _machine.cores() if count is None else integer(count, "workers", 1, 4096)
-        self._asked, self._given = count is not None, executor
+        self._count = _machine.cores() if count is None else integer(count, "workers", 1, MOST_WORKERS)
+        self._given = executor
         if not (executor is None or isinstance(executor, str) or hasattr(executor, "submit")):
             raise WrongTypeError(
                 f"executor= takes a Dask client, a scheduler's address or a concurrent.futures executor, not {executor!r}."
@@ -58,23 +62,25 @@ class Workers:
         self._stack.close()
 
     def _start(self) -> Any:
-        if (given := self._given) is None:
-            from loky import ProcessPoolExecutor
+        if self._given is None:
+            return self._start_local()
+        executor = self._connect(self._given) if isinstance(self._given, str) else self._given
+        return executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
 
-            threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-            pool = ProcessPoolExecutor(self._count, initializer=_follow, initargs=(os.getpid(),), env=threads)
-            self._stack.callback(pool.shutdown, kill_workers=True)
-            return pool
-        if isinstance(given, str):
-            try:
-                given = self._stack.enter_context(
-                    optional("distributed", "dask", "--scheduler").Client(given, set_as_default=False)
-                )
-            except (OSError, ValueError) as error:
-                raise DiskError(
-                    f"cannot reach the Dask scheduler at {self._given}: {error}. Check the address."
-                ) from None
-        return given.get_executor(pure=False) if hasattr(given, "get_executor") else given
+    def _start_local(self) -> Any:
+        from loky import ProcessPoolExecutor
+
+        threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+        pool = ProcessPoolExecutor(self._count, initializer=_follow, initargs=(os.getpid(),), env=threads)
+        self._stack.callback(pool.shutdown, kill_workers=True)
+        return pool
+
+    def _connect(self, address: str) -> Any:
+        try:
+            client = optional("distributed", "dask", "--scheduler").Client(address, set_as_default=False)
+            return self._stack.enter_context(client)
+        except (OSError, ValueError) as error:
+            raise DiskError(f"cannot reach the Dask scheduler at {address}: {error}. Check the address.") from None
 
     def run(
         self, function: Callable[[Any], Result], tasks: Iterable[Any], *, heavy: bool
@@ -85,18 +91,16 @@ class Workers:
             yield from ((number, function(task)) for number, task in numbered)
             return
         self._pool = self._pool or self._start()
+        ahead = AHEAD_PER_WORKER * self._count if self._given is None else AHEAD_ON_CLUSTER
         running: dict[futures.Future[Result], int] = {}
         try:
             while True:
-                for number, task in itertools.islice(
-                    numbered, (2 * self._count if self._given is None else 1024) - len(running)
-                ):
+                for number, task in itertools.islice(numbered, ahead - len(running)):
                     running[self._pool.submit(function, task)] = number
                 if not running:
                     return
-                for future in sorted(
-                    futures.wait(running, return_when=futures.FIRST_COMPLETED).done, key=running.__getitem__
-                ):
+                done, _ = futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                for future in sorted(done, key=running.__getitem__):
                     yield running.pop(future), future.result()
         except Exception as error:
             if isinstance(error, futures.BrokenExecutor) or type(error).__name__ == "KilledWorker":
