@@ -27,7 +27,7 @@ import tables
 import torch
 import zarr
 from PIL import Image
-from shardfeed._convert import arrays
+from shardfeed._convert import slabs
 from shardfeed._convert.messages import message
 from support import cli, database, hdf5, python, same
 
@@ -308,7 +308,7 @@ def test_each_chunk_is_unpacked_once(monkeypatch, slab):
         return read(dataset, at)
 
     monkeypatch.setattr(h5py.Dataset, "__getitem__", counting)
-    monkeypatch.setattr(arrays, "MAX_SLAB", slab)
+    monkeypatch.setattr(slabs, "MAX_SLAB", slab)
     same(convert("a.h5", workers=1)[:]["x"], values)
     assert (touched == 1).all()
 

@@ -22,7 +22,7 @@ from .._view import View
 from .copying import Part
 from .formats.dataset import read_rows
 from .journal import Written
-from .table import CHUNK_BYTES
+from .table import CHUNK_BYTES, rows_per_chunk
 
 # Where the first pass writes, inside the output.
 FOLDER = ".mixing"
@@ -126,7 +126,7 @@ class Merging:
         runs = zip(self._first_from(self.start), self._first_from(self.stop), strict=True)
         rows = np.concatenate([np.arange(first, end) for first, end in runs])
         feed = Feed(view, verify=True)
-        step = max(1, CHUNK_BYTES // sum(map(view.sample_bytes, fields)))
+        step = rows_per_chunk(sum(map(view.sample_bytes, fields)))
         chunks = []
         for at in range(0, len(rows), step):
             chunk = read_rows(feed, rows[at : at + step])

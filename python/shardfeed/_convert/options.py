@@ -12,6 +12,8 @@ from .._errors import InvalidError
 from .._fields import Field, as_dtype, describe, is_ragged
 from .._text import integer, quote, seed_of
 
+LONGEST_SIDE = 1 << 16
+
 
 @dataclass(frozen=True)
 class Options:
@@ -41,14 +43,15 @@ class Options:
     def summary(self) -> dict[str, Any]:
         """Those that were given, by flag, as JSON."""
         given = {each.name: getattr(self, each.name) for each in fields(self)}
-        given |= {"raw": {name: describe(raw) for name, raw in self.raw.items()}}
-        given |= {"cast": {name: dtype.name for name, dtype in self.cast.items()}}
-        flags = {"fields": "field", "classes": "classes-from"}
-        return {
-            "--" + flags.get(name, name.replace("_", "-")): list(value) if isinstance(value, tuple) else value
-            for name, value in given.items()
-            if value or (name == "shuffle" and value is not None)
-        }
+        given["raw"] = {name: describe(raw) for name, raw in self.raw.items()}
+        given["cast"] = {name: dtype.name for name, dtype in self.cast.items()}
+        renamed = {"fields": "field", "classes": "classes-from"}
+        summary = {}
+        for name, value in given.items():
+            if value or (name == "shuffle" and value is not None):  # 0 is a seed
+                flag = renamed.get(name, name.replace("_", "-"))
+                summary[f"--{flag}"] = list(value) if isinstance(value, tuple) else value
+        return summary
 
 
 def names_of(value: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -62,8 +65,12 @@ def parse_raw(name: str, spec: Any) -> Field:
         if not re.fullmatch(r"\d+([x,]\d+)*", shape.strip(), re.IGNORECASE):
             raise InvalidError(f"--raw {name}={spec}: write the shape as in float64:150x6.")
         spec = dtype, [int(size) for size in re.findall(r"\d+", shape)]
-    raw = spec if isinstance(spec, Field) else Field(*spec) if isinstance(spec, tuple | list) else Field(spec)
-    dtype = spec[0] if isinstance(spec, tuple | list) else spec
+    if isinstance(spec, tuple | list):
+        raw = Field(*spec)
+        dtype = spec[0]
+    else:
+        raw = spec if isinstance(spec, Field) else Field(spec)
+        dtype = spec
     if is_ragged(raw) or str(dtype).startswith(">"):
         raise InvalidError(
             f"--raw {name}: bare bytes are read as little-endian numbers of one shape. Use sf.build for others."
@@ -71,14 +78,26 @@ def parse_raw(name: str, spec: Any) -> Field:
     return raw
 
 
+def _parse_resize(resize: Any) -> tuple[int, int] | None:
+    if resize is None:
+        return None
+    sizes = resize if isinstance(resize, tuple | list) else (resize, resize)
+    if len(sizes) != 2:
+        raise InvalidError(f"resize is (height, width), not {resize!r}.")
+    height, width = (integer(size, "resize", 1, LONGEST_SIDE) for size in sizes)
+    return height, width
+
+
+def _parse_shuffle(shuffle: Any) -> int | None:
+    if shuffle is None or shuffle is False:
+        return None
+    return 0 if shuffle is True else seed_of(shuffle)
+
+
 def parse_options(given: Mapping[str, Any], classes: Iterable[str]) -> Options:
     """`given` has the arguments of `sf.convert`."""
-    keep, resize, shuffle = given["fields"], given["resize"], given["shuffle"]
-    if resize is not None:
-        sizes = resize if isinstance(resize, tuple | list) else (resize, resize)
-        if len(sizes) != 2:
-            raise InvalidError(f"resize is (height, width), not {resize!r}.")
-        resize = tuple(integer(size, "resize", 1, 1 << 16) for size in sizes)
+    keep = given["fields"]
+    resize = _parse_resize(given["resize"])
     for name in ("raw", "cast", "stack"):
         if not isinstance(given[name] or {}, Mapping):
             raise InvalidError(f"{name}= takes a dict by field, not {quote(given[name])}.")
@@ -92,7 +111,7 @@ def parse_options(given: Mapping[str, Any], classes: Iterable[str]) -> Options:
         resize=resize,
         classes=tuple(classes),
         sample_axis=integer(given["sample_axis"], "sample_axis"),
-        shuffle=None if shuffle is None or shuffle is False else 0 if shuffle is True else seed_of(shuffle),
+        shuffle=_parse_shuffle(given["shuffle"]),
         **{name: bool(given[name]) for name in ("per_file", "per_group", "skip_bad", "link", "allow_pickle")},
     )
 
@@ -111,7 +130,9 @@ class Request:
 
     def names(self, key: str) -> list[str]:
         """What the user may call the source's `key`, the most specific first."""
-        own = [*self._spellings(key), *([self.side] if self.side else [])]
+        own = self._spellings(key)
+        if self.side:
+            own.append(self.side)
         return [name for name, source in self.options.fields.items() if source in own] + own
 
     def lookup(self, table: Mapping[str, Any], key: str) -> Any:
@@ -131,4 +152,9 @@ class Request:
         if not wanted or self.side in wanted:
             return None
         chosen = [key for key in keys if any(map(asked, self._spellings(key)))]
-        return chosen if chosen or self.side is None else None
+        if not chosen and self.side is not None:
+            return None  # the fields asked for are those of other sources in the join
+        return chosen
+
+    def rejects(self, key: str) -> bool:
+        return self.chosen([key]) == []

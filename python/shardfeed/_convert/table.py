@@ -19,6 +19,8 @@ from .._store import BY_KEY, BY_ROW
 Chunk = dict[str, Any]
 # Chunks of about this size stay in the cache while they are cast, summed and written.
 CHUNK_BYTES = 2 << 20
+# Unpacking compressed data is about so many times the work of copying it.
+UNPACKING_COST = 4
 # An array left out for a reason that begins so may be the data itself, so going on without it must be asked for.
 UNREADABLE = ("it is a broken link", "it cannot be opened", "it needs the HDF5 filter")
 
@@ -141,9 +143,13 @@ def round_up(number: int, step: int) -> int:
     return -(-number // step) * step
 
 
+def rows_per_chunk(row_bytes: int) -> int:
+    return max(1, CHUNK_BYTES // max(1, row_bytes))
+
+
 def steps(start: int, stop: int, row_bytes: int) -> Iterator[tuple[int, int]]:
     """Cuts rows into chunks."""
-    size = max(1, CHUNK_BYTES // max(1, row_bytes))
+    size = rows_per_chunk(row_bytes)
     return ((at, min(at + size, stop)) for at in range(start, stop, size))
 
 

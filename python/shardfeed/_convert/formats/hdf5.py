@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ import numpy as np
 
 from ..._errors import InvalidError
 from ..._text import quote
-from ..arrays import Contents, Slices, Stored, in_memory
 from ..options import Request
 from ..paths import natural
+from ..stored import SMALL_TEXT, SMALL_VALUES, Contents, Slices, Stored, in_memory
 from ..table import Spot, explain
 
-MAX_ATTRIBUTE, MAX_ATTRIBUTES = 4096, 1000
+MAX_ATTRIBUTES = 1000
+# So many strings are looked at to tell text from bytes, and so many arrays to tell NetCDF.
+PROBED_STRINGS = 64
+PROBED_ARRAYS = 200
 
 
 @contextlib.contextmanager
@@ -32,9 +36,8 @@ def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Itera
             _note_reversed_axes(path, file, contents)
         else:
             for key in keys:
-                while not isinstance(_get(file, key), h5py.Dataset):  # a compound's member
-                    key = key.rsplit("/", 1)[0] if "/" in key else file[key].name
-                contents.arrays[key] = _array(file[key], False)
+                holder = _holder(file, key)
+                contents.arrays[holder] = _array(file[holder], link=False)
         yield contents
 
 
@@ -45,12 +48,25 @@ def _get(group: Any, key: str) -> Any:
         return None
 
 
+def _holder(file: Any, key: str) -> str:
+    """The dataset that a key names, or of whose compound it names a member."""
+    while not isinstance(_get(file, key), h5py.Dataset):
+        key = key.rsplit("/", 1)[0] if "/" in key else file[key].name
+    return key
+
+
+def _is_internal(name: str) -> bool:
+    """The bookkeeping of MATLAB, Julia and PyTables."""
+    return name in ("#refs#", "#subsystem#", "_types") or name.startswith("_i_")
+
+
 def _visit(group: Any, prefix: str, contents: Contents, request: Request, above: set[Any]) -> None:
     _keep_attributes(group, prefix.rstrip("/"), contents)
     for name in sorted(group, key=natural):
-        if not isinstance(name, str) or name in ("#refs#", "#subsystem#", "_types") or name.startswith("_i_"):
+        if not isinstance(name, str) or _is_internal(name):
             continue
-        item, key = _get(group, name), prefix + name
+        key = prefix + name
+        item = _get(group, name)
         if item is None:
             link = group.get(name, getlink=True)
             target = ":".join(getattr(link, part) for part in ("filename", "path") if hasattr(link, part))
@@ -69,24 +85,34 @@ def _visit(group: Any, prefix: str, contents: Contents, request: Request, above:
 
 
 def _keep_attributes(item: Any, key: str, contents: Contents) -> None:
-    for name in item.attrs if len(contents.attributes) < MAX_ATTRIBUTES else ():
+    if len(contents.attributes) >= MAX_ATTRIBUTES:
+        return
+    for name in item.attrs:
         with contextlib.suppress(OSError, TypeError, ValueError):
             value = np.asarray(item.attrs[name])
-            text = value.dtype == object and all(isinstance(each, str | bytes) for each in value.flat)
-            if (
-                (text or value.dtype.kind in "USbiuf")
-                and value.size <= MAX_ATTRIBUTE
-                and len(str(value.tolist())) < 1 << 16
-            ):
+            if _is_plain(value) and value.size <= SMALL_VALUES and len(str(value.tolist())) < SMALL_TEXT:
                 contents.attributes[f"{key}/{name}" if key else name] = value.tolist()
 
 
+def _is_plain(value: Any) -> bool:
+    if value.dtype == object:
+        return all(isinstance(each, str | bytes) for each in value.flat)
+    return value.dtype.kind in "USbiuf"
+
+
 def _note_reversed_axes(path: Path, file: Any, contents: Contents) -> None:
+    if not file.userblock_size:
+        return
     with path.open("rb") as raw:
-        header = raw.read(128) if file.userblock_size else b""
-    writer = "MATLAB" if header.startswith(b"MATLAB") else "Julia" if b"Julia" in header else None
+        header = raw.read(128)
+    if header.startswith(b"MATLAB"):
+        writer = "MATLAB"
+    elif b"Julia" in header:
+        writer = "Julia"
+    else:
+        return
     for key, array in contents.arrays.items():
-        if writer and isinstance(array, Stored) and len(array.shape) > 1:
+        if isinstance(array, Stored) and len(array.shape) > 1:
             contents.notes.append(f"{quote(key)} is stored as {array.shape}; {writer} saw it as {array.shape[::-1]}")
 
 
@@ -112,12 +138,10 @@ def _missing_filter(dataset: Any) -> str | None:
 def _check_sources(dataset: Any) -> None:
     """HDF5 reads a missing source of a virtual dataset as fill values."""
     for source in dataset.virtual_sources():
+        if source.file_name == "." or "%" in source.file_name:
+            continue  # this file, or a pattern
         beside = Path(dataset.file.filename).parent / source.file_name
-        if (
-            source.file_name != "."
-            and "%" not in source.file_name
-            and not (beside.exists() or Path(source.file_name).exists())
-        ):
+        if not (beside.exists() or Path(source.file_name).exists()):
             raise InvalidError(
                 f"{dataset.file.filename}: {quote(dataset.name)} is a view of {source.file_name}, which is missing. Put it back."
             )
@@ -144,20 +168,30 @@ def _array(dataset: Any, link: bool) -> Stored | str:
         return values[(slice(None),) * dataset.ndim + at[dataset.ndim :]] if dtype.shape else values
 
     array = Stored(dataset.shape + dtype.shape, dtype.base, read, chunks and chunks + dtype.shape)
-    if string := h5py.check_string_dtype(dtype):
-        # Many writers call UTF-8 "ASCII", so text is told from binary data by a look at it.
-        head = np.asarray(dataset[:64] if dataset.ndim else dataset[()]).reshape(-1).tolist()
-        text = string.encoding == "utf-8" or all(value.decode(errors="replace").encode() == value for value in head)
-        array.dtype = np.dtype(str if text else bytes)
+    if h5py.check_string_dtype(dtype):
+        array.dtype = np.dtype(str if _is_text(dataset) else bytes)
     elif (items := h5py.check_vlen_dtype(dtype)) is not None:
         if np.dtype(items).base.kind not in "biufc":
             return "it holds vectors of something other than numbers"
         array.items = np.dtype(items)
-    elif matlab == b"logical" or (dataset.id.get_type().get_class() == h5py.h5t.BITFIELD and "CLASS" in dataset.attrs):
-        array.dtype, array.read = np.dtype(bool), lambda at: np.asarray(read(at)) != 0
+    elif matlab == b"logical" or _is_pytables_bool(dataset):
+        array.dtype = np.dtype(bool)
+        array.read = lambda at: np.asarray(read(at)) != 0
     elif link:
         array.spot = _spot(dataset)
     return array
+
+
+def _is_text(dataset: Any) -> bool:
+    """Many writers call UTF-8 "ASCII", so text is told from binary data by a look at it."""
+    head = np.asarray(dataset[:PROBED_STRINGS] if dataset.ndim else dataset[()]).reshape(-1).tolist()
+    if h5py.check_string_dtype(dataset.dtype).encoding == "utf-8":
+        return True
+    return all(value.decode(errors="replace").encode() == value for value in head)
+
+
+def _is_pytables_bool(dataset: Any) -> bool:
+    return dataset.id.get_type().get_class() == h5py.h5t.BITFIELD and "CLASS" in dataset.attrs
 
 
 def _spot(dataset: Any) -> Spot | str:
@@ -176,9 +210,8 @@ def is_netcdf(path: Path) -> bool:
         if "_NCProperties" in file.attrs or "_nc3_strict" in file.attrs:
             return True
         # Older files lack those, but their dimensions are marked.
-        if any(name in file.attrs for name in ("Conventions", "history", "title")) or path.suffix.lower().startswith(
-            ".nc"
-        ):
-            items = (_get(file, name) for name, _ in zip(file, range(200), strict=False))
+        has_usual_attribute = any(name in file.attrs for name in ("Conventions", "history", "title"))
+        if has_usual_attribute or path.suffix.lower().startswith(".nc"):
+            items = (_get(file, name) for name in itertools.islice(file, PROBED_ARRAYS))
             return any(item is not None and {"_Netcdf4Dimid", "DIMENSION_LIST"} & set(item.attrs) for item in items)
     return False

@@ -13,27 +13,28 @@ import numpy as np
 
 from ..._errors import InvalidError
 from ..._fields import Array, describe, unit_bytes
-from ..arrays import Contents, Slices, Stored, in_memory
 from ..codecs import flatten
 from ..npy import load_npy, read_header
 from ..options import Request
+from ..stored import Arrays, Contents, Slices, Stored, in_memory
 from ..table import Spot, UnreadableError
 
 
 def flat_array(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False) -> Stored:
     """Mapped anew for each read, so that the pages do not add up in this process."""
-    if (size := path.stat().st_size) < (needed := offset + math.prod(shape) * dtype.itemsize):
+    size = path.stat().st_size
+    needed = offset + math.prod(shape) * dtype.itemsize
+    if size < needed:
         raise UnreadableError(f"{path} is cut short: it has {size:,} bytes, and should have {needed:,}. Copy it again.")
 
     def read(at: Slices) -> Array:
-        return np.asarray(np.memmap(path, dtype, "r", offset, shape or (1,), "F" if fortran else "C")).reshape(shape)[
-            (*at, ...)
-        ]
+        mapped = np.memmap(path, dtype, "r", offset, shape or (1,), "F" if fortran else "C")
+        return np.asarray(mapped).reshape(shape)[(*at, ...)]
 
     return Stored(shape, dtype, read, spot="it is in Fortran order" if fortran else Spot(path, offset))
 
 
-def from_objects(key: str, array: Any, request: Request) -> dict[str, Stored | str]:
+def from_objects(key: str, array: Any, request: Request) -> Arrays:
     """An array of Python objects: strings, arrays of one rank, or a single dict."""
     if array.dtype != object:
         return {key: in_memory(array)}
@@ -44,19 +45,27 @@ def from_objects(key: str, array: Any, request: Request) -> dict[str, Stored | s
         if all(isinstance(item, kind) for item in array.flat):
             return {key: Stored(array.shape, np.dtype(kind), array.__getitem__)}
     with contextlib.suppress(ValueError):
-        if (regular := np.array(array.tolist())).dtype.kind in "biufc":
+        regular = np.array(array.tolist())
+        if regular.dtype.kind in "biufc":
             return {key: in_memory(regular)}
     with contextlib.suppress(ValueError, TypeError):
         items = [np.asarray(item) for item in array.flat if len(item)]
         dtype = np.result_type(*{item.dtype for item in items})
         if len({item.shape[1:] for item in items}) == 1 and dtype.kind in "biufc":
-            return {
-                key: Stored(array.shape, array.dtype, array.__getitem__, items=np.dtype((dtype, items[0].shape[1:])))
-            }
+            item_type = np.dtype((dtype, items[0].shape[1:]))
+            return {key: Stored(array.shape, array.dtype, array.__getitem__, items=item_type)}
     return {key: "it holds Python objects that are neither strings nor arrays alike; read those with sf.build"}
 
 
-def _pickled(path: Path, key: str, file: IO[bytes], request: Request) -> dict[str, Stored | str]:
+def object_array(items: Sequence[Any]) -> Array:
+    """A vector of these, where `np.array` would join those of one shape."""
+    array = np.empty(len(items), object)
+    for number, item in enumerate(items):
+        array[number] = item
+    return array
+
+
+def _pickled(path: Path, key: str, file: IO[bytes], request: Request) -> Arrays:
     file.seek(0)
     try:
         return from_objects(key, load_npy(file, request.options.allow_pickle), request)
@@ -78,7 +87,8 @@ def _inflated(
     file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool
 ) -> Callable[[Slices], Array]:
     """Reading rows in order never goes back in the stream. The zip file checks its checksum at the end."""
-    start, row = file.tell(), math.prod(shape[1:]) * dtype.itemsize
+    start = file.tell()
+    row = math.prod(shape[1:]) * dtype.itemsize
 
     @functools.cache
     def whole() -> Array:
@@ -95,6 +105,14 @@ def _inflated(
     return read
 
 
+def _member_offset(raw: IO[bytes], member: zipfile.ZipInfo) -> int:
+    """Where its bytes start. The header before them ends in the sizes of two fields that follow it."""
+    header = struct.Struct("<26xHH")
+    raw.seek(member.header_offset)
+    name_size, extra_size = header.unpack(raw.read(header.size))
+    return int(member.header_offset + header.size + name_size + extra_size)
+
+
 @contextlib.contextmanager
 def open_npz(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
     with zipfile.ZipFile(path) as archive, path.open("rb") as raw, contextlib.ExitStack() as stack:
@@ -107,22 +125,15 @@ def open_npz(path: Path, request: Request, keys: Sequence[str] | None) -> Iterat
             file = stack.enter_context(archive.open(member))
             shape, fortran, dtype = read_header(file)
             if dtype.hasobject:
-                contents.arrays |= (
-                    {key: ""} if request.chosen([key]) == [] and shape else _pickled(path, key, file, request)
-                )
+                if shape and request.rejects(key):  # a lone object may be a dict with a member that is wanted
+                    contents.arrays[key] = ""
+                else:
+                    contents.arrays |= _pickled(path, key, file, request)
                 continue
-            array = contents.arrays[key] = Stored(
-                shape, dtype, _inflated(file, shape, dtype, fortran), spot="it is compressed"
-            )
+            array = Stored(shape, dtype, _inflated(file, shape, dtype, fortran), spot="it is compressed")
+            contents.arrays[key] = array
             if member.compress_type == zipfile.ZIP_STORED:
-                raw.seek(member.header_offset + 26)
-                flat = flat_array(
-                    path,
-                    member.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4))) + file.tell(),
-                    shape,
-                    dtype,
-                    fortran,
-                )
+                flat = flat_array(path, _member_offset(raw, member) + file.tell(), shape, dtype, fortran)
                 array.spot = flat.spot
                 if fortran or request.options.sample_axis:
                     array.read = flat.read
@@ -140,11 +151,15 @@ def raw_name(request: Request) -> str | None:
 @contextlib.contextmanager
 def open_raw(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
     key = raw_name(request) or ""
-    raw, size = request.lookup(request.options.raw, key), path.stat().st_size
+    raw = request.lookup(request.options.raw, key)
+    per_file = request.options.per_file
+    size = path.stat().st_size
     rows, rest = divmod(size, unit_bytes(raw))
-    if rest or (request.options.per_file and rows != 1):
+    if rest or (per_file and rows != 1):
+        expected = "one sample" if per_file else "a whole number of samples"
         raise InvalidError(
-            f"{path} has {size:,} bytes, which is not {'one sample' if request.options.per_file else 'a whole number of samples'} "
-            f"of {describe(raw)}, {unit_bytes(raw):,} bytes each. Correct --raw {request.side or key}=DTYPE:SHAPE."
+            f"{path} has {size:,} bytes, which is not {expected} of {describe(raw)}, {unit_bytes(raw):,} bytes each. "
+            f"Correct --raw {request.side or key}=DTYPE:SHAPE."
         )
-    yield Contents({key: flat_array(path, 0, raw.shape if request.options.per_file else (rows, *raw.shape), raw.dtype)})
+    shape = raw.shape if per_file else (rows, *raw.shape)
+    yield Contents({key: flat_array(path, 0, shape, raw.dtype)})

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from ..._text import optional
-from ..arrays import Contents, Slices, Stored
 from ..options import Request
 from ..paths import natural
+from ..stored import SMALL_TEXT, SMALL_VALUES, Contents, Slices, Stored
 from ..table import UnreadableError
-from .numpy import from_objects
+from .numpy import from_objects, object_array
 
 
 def _small(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {
         prefix + name: value
         for name, value in attributes.items()
-        if len(str(value)) < 1 << 16 and np.size(np.array(value, object)) <= 4096
+        if len(str(value)) < SMALL_TEXT and np.size(np.array(value, object)) <= SMALL_VALUES
     }
 
 
@@ -29,7 +29,8 @@ def _small(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
 def open_netcdf(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
     netcdf = optional("netCDF4", "netcdf", f"{path} is NetCDF, which")
     with netcdf.Dataset(path) as file:
-        contents, groups = Contents({}), [file]
+        contents = Contents({})
+        groups = [file]
         for group in groups:
             prefix = (group.path + "/").lstrip("/")
             groups += group.groups.values()
@@ -72,37 +73,42 @@ def _variable(variable: Any) -> Stored | str:
             return np.ascontiguousarray(np.ma.filled(values, b"")).view(f"S{variable.shape[-1]}")[..., 0]
         return np.ma.masked_all((), variable.dtype) if values is np.ma.masked else np.asanyarray(values)
 
-    shape, chunks = variable.shape[: -1 if characters else None], variable.chunking()
-    if characters or variable.dtype is str:
-        return Stored(shape, np.dtype(str), read)
-    dtype = read((slice(0, 1),) * variable.ndim).dtype
-    items = np.dtype(variable.dtype) if dtype.kind == "O" else None
+    if characters:
+        return Stored(variable.shape[:-1], np.dtype(str), read)
+    if variable.dtype is str:
+        return Stored(variable.shape, np.dtype(str), read)
+    dtype = read((slice(0, 1),) * variable.ndim).dtype  # unpacking may change it
+    chunking = variable.chunking()
     return Stored(
-        shape, dtype, read, tuple(chunks) if isinstance(chunks, list) else None, "it is unpacked as NetCDF", items
+        variable.shape,
+        dtype,
+        read,
+        chunks=tuple(chunking) if isinstance(chunking, list) else None,
+        spot="it is unpacked as NetCDF",
+        items=np.dtype(variable.dtype) if dtype.kind == "O" else None,
     )
 
 
 @contextlib.contextmanager
 def open_zarr(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
     zarr = optional("zarr", "zarr", f"{path} is Zarr, which")
-    root, contents = zarr.open(path, mode="r"), Contents({})
+    root = zarr.open(path, mode="r")
     with warnings.catch_warnings(action="ignore"):
         members = [("data", root)] if isinstance(root, zarr.Array) else list(root.members(max_depth=None))
-    contents.attributes = _small(dict(root.attrs), "")
+    contents = Contents({}, _small(dict(root.attrs), ""))
     for key, item in sorted(members, key=lambda member: natural(member[0])):
         if isinstance(item, zarr.Array):
             dtype = np.dtype(bytes) if item.dtype == object else item.dtype
             contents.arrays[key] = Stored(item.shape, dtype, item.__getitem__, item.chunks, "it is stored in chunks")
-            contents.attributes |= _small(dict(item.attrs), key + "/") if item is not root else {}
+            if item is not root:
+                contents.attributes |= _small(dict(item.attrs), key + "/")
     yield contents
 
 
 @contextlib.contextmanager
 def open_matlab(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
-    matlab, contents = (
-        optional("scipy.io", "matlab", f"{path} is an older MATLAB file, which"),
-        Contents({}, whole=True),
-    )
+    matlab = optional("scipy.io", "matlab", f"{path} is an older MATLAB file, which")
+    contents = Contents({}, whole=True)
     logical = {name for name, _, kind in matlab.whosmat(path, appendmat=False) if kind == "logical"}
     pending = [(key, value) for key, value in matlab.loadmat(path, appendmat=False).items() if not key.startswith("__")]
     for key, value in pending:
@@ -113,16 +119,18 @@ def open_matlab(path: Path, request: Request, keys: Sequence[str] | None) -> Ite
         elif value.dtype.hasobject and value.dtype.names:
             contents.arrays[key] = "it is an array of structs; read those with sf.build"
         elif value.dtype == object:
-            cells = np.empty(value.size, object)
-            for number, cell in enumerate(value.flat):
-                cells[number] = (
-                    "".join(cell.flat)
-                    if isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size < 2
-                    else cell
-                )
-            contents.arrays |= from_objects(
-                key, cells if value.size in value.shape else cells.reshape(value.shape), request
-            )
+            contents.arrays |= from_objects(key, _cells(value), request)
         else:
             contents.arrays |= from_objects(key, value.astype(bool) if key in logical else value, request)
     yield contents
+
+
+def _cells(array: Any) -> Any:
+    """A MATLAB cell array, with a row or column as a vector, and its strings unwrapped."""
+
+    def unwrapped(cell: Any) -> Any:
+        is_string = isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size < 2
+        return "".join(cell.flat) if is_string else cell
+
+    cells = object_array([unwrapped(cell) for cell in array.flat])
+    return cells if array.size in array.shape else cells.reshape(array.shape)

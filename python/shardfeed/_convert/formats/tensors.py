@@ -14,17 +14,21 @@ from ..._errors import InvalidError
 from ..._fields import as_dtype
 from ..._text import optional
 from ..._values import as_array
-from ..arrays import Contents
 from ..options import Request
 from ..paths import natural
-from .numpy import flat_array, from_objects
+from ..stored import Arrays, Contents
+from .numpy import flat_array, from_objects, object_array
 
-_TYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
-    f"{letter}{bits}": f"{name}{bits}"
-    for letter, name in [("U", "uint"), ("I", "int"), ("F", "float")]
-    for bits in (8, 16, 32, 64)
-    if (letter, bits) != ("F", 8)
+_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
+# A list of up to so many tensors is taken for fields, as in [x, y], and a longer one for samples.
+MOST_FIELDS = 8
 
 
 @contextlib.contextmanager
@@ -36,19 +40,21 @@ def open_safetensors(path: Path, request: Request, keys: Sequence[str] | None) -
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         for name in names:
-            kind, shape, offset = header[name]["dtype"], tuple(header[name]["shape"]), header[name]["data_offsets"][0]
-            known = kind in _TYPES
-            contents.arrays[name] = (
-                flat_array(path, file.tell() + offset, shape, as_dtype(_TYPES[kind]))
-                if known
-                else f"its type is {kind}"
-            )
+            entry = header[name]
+            if entry["dtype"] in _TYPES:
+                offset = file.tell() + entry["data_offsets"][0]
+                contents.arrays[name] = flat_array(
+                    path, offset, tuple(entry["shape"]), as_dtype(_TYPES[entry["dtype"]])
+                )
+            else:
+                contents.arrays[name] = f"its type is {entry['dtype']}"
     yield contents
 
 
 @contextlib.contextmanager
 def open_torch(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
-    torch, trusted = optional("torch", "torch", f"{path} is from torch.save, which"), request.options.allow_pickle
+    torch = optional("torch", "torch", f"{path} is from torch.save, which")
+    trusted = request.options.allow_pickle
     try:
         saved = torch.load(path, map_location="cpu", weights_only=not trusted, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
@@ -57,24 +63,36 @@ def open_torch(path: Path, request: Request, keys: Sequence[str] | None) -> Iter
         raise InvalidError(
             f"{path} holds more than tensors and plain containers. If you trust its source, pass --allow-pickle."
         ) from error
-    contents, pending = Contents({}, whole=True), [("", saved)]
+    contents = Contents({}, whole=True)
+    pending = [("", saved)]
     for key, value in pending:
         value = getattr(value, "tensors", value)  # a TensorDataset
-        if isinstance(value, list) and len(value) > 8 and not isinstance(value[0], Mapping | tuple):
-            items = np.empty(len(value), object)
-            for number, item in enumerate(value):
-                items[number] = as_array(item) if torch.is_tensor(item) else item
-            contents.arrays |= from_objects(key or "data", items, request)
-        elif isinstance(value, list) and len(value) > 8:
-            contents.arrays[key or "data"] = "it is a list of samples; pass that to sf.build"
-        elif isinstance(value, Mapping) or (isinstance(value, tuple | list) and not all(map(np.isscalar, value))):
+        if _is_container(value):
             members: Any = value.items() if isinstance(value, Mapping) else enumerate(value)
             pending += [(f"{key}/{name}".lstrip("/"), member) for name, member in members]
         else:
-            try:
-                contents.arrays |= from_objects(
-                    key or "data", as_array(value) if torch.is_tensor(value) else np.asarray(value), request
-                )
-            except (TypeError, ValueError):
-                contents.arrays[key or "data"] = "it is not a dense array of a type that NumPy has"
+            contents.arrays |= _arrays(torch, key or "data", value, request)
     yield contents
+
+
+def _is_long_list(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > MOST_FIELDS
+
+
+def _is_container(value: Any) -> bool:
+    """Whether each member is an array of its own."""
+    if isinstance(value, tuple | list):
+        return not _is_long_list(value) and not all(map(np.isscalar, value))
+    return isinstance(value, Mapping)
+
+
+def _arrays(torch: Any, key: str, value: Any, request: Request) -> Arrays:
+    if _is_long_list(value):
+        if isinstance(value[0], Mapping | tuple):
+            return {key: "it is a list of samples; pass that to sf.build"}
+        items = [as_array(item) if torch.is_tensor(item) else item for item in value]
+        return from_objects(key, object_array(items), request)
+    try:
+        return from_objects(key, as_array(value) if torch.is_tensor(value) else np.asarray(value), request)
+    except (TypeError, ValueError):
+        return {key: "it is not a dense array of a type that NumPy has"}

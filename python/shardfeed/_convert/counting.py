@@ -1,0 +1,54 @@
+"""Tells how many samples a file holds, when its arrays differ in length."""
+
+import math
+from dataclasses import dataclass, field
+
+from .._errors import InvalidError
+from .._fields import Field
+from .._text import listing
+from .stored import Stored
+
+
+@dataclass
+class Candidate:
+    """The arrays that have the same length along the sample axis."""
+
+    rows: int
+    keys: list[str] = field(default_factory=list)
+    # How many values they hold together.
+    size: int = 0
+    # The shapes of their samples, other than single values.
+    shapes: set[tuple[int | None, ...]] = field(default_factory=set)
+
+    def add(self, key: str, array: Stored, sample: Field) -> None:
+        self.keys.append(key)
+        self.size += math.prod(array.shape)
+        if sample.shape:
+            self.shapes.add(sample.shape)
+
+    def rivals(self, largest: "Candidate") -> bool:
+        """Class names, coordinates and tables are smaller or flatter than the data, and shaped unlike it."""
+        as_many = len(self.keys) >= len(largest.keys)
+        share = self.size / largest.size
+        if not largest.shapes:
+            return as_many and (share >= 1 / 4 or len(self.keys) > 1 or bool(self.shapes))
+        if not self.shapes:
+            return as_many and share >= 1 / 4
+        if as_many:
+            return share >= 1 / 4 or not self.shapes.isdisjoint(largest.shapes)
+        return share >= 1 / 2
+
+
+def sample_count(name: str, candidates: list[Candidate], *, all_wanted: bool) -> int:
+    """That of the candidate with the most values, unless another is plausible too, or was asked for."""
+    if not candidates:
+        return 0
+    largest, *others = sorted(candidates, key=lambda candidate: candidate.size, reverse=True)
+    rivals = [other for other in others if all_wanted or other.rivals(largest)]
+    if rivals:
+        found = "; ".join(f"{each.rows:,} for {listing(each.keys, 4)}" for each in [largest, *rivals[:5]])
+        raise InvalidError(
+            f"{name}: its arrays disagree on the number of samples ({found}). "
+            "Choose arrays with --field, or pass --per-file if the file is one sample."
+        )
+    return largest.rows

@@ -1,0 +1,125 @@
+"""What a format of named arrays tells about an open file, and the arrays in it that can be fields."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._fields import Array, is_bfloat16
+from .options import Request
+from .table import Spot
+
+# A slice per axis, or none for the whole array.
+Slices = tuple[Any, ...]
+# An array or attribute is kept in the metadata if it has at most so many values, and its text is shorter than this.
+SMALL_VALUES = 4096
+SMALL_TEXT = 1 << 16
+
+
+@dataclass
+class Stored:
+    """An array in an open file. Strings have the type str or bytes, and any other object stands for a vector."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[Slices], Any]
+    chunks: tuple[int, ...] | None = None
+    spot: Spot | str = "it is not stored flat"
+    # If each element is a vector of its own length: the type of its items.
+    items: np.dtype[Any] | None = None
+    # If the values are ticks of time: what they count.
+    unit: str = ""
+
+
+# By key: an array, or the reason why it cannot be stored.
+Arrays = dict[str, Stored | str]
+
+
+@dataclass
+class Contents:
+    arrays: Arrays
+    attributes: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Whether the file is unpacked whole, so that one worker should read all of it.
+    whole: bool = False
+
+    def plain_arrays(self) -> Arrays:
+        """With compounds and times turned into numbers and text."""
+        return dict(pair for key, array in self.arrays.items() for pair in _members(key, array))
+
+    def metadata(self) -> dict[str, Any]:
+        return {"attributes": self.attributes} if self.attributes else {}
+
+
+# Opens a file. Given keys, it need only list those and the arrays that they are members of.
+Opener = Callable[[Path, Request, Sequence[str] | None], AbstractContextManager[Contents]]
+
+
+def in_memory(array: Array) -> Stored:
+    return Stored(array.shape, array.dtype, array.__getitem__)
+
+
+def _members(key: str, array: Stored | str) -> Iterator[tuple[str, Stored | str]]:
+    """A compound gives an array per member, or one of complex numbers; times give their ticks."""
+    if isinstance(array, str):
+        yield key, array
+        return
+    dtype, read = array.dtype, array.read
+    changed = replace(array, spot="its values have to be converted")
+    if dtype.names in (("r", "i"), ("real", "imag")) and all(dtype[name].kind == "f" for name in dtype.names):
+        joined = np.result_type(dtype[0], dtype[1], np.complex64)
+        yield key, replace(changed, dtype=joined, read=lambda at: _complex(read(at), joined))
+    elif dtype.names:
+        for name in dtype.names:
+            yield from _members(f"{key}/{name}", _member(changed, name))
+    elif dtype.kind in "Mm":
+        yield key, replace(changed, dtype=np.dtype(np.int64), read=lambda at: _ticks(read(at)), unit=dtype.name)
+    elif 0 in array.shape:
+        yield key, f"it is empty, with shape {array.shape}"
+    elif dtype.kind in "USTb" or array.items is not None or is_bfloat16(dtype):
+        yield key, array
+    elif _is_ordinary_number(dtype):
+        yield key, array if dtype.isnative else replace(array, spot="it is big-endian")
+    else:
+        yield key, f"its type, {dtype}, is not numbers or text"
+
+
+def _is_ordinary_number(dtype: np.dtype[Any]) -> bool:
+    """Not a long double, whose layout differs between machines."""
+    if dtype.kind == "c":
+        return dtype.itemsize <= 16
+    return dtype.kind in "iuf" and dtype.itemsize <= 8
+
+
+def _ticks(times: Array) -> Any:
+    return np.ma.masked_array(times.astype(np.int64), np.isnat(times))
+
+
+def _complex(pairs: Array, dtype: np.dtype[Any]) -> Array:
+    result = np.empty(pairs.shape, dtype)
+    result.real, result.imag = (pairs[name] for name in pairs.dtype.names)
+    return result
+
+
+def _member(array: Stored, name: str) -> Stored:
+    member = array.dtype[name]
+    rank = len(array.shape)
+    vlen = member.base.metadata and member.base.metadata.get("vlen")  # as h5py marks it
+    is_text = vlen is str or vlen is bytes or member.base.kind == "S"
+
+    def read(at: Slices) -> Any:
+        """The file can be sliced only along the compound's axes. The member's own are sliced afterwards."""
+        values = np.asarray(array.read(at[:rank]))[name]
+        return values[(slice(None),) * rank + at[rank:] + (...,)]
+
+    return replace(
+        array,
+        shape=array.shape + member.shape,
+        dtype=np.dtype(str) if is_text else member.base,
+        items=vlen if isinstance(vlen, np.dtype) else None,
+        chunks=array.chunks and array.chunks + member.shape,
+        read=read,
+    )
