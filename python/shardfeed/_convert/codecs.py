@@ -23,7 +23,16 @@ from .npy import load_npy
 from .options import Request
 from .pictures import Decoder, is_image
 
-GZIP, NPY = b"\x1f\x8b\x08", b"\x93NUMPY"
+GZIP = b"\x1f\x8b\x08"
+NPY = b"\x93NUMPY"
+# A Caffe Datum begins with its channels, height and width, or else with an encoded JPEG or PNG.
+_DATUM_START = re.compile(
+    rb"\x08[\x80-\xff]?[\0-\x7f]\x10[\x80-\xff]*[\0-\x7f]\x18"
+    rb'|"[\x80-\xff]*[\0-\x7f](\xff\xd8|\x89PNG)'
+)
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0b\x0e-\x1f\x7f]")
+# A value that is no longer than this only happens to begin as an image does.
+IMAGE_HEADER = 24
 # Tar members say what they hold.
 BY_ENDING = {
     **dict.fromkeys(["txt", "text", "transcript"], "text"),
@@ -35,7 +44,8 @@ BY_ENDING = {
     "npz": "npz",
 }
 # The most that one compressed value may unpack to, and how much of it is held before that is known.
-MAX_UNPACKED, ON_TRUST = 1 << 30, 64 << 20
+MAX_UNPACKED = 1 << 30
+ON_TRUST = 64 << 20
 
 
 def _check_unpacked(size: int) -> None:
@@ -45,12 +55,14 @@ def _check_unpacked(size: int) -> None:
 
 def _gunzip(value: bytes) -> bytes:
     with gzip.open(io.BytesIO(value)) as file:
-        if len(head := file.read(ON_TRUST)) < ON_TRUST:
+        head = file.read(ON_TRUST)
+        if len(head) < ON_TRUST:
             return head
         _check_unpacked(int.from_bytes(value[-4:], "little"))  # the stated size, which wraps at 4 GiB and can lie
         size = len(head)
         while piece := file.read(1 << 20):
-            _check_unpacked(size := size + len(piece))
+            size += len(piece)
+            _check_unpacked(size)
     return gzip.decompress(value)
 
 
@@ -60,7 +72,7 @@ def _npz(value: bytes, trusted: bool) -> dict[str, Any]:
         return {name.removesuffix(".npy"): load_npy(archive.open(name), trusted) for name in archive.namelist()}
 
 
-def _unpack(value: bytes) -> Any:
+def _msgpack(value: bytes) -> Any:
     import msgpack
 
     def array(pairs: dict[Any, Any]) -> Any:  # as msgpack-numpy writes them
@@ -79,36 +91,79 @@ def _datum(value: bytes) -> dict[str, Any]:
     return {"data": values.reshape(datum.channels, datum.height, datum.width), "label": datum.label}
 
 
+def _is_pickle(value: bytes) -> bool:
+    if value[-1:] != b"." or value[:1] not in b"\x80(c]}":
+        return False
+    *_, (_, _, end) = pickletools.genops(value)
+    return end == len(value) - 1
+
+
+def _is_json(value: bytes) -> bool:
+    return isinstance(json.loads(value.decode("utf-8-sig")), dict | list)
+
+
+def _is_msgpack(value: bytes) -> bool:
+    found = _msgpack(value)
+    return isinstance(found, dict | list | np.ndarray) and len(found) > 0
+
+
+def _is_datum(value: bytes) -> bool:
+    try:
+        _datum(value)
+    except MissingExtraError:
+        raise
+    except Exception:
+        return False
+    return True
+
+
+def _is_text(value: bytes) -> bool:
+    try:
+        return not _CONTROL_CHARACTER.search(value.decode())
+    except UnicodeDecodeError:
+        return False
+
+
 def _kind(value: bytes) -> str:
     """Bare numbers can look like anything for a few bytes, so a value must parse to its end."""
-    if is_image(value) and len(value) > 24:
+    if is_image(value) and len(value) > IMAGE_HEADER:
         return "image"
     if value.startswith(NPY):
         return "npy"
-    with suppress(Exception):
-        if value[-1:] == b"." and value[:1] in b"\x80(c]}":
-            *_, (_, _, end) = pickletools.genops(value)
-            if end == len(value) - 1:
-                return "pickle"
-    with suppress(Exception):
-        if isinstance(json.loads(value.decode("utf-8-sig")), dict | list):
-            return "json"
-    with suppress(Exception):
-        if isinstance(found := _unpack(value), dict | list | np.ndarray) and len(found):
-            return "msgpack"
-    if re.match(
-        rb'(\x08[\x80-\xff]?[\0-\x7f]\x10[\x80-\xff]*[\0-\x7f]\x18)|"[\x80-\xff]*[\0-\x7f](\xff\xd8|\x89PNG)', value
-    ):
+    for kind, parses in [("pickle", _is_pickle), ("json", _is_json), ("msgpack", _is_msgpack)]:
+        with suppress(Exception):
+            if parses(value):
+                return kind
+    if _DATUM_START.match(value):
+        return "datum" if _is_datum(value) else "bytes"
+    return "text" if _is_text(value) else "bytes"
+
+
+def _count_kinds(values: Sequence[bytes], zipped: bool, skip_bad: bool) -> Counter[str]:
+    kinds: Counter[str] = Counter()
+    for value in values:
         try:
-            return "datum" if _datum(value) else "bytes"
-        except MissingExtraError:
-            raise
-        except Exception:
-            return "bytes"
-    with suppress(UnicodeDecodeError):
-        if not re.search(r"[\0-\x08\x0b\x0e-\x1f\x7f]", value.decode()):
-            return "text"
-    return "bytes"
+            unpacked = _gunzip(value) if zipped else value
+        except (OSError, EOFError, zlib.error):
+            continue
+        except InvalidError:
+            if not skip_bad:
+                break  # decoding it reports where it is
+            continue
+        kinds[_kind(unpacked)] += 1
+    return kinds
+
+
+def _verdict(kinds: Counter[str], probes: int) -> str:
+    """The kind of most of the probes, or bytes, which loses nothing."""
+    if not kinds:
+        return "bytes"
+    kind, votes = kinds.most_common(1)[0]
+    if "text" in kinds and set(kinds) <= {"text", "json"}:
+        return kind  # damaged JSON looks like text, and some text like JSON, so the commoner needs no majority
+    if 2 * votes <= probes or (kind == "text" and "bytes" in kinds):
+        return "bytes"
+    return kind
 
 
 @dataclass(frozen=True)
@@ -125,33 +180,21 @@ class Codec:
         zipped = 2 * sum(value.startswith(GZIP) for value in values) > len(values)
         if ending in BY_ENDING:
             return Codec(request, BY_ENDING[ending], zipped)
-        kinds: Counter[str] = Counter()
-        for value in values:
-            try:
-                unpacked = _gunzip(value) if zipped else value
-            except (OSError, EOFError, zlib.error):
-                continue
-            except InvalidError:
-                if not request.options.skip_bad:
-                    break  # decoding it reports where it is
-                continue
-            kinds[_kind(unpacked)] += 1
-        kind, votes = kinds.most_common(1)[0] if kinds else ("bytes", 0)
-        if kind != "bytes" and kinds["text"] and set(kinds) <= {"text", "json"}:
-            kind, votes = "text" if kind == "text" else kind, len(values)
-        plain = 2 * votes <= len(values) or (kind == "text" and kinds["bytes"])
-        return Codec(request, "bytes" if plain else kind, zipped)
+        kinds = _count_kinds(values, zipped, request.options.skip_bad)
+        return Codec(request, _verdict(kinds, len(values)), zipped)
 
     def decode(self, key: str, value: bytes) -> Iterator[tuple[str, Any]]:
         """The values in it, each with its path: "" for a lone one."""
         value = _gunzip(value) if self.zipped else bytes(value)
-        return flatten(self.request, key, self._parse(key, value)) if self.kind != "bytes" else iter([("", value)])
+        if self.kind == "bytes":
+            return iter([("", value)])
+        return flatten(self.request, self._parse(key, value))
 
     def _parse(self, key: str, value: bytes) -> Any:
         options = self.request.options
         match self.kind:
             case "image":
-                return Decoder(options.resize, self.request.has(options.mask, key))(io.BytesIO(value))
+                return Decoder(options.resize, self.request.is_mask(key))(io.BytesIO(value))
             case "npy":
                 return load_npy(io.BytesIO(value), options.allow_pickle)
             case "npz":
@@ -161,7 +204,7 @@ class Codec:
             case "json":
                 return json.loads(value.decode("utf-8-sig"))
             case "msgpack":
-                return _unpack(value)
+                return _msgpack(value)
             case "datum":
                 return _datum(value)
             case "integer":
@@ -169,29 +212,39 @@ class Codec:
         return value.decode()
 
 
-def _is_numbers(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(
-            item is None or isinstance(item, int | float | np.number) or (isinstance(item, list) and _is_numbers(item))
-            for item in value
-        )
-    return False
+def _is_numbers(items: Sequence[Any]) -> bool:
+    return all(
+        _is_numbers(item) if isinstance(item, list) else isinstance(item, int | float | np.number | None)
+        for item in items
+    )
 
 
-def flatten(request: Request, key: str, value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def _has_members(value: Any) -> bool:
+    """A tuple or a list of mixed types has, unless it is only numbers."""
+    if isinstance(value, tuple):
+        return not _is_numbers(value)
+    return isinstance(value, list) and len(set(map(type, value))) > 1 and not _is_numbers(value)
+
+
+def _leaf(request: Request, path: str, value: Any) -> Any:
+    if path and isinstance(value, bytes):
+        codec = Codec.sniff(request, path, [value])
+        if codec.kind in ("image", "npy"):
+            return codec._parse(path, value)
+    return as_array(value) if type(value).__module__.startswith(("torch", "PIL")) else value
+
+
+def flatten(request: Request, value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Dicts, and tuples such as (image, label), give a value per member. Encoded images inside are decoded."""
     if isinstance(value, np.ndarray) and value.dtype == object and not value.ndim:
         value = value.item()
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}
-    mixed = isinstance(value, list | tuple) and len(set(map(type, value))) > 1
-    if isinstance(value, tuple | list) and (mixed or isinstance(value, tuple)) and not _is_numbers(value):
+    if _has_members(value):
         value = dict(enumerate(value))
     if isinstance(value, Mapping):
         for name, member in value.items():
             name = name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
-            yield from flatten(request, key, member, f"{path}/{name}" if path else name)
-    elif path and isinstance(value, bytes) and (codec := Codec.sniff(request, path, [value])).kind in ("image", "npy"):
-        yield path, codec._parse(path, value)
+            yield from flatten(request, member, f"{path}/{name}" if path else name)
     else:
-        yield path, as_array(value) if type(value).__module__.startswith(("torch", "PIL")) else value
+        yield path, _leaf(request, path, value)

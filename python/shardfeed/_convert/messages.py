@@ -22,23 +22,29 @@ _MESSAGES = {
 }
 
 
+def _library(module: str) -> Any:
+    return optional(f"google.protobuf.{module}", "protobuf", "Reading TFRecord or Caffe data")
+
+
+def _declare_field(declared: Any, name: str, number: str, kind: str) -> None:
+    constants = _library("descriptor_pb2").FieldDescriptorProto
+    label = constants.LABEL_REPEATED if kind.startswith("*") else constants.LABEL_OPTIONAL
+    field = declared.field.add(name=name, number=int(number), label=label)
+    kind = kind.removeprefix("*")
+    if kind in _MESSAGES:
+        field.type = constants.TYPE_MESSAGE
+        field.type_name = kind
+    else:
+        field.type = getattr(constants, f"TYPE_{kind.upper()}")
+
+
 @functools.cache
 def message(name: str) -> Any:
-    descriptors, pools, factory = (
-        optional(f"google.protobuf.{module}", "protobuf", "Reading TFRecord or Caffe data")
-        for module in ("descriptor_pb2", "descriptor_pool", "message_factory")
-    )
-    file, kinds = descriptors.FileDescriptorProto(name="shardfeed.proto"), descriptors.FieldDescriptorProto
+    file = _library("descriptor_pb2").FileDescriptorProto(name="shardfeed.proto")
     for title, members in _MESSAGES.items():
         declared = file.message_type.add(name=title)
-        for member, number, kind in map(str.split, members.split(",")):
-            label, kind = kinds.LABEL_REPEATED if kind[0] == "*" else kinds.LABEL_OPTIONAL, kind.lstrip("*")
-            typed = (
-                {"type_name": kind, "type": kinds.TYPE_MESSAGE}
-                if kind in _MESSAGES
-                else {"type": getattr(kinds, f"TYPE_{kind.upper()}")}
-            )
-            declared.field.add(name=member, number=int(number), label=label, **typed)
-    pool = pools.DescriptorPool()
+        for member in members.split(","):
+            _declare_field(declared, *member.split())
+    pool = _library("descriptor_pool").DescriptorPool()
     pool.Add(file)
-    return factory.GetMessageClass(pool.FindMessageTypeByName(name))
+    return _library("message_factory").GetMessageClass(pool.FindMessageTypeByName(name))

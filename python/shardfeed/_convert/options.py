@@ -141,6 +141,19 @@ class Request:
     def has(self, names: Collection[str], key: str) -> bool:
         return any(name in names for name in self.names(key))
 
+    def shown_name(self, key: str) -> str:
+        """What messages call the source's `key`."""
+        return self.names(key)[0] if self.side is None else self.side
+
+    def is_ragged(self, key: str) -> bool:
+        return self.has(self.options.ragged, key)
+
+    def is_mask(self, key: str) -> bool:
+        return self.has(self.options.mask, key)
+
+    def is_cast(self, key: str) -> bool:
+        return self.lookup(self.options.cast, key) is not None
+
     def chosen(self, keys: Iterable[str]) -> list[str] | None:
         """The keys that --field asks for, or None if the choice is left to the source. A group means its members."""
         wanted = self.options.fields.values()

@@ -8,15 +8,25 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error, InvalidError, MissingExtraError
-from .._fields import Field, describe, is_string, unit_bytes
+from .._fields import Field, describe, unit_bytes
 from .._text import quote
-from .._values import BadValueError, field_of
 from .codecs import Codec
+from .inference import field_for, widen
 from .options import Request
-from .pictures import Picture, is_image
-from .table import Bad, Chunk, Table, explain, steps
+from .pictures import is_image
+from .table import Bad, Chunk, Table, chunk_length, explain, steps
 
+# So many records are looked at to find the fields.
 PROBES = 64
+# Decoding a record is about so many times the work of copying it, and a smaller one than this is no less work.
+DECODING_COST = 20
+SMALL_RECORD = 1000
+# The memory that the smallest record takes as Python objects.
+OBJECT_BYTES = 256
+# Why a key is left out, unless a later record has a value for it.
+NULL = "it is null"
+# A record's decoded values, by their path in it.
+Members = dict[str, Any]
 
 
 def spread(rows: int) -> list[int]:
@@ -44,40 +54,54 @@ class RecordTable(Table):
         """Also gives `KEY` if asked for it, and any column that needs no decoding as it is."""
 
     def describe(self, probes: Mapping[str, Mapping[int, bytes]], *, lone: bool, endings: bool = False) -> None:
-        """Adds the fields of these columns, given their values at some rows. A `lone` column's name is left out."""
-        options = self._request.options
+        """Adds the fields of these columns, given their values at some rows. A `lone` column's name is left out.
+        With `endings`, a column's name is a file ending, which may tell what it holds.
+        """
         for column, values in probes.items():
             self._record_bytes += sum(map(len, values.values())) // max(1, len(values))
-            if raw := self._request.lookup(options.raw, column):
-                self._codecs[column] = self.fields[column] = raw
-                self._paths[column] = column, ""
-                for row, value in values.items():
-                    if isinstance(bad := self._raw(column, raw, [value])[0], Bad) and not options.skip_bad:
-                        raise InvalidError(f"{self.where(row)}: {bad.fault}.")
-                continue
-            ending = column.rsplit(".", 1)[-1] if endings else ""
-            codec = self._codecs[column] = Codec.sniff(self._request, column, list(values.values()), ending)
-            self._infer(column, codec, values.items(), lone)
-            scans = any(self._request.has(options.ragged, key) and self._paths[key][0] == column for key in self.fields)
-            if scans and codec.kind != "image" and len(values) < self.rows:  # to see which axes vary
-                every = (value for chunk in self.records(0, self.rows, [column], Path()) for value in chunk[column])
-                self._infer(column, codec, enumerate(every), lone)
-            if codec.kind == "bytes" and self._request.lookup(options.cast, column) is None:
-                sizes, name = sorted(set(map(len, values.values()))), self._request.side or column
-                each = f"{sizes[0]:,} each" if len(sizes) == 1 else "of several sizes"
-                self.notes.append(
-                    f"{quote(name)} stays bare bytes ({each}). For numbers, pass --raw {name}=DTYPE:SHAPE."
-                )
-            elif codec.kind not in ("bytes", "text"):
-                self.cost = 20 * max(self._record_bytes, 1000)
-        if (chosen := self._request.chosen([*self.fields, *self.left_out])) is not None:
+            if raw := self._request.lookup(self._request.options.raw, column):
+                self._describe_raw(column, raw, values)
+            else:
+                ending = column.rsplit(".", 1)[-1] if endings else ""
+                self._describe_encoded(column, ending, values, lone)
+        chosen = self._request.chosen([*self.fields, *self.left_out])
+        if chosen is not None:
             self.left_out |= {key: "" for key in self.fields if key not in chosen}
             self.fields = {key: field for key, field in self.fields.items() if key in chosen}
         self.cost = max(self.cost, self._record_bytes, self.row_bytes())
 
+    def _describe_raw(self, column: str, raw: Field, values: Mapping[int, bytes]) -> None:
+        self._codecs[column] = self.fields[column] = raw
+        self._paths[column] = column, ""
+        for row, value in values.items():
+            read = self._raw_value(column, raw, value)
+            if isinstance(read, Bad) and not self._request.options.skip_bad:
+                raise InvalidError(f"{self.where(row)}: {read.fault}.")
+
+    def _describe_encoded(self, column: str, ending: str, values: Mapping[int, bytes], lone: bool) -> None:
+        codec = Codec.sniff(self._request, column, list(values.values()), ending)
+        self._codecs[column] = codec
+        self._infer(column, codec, values.items(), lone)
+        ragged = any(self._request.is_ragged(key) and self._paths[key][0] == column for key in self.fields)
+        if ragged and codec.kind != "image" and len(values) < self.rows:
+            # Only all the records show which axes vary.
+            every = (value for chunk in self.records(0, self.rows, [column], Path()) for value in chunk[column])
+            self._infer(column, codec, enumerate(every), lone)
+        if codec.kind == "bytes" and not self._request.is_cast(column):
+            self._note_bare_bytes(column, values.values())
+        elif codec.kind not in ("bytes", "text"):
+            self.cost = DECODING_COST * max(self._record_bytes, SMALL_RECORD)
+
+    def _note_bare_bytes(self, column: str, values: Iterable[bytes]) -> None:
+        name = self._request.side or column
+        sizes = set(map(len, values))
+        each = f"{min(sizes):,} each" if len(sizes) == 1 else "of several sizes"
+        self.notes.append(f"{quote(name)} stays bare bytes ({each}). For numbers, pass --raw {name}=DTYPE:SHAPE.")
+
     def describe_asked(self, probes: Mapping[str, Mapping[int, bytes]]) -> None:
         """For formats with types of their own, whose bytes stay bytes unless a flag asks for what is in them."""
-        options, asked = self._request.options, {}
+        options = self._request.options
+        asked = {}
         for key, values in probes.items():
             images = any(map(is_image, values.values()))
             if self._request.has([*options.raw, *options.ragged, *options.mask], key) or (images and options.resize):
@@ -89,138 +113,137 @@ class RecordTable(Table):
                 )
         self.describe(asked, lone=False)
 
-    def _infer(self, column: str, codec: Codec, values: Iterable[tuple[int, bytes]], lone: bool) -> None:
-        seen: dict[str, tuple[int, Field]] = {}
-        failure, decoded = None, False
+    def _decodable(
+        self, column: str, codec: Codec, values: Iterable[tuple[int, bytes]]
+    ) -> Iterator[tuple[int, Members]]:
+        """With --skip-bad, a fault is an error here only if no value can be decoded."""
+        failure = None
+        any_decoded = False
         for row, value in values:
             members = self._decode(column, codec, value)
             if isinstance(members, Bad):
                 failure = failure or InvalidError(f"{self.where(row)}: {members.fault}.")
                 if not self._request.options.skip_bad:
                     raise failure
-                continue
-            decoded = True
+            else:
+                any_decoded = True
+                yield row, members
+        if failure and not any_decoded:
+            raise failure
+
+    def _infer(self, column: str, codec: Codec, values: Iterable[tuple[int, bytes]], lone: bool) -> None:
+        # Each key's first row, and its field so far.
+        seen: dict[str, tuple[int, Field]] = {}
+        for row, members in self._decodable(column, codec, values):
             for path, member in members.items():
-                key = path if path and lone else f"{column}/{path}" if path else column
+                key = _key_of(column, path, lone)
                 self._paths[key] = column, path
                 if member is None:
-                    self.left_out.setdefault(key, "it is null")
-                elif isinstance(field := _field_of(member), str):
+                    self.left_out.setdefault(key, NULL)
+                    continue
+                field = field_for(member)
+                if isinstance(field, str):
                     self.left_out[key] = field
-                else:
-                    first, known = seen.get(key, (row, field))
-                    seen[key] = first, self._merge(key, member, (first, known), (row, field))
-        if failure and not decoded:
-            raise failure
+                    continue
+                first, known = seen.get(key, (row, field))
+                seen[key] = first, self._merge(key, member, (first, known), (row, field))
         for key, (_, field) in seen.items():
-            if self.left_out.get(key, "it is null") == "it is null":
+            if self.left_out.get(key, NULL) == NULL:
                 self.left_out.pop(key, None)
                 self.fields[key] = field
 
     def _merge(self, key: str, value: Any, old: tuple[int, Field], new: tuple[int, Field]) -> Field:
-        """One field for both. Python's lists and numbers have no fixed shape or type; arrays do."""
-        (first, known), (row, field), request = old, new, self._request
-        ragged, loose = request.has(request.options.ragged, key), isinstance(value, list | tuple | int | float)
+        first, known = old
+        row, field = new
         if isinstance(value, list | tuple):
             self.elastic |= {key}
-            if not value or known.shape == (None,) != field.shape:  # an empty list shows neither type nor depth
-                known = known if not value or (first != row and known.dtype != np.float64) else field
-                return Field(known.dtype, (None, *known.shape[1:]))
-        if isinstance(value, Picture) and ragged:
-            return Field(known.dtype, (None, None, *known.shape[2:]))
-        if request.chosen([key]) == [] or known == field:
-            return known
-        name, flag = request.names(key)[0] if request.side is None else request.side, ""
-        fits = all(size in (None, other) for size, other in zip(known.shape, field.shape, strict=False))
-        if is_string(known) != is_string(field) or len(known.shape) != len(field.shape):
-            flag = "Leave it out with --field, or use sf.build"
-        elif not (fits or ragged or loose):
-            flag = f"Pass {'--resize HxW, or ' if isinstance(value, Picture) else ''}--ragged {name} to keep both"
-        elif known.dtype != field.dtype and not loose and request.lookup(request.options.cast, key) is None:
-            flag = f"Pass --cast {name}=DTYPE to give them one type"
-        if flag and request.options.skip_bad and isinstance(value, str | bytes):
-            return known
-        if flag:
+        merged = widen(self._request, key, known, field, value)
+        if isinstance(merged, str):
             raise InvalidError(
-                f"{self.where(row)}: {quote(name)} is {describe(field)}, but in {self.where(first)} it is {describe(known)}. {flag}."
+                f"{self.where(row)}: {quote(self._request.shown_name(key))} is {describe(field)}, "
+                f"but in {self.where(first)} it is {describe(known)}. {merged}."
             )
-        shape = [size if size == other else None for size, other in zip(known.shape, field.shape, strict=True)]
-        return Field(np.result_type(known.dtype, field.dtype) if loose else known.dtype, shape)
+        return merged
 
     @staticmethod
-    def _decode(column: str, codec: Codec, value: Any) -> dict[str, Any] | Bad:
+    def _decode(column: str, codec: Codec, value: Any) -> Members | Bad:
+        if isinstance(value, Bad):
+            return value
         try:
-            return value if isinstance(value, Bad) else dict(codec.decode(column, value))
+            return dict(codec.decode(column, value))
         except MissingExtraError:
             raise
+        except Error as error:
+            return Bad(explain(error))
         except Exception as error:
-            return Bad(
-                explain(error)
-                if isinstance(error, Error)
-                else f"{quote(column)} cannot be read as {codec.kind}: {explain(error)}"
-            )
+            return Bad(f"{quote(column)} cannot be read as {codec.kind}: {explain(error)}")
 
     def _raw(self, column: str, raw: Field, values: list[Any]) -> Any:
-        size, name = unit_bytes(raw), self._request.side or column
-        if Bad not in set(map(type, values)) and set(map(len, values)) == {size}:
+        """One array, or a list if any value is bad."""
+        if Bad not in set(map(type, values)) and set(map(len, values)) == {unit_bytes(raw)}:
             return np.frombuffer(b"".join(values), raw.dtype).reshape(-1, *raw.shape)
-        return [
-            value
-            if isinstance(value, Bad)
-            else np.frombuffer(bytes(value), raw.dtype).reshape(raw.shape)
-            if len(value) == size
-            else Bad(
-                f"{quote(name)} has {len(value)} bytes, but {describe(raw)} takes {size}. Correct --raw {name}=DTYPE:SHAPE"
-            )
-            for value in values
-        ]
+        return [self._raw_value(column, raw, value) for value in values]
+
+    def _raw_value(self, column: str, raw: Field, value: Any) -> Any:
+        if isinstance(value, Bad):
+            return value
+        if len(value) == unit_bytes(raw):
+            return np.frombuffer(bytes(value), raw.dtype).reshape(raw.shape)
+        name = self._request.side or column
+        return Bad(
+            f"{quote(name)} has {len(value)} bytes, but {describe(raw)} takes {unit_bytes(raw)}. "
+            f"Correct --raw {name}=DTYPE:SHAPE"
+        )
 
     def chunk_rows(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        return steps(start, stop, max(self._record_bytes, self.row_bytes(), 256))
+        return steps(start, stop, max(self._record_bytes, self.row_bytes(), OBJECT_BYTES))
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         paths = {key: self._paths.get(key, (key, "")) for key in keys}
-        for chunk in self.records(start, stop, list(dict.fromkeys(column for column, _ in paths.values())), scratch):
-            decoded = {}
+        columns = list(dict.fromkeys(column for column, _ in paths.values()))
+        for records in self.records(start, stop, columns, scratch):
             for column, codec in self._codecs.items():
-                if column in chunk and isinstance(codec, Field):
-                    chunk[column] = self._raw(column, codec, chunk[column])
-                elif column in chunk and isinstance(codec, Codec):
-                    decoded[column] = [self._decode(column, codec, value) for value in chunk[column]]
-                    self._refuse_new(column, decoded[column], start)
-            result = {
-                key: chunk[column]
-                if column not in decoded
-                else [
-                    each if isinstance(each, Bad) else each[path] if path in each else Bad(f"it has no {quote(key)}")
-                    for each in decoded[column]
-                ]
-                for key, (column, path) in paths.items()
-            }
-            start += len(next(iter(result.values())))
-            yield result
+                if column in records:
+                    records[column] = self._decode_column(column, codec, records[column], start)
+            chunk = {}
+            for key, (column, path) in paths.items():
+                if isinstance(self._codecs.get(column), Codec):
+                    chunk[key] = [_member(record, path, key) for record in records[column]]
+                else:
+                    chunk[key] = records[column]
+            start += chunk_length(chunk)
+            yield chunk
 
-    def _refuse_new(self, column: str, records: list[dict[str, Any] | Bad], start: int) -> None:
+    def _decode_column(self, column: str, codec: Codec | Field, values: list[Any], start: int) -> Any:
+        if isinstance(codec, Field):
+            return self._raw(column, codec, values)
+        records = [self._decode(column, codec, value) for value in values]
+        if not self._request.options.fields:
+            self._refuse_new(column, records, start)
+        return records
+
+    def _refuse_new(self, column: str, records: list[Members | Bad], start: int) -> None:
         """A member that none of the probes had would otherwise be lost without a word."""
-        known = {path for source, path in self._paths.values() if source == column}
-        nulls = [
-            self._paths[key][1]
-            for key, why in self.left_out.items()
-            if why == "it is null" and self._paths[key][0] == column
-        ]
+        keys = {key: path for key, (source, path) in self._paths.items() if source == column}
+        known = set(keys.values())
+        nulls = [path for key, path in keys.items() if self.left_out.get(key) == NULL]
         for row, record in enumerate(records, start):
-            if isinstance(record, Bad) or self._request.options.fields:
+            if isinstance(record, Bad):
                 continue
-            if new := (record.keys() - known) | {path for path in nulls if record.get(path) is not None}:
+            new = (record.keys() - known) | {path for path in nulls if record.get(path) is not None}
+            if new:
                 raise InvalidError(
                     f"{self.where(row)} has {quote(min(new))}, which other records lack. Choose fields with --field."
                 )
 
 
-def _field_of(value: Any) -> Field | str:
-    try:
-        if isinstance(value, list | tuple) and None in np.array(value, object):
-            value = np.array(value, np.float64)
-        return field_of(value)
-    except (BadValueError, InvalidError, TypeError, ValueError) as error:
-        return f"it {error}" if isinstance(error, BadValueError) else "it is not numbers or a string"
+def _key_of(column: str, path: str, lone: bool) -> str:
+    if not path:
+        return column
+    return path if lone else f"{column}/{path}"
+
+
+def _member(record: Members | Bad, path: str, key: str) -> Any:
+    if isinstance(record, Bad):
+        return record
+    return record[path] if path in record else Bad(f"it has no {quote(key)}")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +24,15 @@ def read_rows(feed: Feed, indices: Array) -> Chunk:
 class Samples(Table):
     def __init__(self, view: View, metadata: dict[str, object]) -> None:
         super().__init__(str(view.stores[0].path))
-        self._view, self.rows, self.fields, self.metadata = view, len(view), dict(view.fields), metadata
+        self._view = view
+        self.rows = len(view)
+        self.fields = dict(view.fields)
+        self.metadata = metadata
         self.cost = sum(map(view.sample_bytes, view.fields))
         # Otherwise each sample's origin has to be spelled out.
         self._in_order = view.node.kind == "rows" and ORIGIN not in view.stores[0].columns
-        runs = view.stores[0].native.origins() if self._in_order else [(BY_KEY, b"", 0, self.rows)]
-        self._runs, self._ends = runs, np.cumsum([run[3] for run in runs])
+        self._runs = view.stores[0].native.origins() if self._in_order else [(BY_KEY, b"", 0, self.rows)]
+        self._ends = np.cumsum([rows for *_, rows in self._runs])
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         # Damage must not get a fresh checksum.
@@ -38,15 +42,22 @@ class Samples(Table):
             rows = np.arange(first, end)
             chunk = read_rows(feed, rows)
             if KEY in keys:
-                chunk[KEY] = (
-                    hidden_values(self._view.stores[0], KEY, rows) if self._in_order else sources_of(self._view, rows)
-                )
+                chunk[KEY] = self._keys(rows)
             yield chunk
+
+    def _keys(self, rows: Array) -> Any:
+        if self._in_order:
+            return hidden_values(self._view.stores[0], KEY, rows)
+        return sources_of(self._view, rows)
 
     def origins(self, start: int, stop: int) -> list[Origin]:
         found = []
-        for run in range(int(np.searchsorted(self._ends, start, "right")), int(np.searchsorted(self._ends, stop)) + 1):
-            (kind, name, first, rows), end = self._runs[run], int(self._ends[run])
-            low = max(start, end - rows)
-            found.append((kind, os.fsdecode(name), first + low - (end - rows), min(stop, end) - low))
+        first_run = int(np.searchsorted(self._ends, start, "right"))
+        last_run = int(np.searchsorted(self._ends, stop))
+        for run in range(first_run, last_run + 1):
+            kind, name, first, rows = self._runs[run]
+            run_start = int(self._ends[run]) - rows
+            low = max(start - run_start, 0)
+            high = min(stop - run_start, rows)
+            found.append((kind, os.fsdecode(name), first + low, high - low))
         return found

@@ -1,26 +1,35 @@
 """Tells formats apart by their content, and opens them. A format's module is imported only when it is met."""
 
-import contextlib
 import importlib
-import struct
 import tarfile
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ..._dataset import Dataset
 from ..._errors import InvalidError
+from ..._store import MANIFEST
 from .. import arrays
+from ..codecs import GZIP, NPY
 from ..options import Request
 from ..pictures import is_image
 from ..table import Table, UnreadableError, reading
 from .dataset import Samples
 from .images import ENDINGS
 from .numpy import raw_name
-from .tfrecord import Records, is_tfrecord
+from .tfrecord import HEADER, Records, is_tfrecord
 
-HDF5, GZIP = b"\x89HDF\r\n\x1a\n", b"\x1f\x8b\x08"
+HEAD_BYTES = 4096
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+# HDF5's signature is at the start, or after a user block of one of these sizes.
+_HDF5_OFFSETS = [0, *(512 << n for n in range(12))]
+_LMDB = b"\xde\xc0\xef\xbe"
+_ZIP = b"PK"
+_COMPRESSED = (GZIP, b"BZh", b"\xfd7zXZ")
+# Two formats have no signature, only the size of a header, which is never more than this.
+_SAFETENSORS_HEADER = 100 << 20
+_ARROW_HEADER = 1 << 24
 KNOWN = "HDF5, NetCDF, MATLAB, LMDB, npy, npz, images, TFRecord, Parquet, Arrow, Zarr, tar, safetensors and .pt"
 # For formats that hold named arrays: the module, and its opener.
 _ARRAYS = {
@@ -35,7 +44,7 @@ _ARRAYS = {
     "torch": ("tensors", "open_torch"),
 }
 _BY_START = {
-    b"\x93NUMPY": "npy",
+    NPY: "npy",
     b"CDF\x01": "netcdf",
     b"CDF\x02": "netcdf",
     b"CDF\x05": "netcdf",
@@ -45,72 +54,94 @@ _BY_START = {
 }
 # A file with such a name is data even if its content is not recognised, so in a folder it is not passed over.
 DATA_ENDINGS = {
-    *[
-        ".h5",
-        ".hdf5",
-        ".hdf",
-        ".nc",
-        ".nc4",
-        ".mat",
-        ".jld2",
-        ".npy",
-        ".npz",
-        ".mdb",
-        ".parquet",
-        ".arrow",
-        ".feather",
-        ".tar",
-        ".tgz",
-        ".tfrecord",
-        ".tfrecords",
-    ],
-    *[".safetensors", ".pt", ".pth"],
+    *(".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".mat", ".jld2"),
+    *(".npy", ".npz", ".safetensors", ".pt", ".pth"),
+    *(".mdb", ".parquet", ".arrow", ".feather", ".tar", ".tgz", ".tfrecord", ".tfrecords"),
 }
 _TEXT = {".txt", ".md", ".json", ".csv", ".yaml", ".yml", ".py", ".pkl", ".log"}
 
 
+def _store_kind(folder: Path) -> str:
+    if (folder / "data.mdb").exists():
+        return "lmdb"
+    return "dataset" if (folder / MANIFEST).exists() else "zarr"
+
+
+def _is_plain_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
+def _is_hdf5(file: IO[bytes], head: bytes) -> bool:
+    if _is_plain_tar(head) or head.startswith(_ZIP):
+        return False  # a member of it may be, at just such an offset
+    for offset in _HDF5_OFFSETS:
+        file.seek(offset)
+        if file.read(len(_HDF5)) == _HDF5:
+            return True
+    return False
+
+
+def _zip_kind(path: Path) -> str | None:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if any(name.endswith("data.pkl") for name in names):
+        return "torch"
+    if not names or any(name.endswith(".npy") for name in names):
+        return "npz"
+    return None
+
+
+def _is_gzipped_tfrecord(head: bytes) -> bool:
+    try:
+        return head.startswith(GZIP) and is_tfrecord(zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, HEADER))
+    except zlib.error:
+        return False
+
+
+def _is_tar(path: Path, head: bytes) -> bool:
+    try:
+        return _is_plain_tar(head) or (head.startswith(_COMPRESSED) and tarfile.is_tarfile(path))
+    except (EOFError, zlib.error):
+        return False
+
+
+def _is_safetensors(head: bytes) -> bool:
+    return head[8:9] == b"{" and int.from_bytes(head[:8], "little") < _SAFETENSORS_HEADER
+
+
+def _is_arrow_stream(head: bytes) -> bool:
+    size = int.from_bytes(head[4:8], "little")
+    return head.startswith(b"\xff\xff\xff\xff") and 0 < size < _ARROW_HEADER and size % 8 == 0
+
+
 def detect(path: Path) -> str | None:
+    """The surer signs are tried first."""
     if path.is_dir():
-        return "lmdb" if (path / "data.mdb").exists() else "dataset" if (path / "manifest.json").exists() else "zarr"
+        return _store_kind(path)
     if not path.is_file():
         return None
     with path.open("rb") as file:
-        head = file.read(4096)
-        for offset in [0, *(512 << n for n in range(12))]:  # a user block may come first
-            file.seek(offset)
-            if file.read(8) == HDF5 and head[257:262] != b"ustar" and not head.startswith(b"PK"):
-                return "hdf5"
-    if kind := next((kind for start, kind in _BY_START.items() if head.startswith(start)), None):
-        return kind
-    if head[16:20] == b"\xde\xc0\xef\xbe" or head[24:28] == b"\xde\xc0\xef\xbe":
+        head = file.read(HEAD_BYTES)
+        if _is_hdf5(file, head):
+            return "hdf5"
+    for start, kind in _BY_START.items():
+        if head.startswith(start):
+            return kind
+    if _LMDB in (head[16:20], head[24:28]):
         return "lmdb"
     if head.startswith(b"MATLAB") or head[124:128] in (b"\0\1IM", b"\1\0MI"):
         return "matlab"
     if is_tfrecord(head):
         return "tfrecord"
-    if head.startswith(b"PK") and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-        return (
-            "torch"
-            if any(name.endswith("data.pkl") for name in names)
-            else "npz"
-            if not names or any(name.endswith(".npy") for name in names)
-            else None
-        )
-    with contextlib.suppress(zlib.error):
-        if head.startswith(GZIP) and is_tfrecord(zlib.decompressobj(31).decompress(head, 12)):
-            return "tfrecord gzip"
-    with contextlib.suppress(EOFError, zlib.error):
-        if head[257:262] == b"ustar" or (head.startswith((GZIP, b"BZh", b"\xfd7zXZ")) and tarfile.is_tarfile(path)):
-            return "tar"
-    if head[8:9] == b"{" and struct.unpack("<Q", head[:8])[0] < 100 << 20:
+    if head.startswith(_ZIP) and zipfile.is_zipfile(path):
+        return _zip_kind(path)
+    if _is_gzipped_tfrecord(head):
+        return "tfrecord gzip"
+    if _is_tar(path, head):
+        return "tar"
+    if _is_safetensors(head):
         return "safetensors"
-    if (
-        head.startswith(b"\xff\xff\xff\xff")
-        and 0 < (size := int.from_bytes(head[4:8], "little")) < 1 << 24
-        and size % 8 == 0
-    ):
+    if _is_arrow_stream(head):
         return "arrow stream"
     return "image" if is_image(head) else None
 
@@ -140,28 +171,36 @@ def _refusal(path: Path) -> InvalidError:
     return InvalidError(f"{path} is {unknown}")
 
 
+def _kind_to_read(path: Path, request: Request, in_folder: bool) -> str | None:
+    """Images are never opened one by one, so here they count as unknown."""
+    kind = detect(path)
+    if kind == "hdf5" and _function("hdf5", "is_netcdf")(path):
+        return "netcdf"
+    if kind not in (None, "image"):
+        return kind
+    is_description = in_folder and path.suffix.lower() in _TEXT
+    if raw_name(request) and path.is_file() and not is_description:
+        return "raw"
+    return None
+
+
+def _is_named_as_data(path: Path) -> bool:
+    # Markers such as _SUCCESS are empty too, but a name with a number in it is a shard's.
+    if _is_empty(path) and any(char.isdigit() for char in path.name):
+        return True
+    return not DATA_ENDINGS.isdisjoint(map(str.lower, path.suffixes))
+
+
 def open_source(path: Path, request: Request, *, in_folder: bool) -> list[Table]:
     """No tables for a file in a folder that is not data."""
     with reading(path):
-        kind = detect(path)
-        if (
-            kind in (None, "image")
-            and raw_name(request)
-            and path.is_file()
-            and not (in_folder and path.suffix.lower() in _TEXT)
-        ):
-            kind = "raw"
-        if kind == "hdf5" and _function("hdf5", "is_netcdf")(path):
-            kind = "netcdf"
-        if kind in _ARRAYS:
-            return arrays.tables(path, _function(*_ARRAYS[kind]), request)
-        if kind in (None, "image"):
-            # Markers such as _SUCCESS are empty too, but a name with a number in it is a shard's.
-            emptied = path.is_file() and not path.stat().st_size and any(char.isdigit() for char in path.name)
-            if in_folder and not emptied and DATA_ENDINGS.isdisjoint(map(str.lower, path.suffixes)):
+        kind = _kind_to_read(path, request, in_folder)
+        if kind is None:
+            if in_folder and not _is_named_as_data(path):
                 return []
             raise _refusal(path)
-        assert kind
+        if kind in _ARRAYS:
+            return arrays.tables(path, _function(*_ARRAYS[kind]), request)
         if request.options.per_file or request.options.per_group or request.options.sample_axis:
             raise InvalidError(
                 f"{path} is {kind}, which has a record per sample. Leave out --per-file, --per-group and --sample-axis."

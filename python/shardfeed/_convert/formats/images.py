@@ -18,14 +18,19 @@ from ..records import spread
 from ..table import Bad, Chunk, Keyed, Table, explain, steps
 
 ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+# Decoding an image is about so many times the work of copying its file.
+DECODING_COST = 100
+# Images whose size varies are put into chunks as if they had this many bytes.
+TYPICAL_BYTES = 1 << 18
 
 
 class Images(Table):
     def __init__(self, files: list[Path], folder: Path | None, request: Request) -> None:
         super().__init__(str(folder or files[0].parent))
-        options, self._cwd = request.options, os.getcwd()
+        options = request.options
+        self._cwd = os.getcwd()
         self._key = request.side or "image"
-        self._decoder = Decoder(options.resize, request.has(options.mask, self._key))
+        self._decoder = Decoder(options.resize, request.is_mask(self._key))
         self._root = folder or Path(os.path.commonpath([file.parent for file in files]))
         # Each file, and its class's number.
         self._files: Any = [(str(file), 0) for file in files]
@@ -34,7 +39,7 @@ class Images(Table):
         if folder and request.first and not self._decoder.mask and any(file.parent != folder for file in files):
             self._number_classes(files, folder, options.classes)
         sizes = [files[row].stat().st_size for row in spread(self.rows)]
-        self.cost = max(self.row_bytes(), 100 * sum(sizes) // len(sizes))
+        self.cost = max(self.row_bytes(), DECODING_COST * sum(sizes) // len(sizes))
 
     def _number_classes(self, files: list[Path], folder: Path, given: Sequence[str]) -> None:
         """As torchvision's ImageFolder does: by the sorted names of the folders."""
@@ -43,22 +48,24 @@ class Images(Table):
                 f"{loose[0]} is in no class's folder, while other images are. Move it, or name the images with a glob."
             )
         names = [file.parts[len(folder.parts)] for file in files]
-        found = [entry.name for entry in os.scandir(folder) if entry.is_dir() and not any(Path(entry).iterdir())]
-        classes = list(given) or sorted({*names, *(name for name in found if not name.startswith("."))})
+        empty = [entry.name for entry in os.scandir(folder) if entry.is_dir() and not any(Path(entry).iterdir())]
+        classes = list(given) or sorted({*names, *(name for name in empty if not name.startswith("."))})
         if unknown := sorted(set(names) - set(classes)):
             raise InvalidError(
                 f"{folder} has the classes {listing(unknown)}, which the dataset of --classes-from lacks. Remove them."
             )
         numbers = {name: number for number, name in enumerate(classes)}
         self._files = [(str(file), numbers[name]) for file, name in zip(files, names, strict=True)]
-        self.fields["label"], self.metadata["classes"] = Field("int64"), classes
+        self.fields["label"] = Field("int64")
+        self.metadata["classes"] = classes
 
-    def _field(self, request: Request) -> Field:
+    def _headers(self, request: Request) -> Iterator[tuple[int, Field]]:
         """Looks at every header, unless the size is settled anyway."""
-        options, known = request.options, None
-        ragged, casts = request.has(options.ragged, self._key), request.lookup(options.cast, self._key) is not None
+        options = request.options
+        ragged = request.is_ragged(self._key)
         settled = (ragged or options.resize) and not self._decoder.mask
-        for row in spread(self.rows) if settled else range(self.rows):
+        rows = spread(self.rows) if settled else range(self.rows)
+        for row in rows:
             field = self._try(self._decoder.field, row)
             if isinstance(field, Bad):
                 if options.skip_bad:
@@ -66,20 +73,27 @@ class Images(Table):
                 raise InvalidError(
                     f"{self.where(row)}: {field.fault}. Replace it, or pass --skip-bad to leave out such samples."
                 )
-            field = Field(field.dtype, (None, None, *field.shape[2:])) if ragged and not options.resize else field
-            known = known or (row, field)
-            if field.shape != known[1].shape or (field.dtype != known[1].dtype and not casts):
-                remedy = (
-                    f"--resize HxW, or --ragged {self._key} to keep both"
-                    if field.shape != known[1].shape
-                    else f"--cast {self._key}=DTYPE"
-                )
-                raise InvalidError(
-                    f"{self.where(row)}: {quote(self._key)} is {describe(field)}, but {self.where(known[0])} has {describe(known[1])}. Pass {remedy}."
-                )
+            if ragged and not options.resize:
+                field = Field(field.dtype, (None, None, *field.shape[2:]))
+            yield row, field
+
+    def _field(self, request: Request) -> Field:
+        headers = self._headers(request)
+        first, known = next(headers, (0, None))
         if known is None:
             raise InvalidError(f"none of the images in {self.name} can be read.")
-        return known[1]
+        for row, field in headers:
+            if field.shape != known.shape:
+                remedy = f"--resize HxW, or --ragged {self._key} to keep both"
+            elif field.dtype != known.dtype and not request.is_cast(self._key):
+                remedy = f"--cast {self._key}=DTYPE"
+            else:
+                continue
+            raise InvalidError(
+                f"{self.where(row)}: {quote(self._key)} is {describe(field)}, "
+                f"but {self.where(first)} has {describe(known)}. Pass {remedy}."
+            )
+        return known
 
     def _try(self, read: Any, row: int) -> Any:
         try:
@@ -89,7 +103,7 @@ class Images(Table):
             return Bad(f"the image cannot be read: {explain(error)}")
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
-        for first, end in steps(start, stop, max(self.row_bytes(), 1 << 18)):
+        for first, end in steps(start, stop, max(self.row_bytes(), TYPICAL_BYTES)):
             paths, labels = zip(*self._files[first:end], strict=True)
             chunk: Chunk = {
                 KEY: [os.fsencode(path).decode(errors="backslashreplace") for path in paths],
@@ -108,7 +122,8 @@ class Images(Table):
         )
 
     def keep(self, rows: Array) -> None:
-        self._files, self.rows = [self._files[row] for row in rows], len(rows)
+        self._files = [self._files[row] for row in rows]
+        self.rows = len(rows)
 
     def origins(self, start: int, stop: int) -> list[Origin]:
         return [(BY_KEY, self.name, 0, stop - start)]

@@ -19,7 +19,7 @@ from .. import pickles
 from ..options import Request
 from ..paths import natural
 from ..records import RecordTable, key_text, spread
-from ..table import Chunk, Keyed, UnreadableError
+from ..table import CHUNK_BYTES, Chunk, Keyed, UnreadableError
 from .numpy import raw_name
 
 COUNTS = (b"__len__", b"length", b"num-samples", b"num_samples")
@@ -27,7 +27,11 @@ NOT_SAMPLES = (*COUNTS, b"__keys__")
 _PAIRED = re.compile(rb"([A-Za-z][A-Za-z_]*)([-_])([0-9]+)")
 _USUAL = {b"image", b"img", b"label", b"data", b"mask", b"target", b"x", b"y"}
 # Mapped pages count as this process's memory until the database is closed, so it is opened anew this often.
-REOPEN_BYTES, REOPEN_KEYS = 128 << 20, 1 << 14
+REOPEN_BYTES = 128 << 20
+REOPEN_KEYS = 1 << 14
+# With more keys than this, they are samples and not the names of databases. With more prefixes, those are not fields.
+MOST_DATABASES = 32
+MOST_PREFIXES = 8
 
 
 class Database(RecordTable):
@@ -42,17 +46,18 @@ class Database(RecordTable):
             self.rows = len(self._ids)
         with self._open() as (transaction, databases):
             self._check_counts(transaction)
-            rows = spread(self.rows)
-            ids = Keyed.unpack(self._ids[rows]) if rows else []
-            probes = {
-                column: {
-                    row: bytes(transaction.get(prefix + id_, db=databases[name]))
-                    for row, id_ in zip(rows, ids, strict=True)
-                }
-                for column, (name, prefix) in self._columns.items()
-            }
+            probes = self._probes(transaction, databases)
         if self.rows:
             self.describe(probes, lone=len(probes) == 1)
+
+    def _probes(self, transaction: Any, databases: dict[bytes | None, Any]) -> dict[str, dict[int, bytes]]:
+        rows = spread(self.rows)
+        ids = Keyed.unpack(self._ids[rows]) if rows else []
+        probes = {}
+        for column, (name, prefix) in self._columns.items():
+            values = [bytes(transaction.get(prefix + id_, db=databases[name])) for id_ in ids]
+            probes[column] = dict(zip(rows, values, strict=True))
+        return probes
 
     @contextlib.contextmanager
     def _open(self, names: Sequence[bytes | None] = ()) -> Iterator[tuple[Any, dict[bytes | None, Any]]]:
@@ -66,63 +71,84 @@ class Database(RecordTable):
                 ) from None
             raise
         with environment:
-            size = (self._path / "data.mdb" if self._path.is_dir() else self._path).stat().st_size
-            # Reading past the end would kill the process. A file that was compacted may lack unused last pages.
-            page, stat = environment.stat()["psize"], environment.stat()
-            if (
-                size < page * (1 + stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"])
-                or size <= page * environment.info()["last_pgno"]
-            ):
-                raise UnreadableError(
-                    f"{self.name} is cut short: it has {size:,} bytes, and refers to more. Copy it again."
-                )
+            self._check_length(environment)
             names = names or [name for name, _ in self._columns.values()]
             databases = {name: name and environment.open_db(name, create=False) for name in names}
             with environment.begin(buffers=True) as transaction:
-                if any(
-                    (each or environment.open_db(txn=transaction)).flags(transaction)["dupsort"]
-                    for each in databases.values()
-                ):
-                    raise InvalidError(f"{self.name} allows several values for one key. Read it with sf.build.")
+                for database in databases.values():
+                    if (database or environment.open_db(txn=transaction)).flags(transaction)["dupsort"]:
+                        raise InvalidError(f"{self.name} allows several values for one key. Read it with sf.build.")
                 yield transaction, databases
 
+    def _check_length(self, environment: Any) -> None:
+        """Reading past the end would kill the process. A file that was compacted may lack unused last pages."""
+        size = (self._path / "data.mdb" if self._path.is_dir() else self._path).stat().st_size
+        stat = environment.stat()
+        used_pages = 1 + stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
+        if size < stat["psize"] * used_pages or size <= stat["psize"] * environment.info()["last_pgno"]:
+            raise UnreadableError(
+                f"{self.name} is cut short: it has {size:,} bytes, and refers to more. Copy it again."
+            )
+
+    def _keys_after(self, name: bytes | None, last: bytes | None, count: int) -> list[bytes]:
+        with self._open([name]) as (transaction, databases):
+            cursor = transaction.cursor(databases[name])
+            found = cursor.first() if last is None else cursor.set_key(last) and cursor.next()
+            if not found:
+                return []
+            return list(map(bytes, itertools.islice(cursor.iternext(values=False), count)))
+
     def _keys(self, name: bytes | None) -> Array:
-        batches, last, count = list[Array](), None, REOPEN_KEYS
-        while True:
-            with self._open([name]) as (transaction, databases):
-                cursor = transaction.cursor(databases[name])
-                found = cursor.first() if last is None else cursor.set_key(last) and cursor.next()
-                keys = list(map(bytes, itertools.islice(cursor.iternext(values=False), count))) if found else []
-            if not keys:
-                packed = np.concatenate(batches) if batches else Keyed.pack([])
-                return packed[~np.isin(packed, Keyed.pack(NOT_SAMPLES))]
+        """Those of a named database, or of the main one."""
+        batches = [Keyed.pack([])]
+        last = None
+        count = REOPEN_KEYS
+        while keys := self._keys_after(name, last, count):
             batches.append(Keyed.pack(keys))
-            last, count = keys[-1], count + count // 32
+            last = keys[-1]
+            count += count // 32  # so that a huge database is not opened too often
+        packed: Array = np.concatenate(batches)
+        return packed[~np.isin(packed, Keyed.pack(NOT_SAMPLES))]
 
     def _group(self) -> dict[str, Array]:
         """Sets the columns, and returns each one's ids."""
         keys = self._keys(None)
         if not len(keys):
             return {}
-        if len(keys) <= 32 and all(key and b"\0" not in key for key in Keyed.unpack(keys)):
-            with contextlib.suppress(lmdb.Error):
-                named = {name: self._keys(name) for name in Keyed.unpack(keys)}
-                self._columns = {key_text(name): (name, b"") for name in named}
-                return {key_text(name): ids for name, ids in named.items()}
+        return self._group_by_database(keys) or self._group_by_prefix(keys) or self._one_group(keys)
+
+    def _group_by_database(self, keys: Array) -> dict[str, Array] | None:
+        """If there are named databases, the main one's keys are their names."""
+        if len(keys) > MOST_DATABASES:
+            return None
+        names = Keyed.unpack(keys)
+        if not all(name and b"\0" not in name for name in names):
+            return None
+        try:
+            groups = {key_text(name): self._keys(name) for name in names}
+        except lmdb.Error:
+            return None
+        self._columns = {key_text(name): (name, b"") for name in names}
+        return groups
+
+    def _group_by_prefix(self, keys: Array) -> dict[str, Array] | None:
         found = [_PAIRED.fullmatch(key) for key in Keyed.unpack(keys[spread(len(keys))])]
         prefixes = sorted({match[1] + match[2] for match in found if match})
         # cat_1 and dog_1 are two samples, but image_1 and label_1 are one.
-        if all(found) and len(prefixes) <= 8 and any(prefix[:-1].lower() in _USUAL for prefix in prefixes):
-            groups = {prefix: keys[np.strings.startswith(keys, prefix)] for prefix in prefixes}
-            if sum(map(len, groups.values())) == len(keys):
-                self._columns = {key_text(prefix[:-1]): (None, prefix) for prefix in prefixes}
-                return {
-                    key_text(prefix[:-1]): np.strings.replace(ids, prefix, b"", 1) for prefix, ids in groups.items()
-                }
+        name_fields = any(prefix[:-1].lower() in _USUAL for prefix in prefixes)
+        if not all(found) or len(prefixes) > MOST_PREFIXES or not name_fields:
+            return None
+        groups = {prefix: keys[np.strings.startswith(keys, prefix)] for prefix in prefixes}
+        if sum(map(len, groups.values())) != len(keys):
             stray = keys[~np.isin(keys, np.concatenate(list(groups.values())))]
             raise InvalidError(
-                f"{self.name}: key {quote(key_text(stray[0][:-1]))} has no partner among {quote(key_text(prefixes[0]))} keys. Remove it, or use sf.build."
+                f"{self.name}: key {_quoted(b'', stray[0])} has no partner among {quote(key_text(prefixes[0]))} keys. "
+                "Remove it, or use sf.build."
             )
+        self._columns = {key_text(prefix[:-1]): (None, prefix) for prefix in prefixes}
+        return {key_text(prefix[:-1]): np.strings.replace(ids, prefix, b"", 1) for prefix, ids in groups.items()}
+
+    def _one_group(self, keys: Array) -> dict[str, Array]:
         column = raw_name(self._request) or "data"
         self._columns = {column: (None, b"")}
         return {column: keys}
@@ -130,9 +156,10 @@ class Database(RecordTable):
     def _pair(self, groups: dict[str, Array]) -> Array:
         (first, shared), *others = groups.items()
         for column, ids in others:
-            if len(lone := np.setxor1d(shared, ids, assume_unique=True)):
+            lone = np.setxor1d(shared, ids, assume_unique=True)
+            if len(lone):
                 has, lacks = (column, first) if lone[0] in ids else (first, column)
-                fault = f"{self.name}: key {quote(key_text(self._columns[has][1] + lone[0][:-1]))} has no partner in {quote(lacks)}"
+                fault = f"{self.name}: key {_quoted(self._columns[has][1], lone[0])} has no partner in {quote(lacks)}"
                 if not self._request.options.skip_bad:
                     raise InvalidError(f"{fault}. Add it, or pass --skip-bad to leave out such samples.")
                 self.notes.append(f"skipped {len(lone):,} with no partner, such as {fault}")
@@ -141,36 +168,32 @@ class Database(RecordTable):
 
     def _check_counts(self, transaction: Any) -> None:
         for key in COUNTS:
-            if (value := transaction.get(key)) is not None:
-                value, count = bytes(value), None
-                with contextlib.suppress(Exception):
-                    count = (
-                        int(value)
-                        if value.strip().isdigit()
-                        else int(pickles.load(value, False))
-                        if value[-1:] == b"."
-                        else None
-                    )
-                if count is None and len(value) in (4, 8):
-                    count = min(int.from_bytes(value, "little"), int.from_bytes(value, "big"))
-                if count is not None and count != self.rows:
-                    self.notes.append(
-                        f"warning: {self.name}: {key.decode()} says {count:,}, but there are {self.rows:,} samples"
-                    )
+            value = transaction.get(key)
+            count = None if value is None else _parse_count(bytes(value))
+            if count is not None and count != self.rows:
+                self.notes.append(
+                    f"warning: {self.name}: {key.decode()} says {count:,}, but there are {self.rows:,} samples"
+                )
+
+    def _shown_prefix(self) -> bytes:
+        """A sample is known by its key in the first column."""
+        _, prefix = next(iter(self._columns.values()))
+        return prefix
 
     def records(self, start: int, stop: int, columns: Sequence[str], scratch: Path) -> Iterator[Chunk]:
-        chunks, label = self.chunk_rows(start, stop), next(iter(self._columns.values()))[1]
-        while batch := list(itertools.islice(chunks, max(1, REOPEN_BYTES // max(2 << 20, self._record_bytes)))):
+        chunks = self.chunk_rows(start, stop)
+        per_opening = max(1, REOPEN_BYTES // max(CHUNK_BYTES, self._record_bytes))
+        while batch := list(itertools.islice(chunks, per_opening)):
             with self._open() as (transaction, databases):
                 for first, end in batch:
-                    ids, chunk = Keyed.unpack(self._ids[first:end]), {}
-                    for column in columns:
-                        name, prefix = self._columns.get(column, (None, label))
-                        keys = [prefix + id_ for id_ in ids] if prefix else ids
-                        chunk[column] = list(
-                            map(key_text, keys) if column == KEY else map(transaction.cursor(databases[name]).get, keys)
-                        )
-                    yield chunk
+                    ids = Keyed.unpack(self._ids[first:end])
+                    yield {column: self._values(column, ids, transaction, databases) for column in columns}
+
+    def _values(self, column: str, ids: list[bytes], transaction: Any, databases: dict[bytes | None, Any]) -> list[Any]:
+        if column == KEY:
+            return list(map(key_text, _prefixed(self._shown_prefix(), ids)))
+        name, prefix = self._columns[column]
+        return list(map(transaction.cursor(databases[name]).get, _prefixed(prefix, ids)))
 
     def part(self, start: int, stop: int) -> Self:
         return self._narrowed("_ids", start, stop)
@@ -179,13 +202,34 @@ class Database(RecordTable):
         return np.asarray(self._ids)
 
     def keep(self, rows: Array) -> None:
-        self._ids, self.rows = self._ids[rows], len(rows)
+        self._ids = self._ids[rows]
+        self.rows = len(rows)
 
     def origins(self, start: int, stop: int) -> list[Origin]:
         return [(BY_KEY, self.name, 0, stop - start)]
 
     def where(self, row: int) -> str:
-        return f"{self.name}, key {quote(key_text(next(iter(self._columns.values()))[1] + self._ids[row][:-1]))}"
+        return f"{self.name}, key {_quoted(self._shown_prefix(), self._ids[row])}"
+
+
+def _prefixed(prefix: bytes, ids: list[bytes]) -> list[bytes]:
+    return [prefix + id_ for id_ in ids] if prefix else ids
+
+
+def _quoted(prefix: bytes, packed_id: bytes) -> str:
+    return quote(key_text(prefix + packed_id[:-1]))
+
+
+def _parse_count(value: bytes) -> int | None:
+    """Writers store it as text, as a pickle, or as an integer of either byte order."""
+    with contextlib.suppress(Exception):
+        if value.strip().isdigit():
+            return int(value)
+        if value.endswith(b"."):
+            return int(pickles.load(value, trusted=False))
+    if len(value) in (4, 8):
+        return min(int.from_bytes(value, "little"), int.from_bytes(value, "big"))
+    return None
 
 
 def _in_natural_order(ids: Array) -> Array:

@@ -39,7 +39,7 @@ def from_objects(key: str, array: Any, request: Request) -> Arrays:
     if array.dtype != object:
         return {key: in_memory(array)}
     if not array.ndim and isinstance(array.item(), dict):
-        found = [from_objects(path, np.asarray(value), request) for path, value in flatten(request, key, array.item())]
+        found = [from_objects(path, np.asarray(value), request) for path, value in flatten(request, array.item())]
         return {name: stored for each in found for name, stored in each.items()}
     for kind in (str, bytes):
         if all(isinstance(item, kind) for item in array.flat):

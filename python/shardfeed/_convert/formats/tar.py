@@ -20,62 +20,89 @@ from ..records import PROBES, RecordTable
 from ..table import Chunk, UnreadableError
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
+# A sample's members by ending: offset and size.
+Members = dict[str, tuple[int, int]]
+
+
+class _Index:
+    """What one pass over an archive finds."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.samples: dict[str, Members] = {}
+        # How many members have each ending.
+        self.counts: Counter[str] = Counter()
+        # The first few values of each ending, by key and ending.
+        self._values: dict[tuple[str, str], bytes] = {}
+        with tarfile.open(path) as archive:
+            stream: Any = archive.fileobj
+            self.packed = not hasattr(stream, "raw")
+            for member in archive:
+                self._add(member, stream)
+            self._check_end(stream, archive.offset)
+
+    def _add(self, member: tarfile.TarInfo, stream: Any) -> None:
+        match = _NAME.fullmatch(member.name)
+        if not match or member.isdir() or member.name.startswith("__"):
+            return
+        key = match[1]
+        column = match[2].lower().removesuffix(".gz")
+        members = self.samples.setdefault(key, {})
+        if not member.isreg() or member.issparse() or column in members:
+            raise InvalidError(f"{self._path}: {quote(member.name)} appears twice, or is a link. Pack the files again.")
+        members[column] = member.offset_data, member.size
+        self.counts[column] += 1
+        if self.counts[column] <= PROBES:
+            stream.seek(member.offset_data)
+            self._values[key, column] = stream.read(member.size)
+
+    def _check_end(self, stream: Any, offset: int) -> None:
+        """tarfile takes a missing or damaged header for the end."""
+        stream.seek(offset)
+        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise UnreadableError(
+                f"{self._path} is cut short or damaged after {len(self.samples):,} samples. Copy it again."
+            )
+        while self.packed and stream.read(1 << 20):  # its checksum is at the end
+            pass
+
+    def probes(self, column: str, keys: list[str]) -> dict[int, bytes]:
+        """By position in `keys`."""
+        return {row: self._values[key, column] for row, key in enumerate(keys) if (key, column) in self._values}
 
 
 class Archive(RecordTable):
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(str(path), request)
         self._path = path.absolute()
-        # By key, then by ending: offset and size.
-        samples: dict[str, dict[str, tuple[int, int]]] = {}
-        values: dict[tuple[str, str], bytes] = {}
-        seen: Counter[str] = Counter()
-        with tarfile.open(path) as archive:
-            stream: Any = archive.fileobj
-            self._packed = not hasattr(stream, "raw")
-            for member in archive:
-                if (match := _NAME.fullmatch(member.name)) and not member.isdir() and not member.name.startswith("__"):
-                    key, column = match[1], match[2].lower().removesuffix(".gz")
-                    if not member.isreg() or member.issparse() or column in samples.setdefault(key, {}):
-                        raise InvalidError(
-                            f"{path}: {quote(member.name)} appears twice, or is a link. Pack the files again."
-                        )
-                    samples[key][column] = member.offset_data, member.size
-                    seen[column] += 1
-                    if seen[column] <= PROBES:
-                        stream.seek(member.offset_data)
-                        values[key, column] = stream.read(member.size)
-            # tarfile takes a missing or damaged header for the end.
-            stream.seek(archive.offset)
-            if stream.read(512) != bytes(512):
-                raise UnreadableError(f"{path} is cut short or damaged after {len(samples):,} samples. Copy it again.")
-            while self._packed and stream.read(1 << 20):  # its checksum is at the end
-                pass
-        columns = [
-            column
-            for column in seen
-            if request.chosen([column]) != []
-            or request.has([c.split("/")[0] for c in request.options.fields.values()], column)
-        ]
-        columns = columns or list(seen)
-        self.left_out = {column: "" for column in seen if column not in columns}
-        for key, lacks in [
-            (key, column) for key, members in samples.items() for column in columns if column not in members
-        ]:
-            fault = f"{path}: sample {quote(key)} has no .{lacks} member"
-            if not request.options.skip_bad:
-                raise InvalidError(
-                    f"{fault}, which others have. Choose members with --field, or pass --skip-bad to leave out such samples."
-                )
-            if samples.pop(key, None):
-                self.notes.append(f"skipped {fault}")
-        self._samples: Any = list(samples.items())
-        self.rows = len(samples)
+        index = _Index(path)
+        self._packed = index.packed
+        columns = [column for column in index.counts if self._is_wanted(column)] or list(index.counts)
+        self.left_out = {column: "" for column in index.counts if column not in columns}
+        # Each sample's key and members.
+        self._samples: Any = [sample for sample in index.samples.items() if self._is_complete(*sample, columns)]
+        self.rows = len(self._samples)
         if self.rows:
-            probes = {
-                c: {row: values[key, c] for row, key in enumerate(samples) if (key, c) in values} for c in columns
-            }
-            self.describe(probes, lone=len(seen) == 1, endings=True)
+            keys = [key for key, _ in self._samples]
+            probes = {column: index.probes(column, keys) for column in columns}
+            self.describe(probes, lone=len(index.counts) == 1, endings=True)
+
+    def _is_wanted(self, column: str) -> bool:
+        """--field may name a value inside a member, as in json/label."""
+        parents = [key.split("/")[0] for key in self._request.options.fields.values()]
+        return not self._request.rejects(column) or self._request.has(parents, column)
+
+    def _is_complete(self, key: str, members: Members, columns: list[str]) -> bool:
+        lacking = [column for column in columns if column not in members]
+        if not lacking:
+            return True
+        fault = f"{self.name}: sample {quote(key)} has no .{lacking[0]} member"
+        if not self._request.options.skip_bad:
+            raise InvalidError(
+                f"{fault}, which others have. Choose members with --field, or pass --skip-bad to leave out such samples."
+            )
+        self.notes.append(f"skipped {fault}")
+        return False
 
     @contextlib.contextmanager
     def _open(self, scratch: Path) -> Iterator[Any]:
@@ -83,10 +110,10 @@ class Archive(RecordTable):
         with contextlib.ExitStack() as stack:
             stream: Any = stack.enter_context(tarfile.open(self._path)).fileobj
             if self._packed:
+                unpacked = stack.enter_context(tempfile.TemporaryFile(dir=scratch if scratch.name else None))
                 stream.seek(0)
-                shutil.copyfileobj(
-                    stream, stream := stack.enter_context(tempfile.TemporaryFile(dir=scratch if scratch.name else None))
-                )
+                shutil.copyfileobj(stream, unpacked)
+                stream = unpacked
             yield stream
 
     def records(self, start: int, stop: int, columns: Sequence[str], scratch: Path) -> Iterator[Chunk]:
@@ -98,8 +125,9 @@ class Archive(RecordTable):
                         if column == KEY:
                             chunk[KEY].append(f"{self.name}:{key}".encode(errors="backslashreplace"))
                         else:
-                            file.seek(members[column][0])
-                            chunk[column].append(file.read(members[column][1]))
+                            offset, size = members[column]
+                            file.seek(offset)
+                            chunk[column].append(file.read(size))
                 yield chunk
 
     def cut_after(self, row: int) -> int:

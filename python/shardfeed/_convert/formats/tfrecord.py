@@ -11,16 +11,24 @@ from typing import IO, Any
 import numpy as np
 
 from ... import _native
-from ..._errors import InvalidError
+from ..._errors import InvalidError, MissingExtraError
 from ..._fields import Field
 from ..._text import quote
+from ..inference import common_shape
 from ..messages import message
 from ..options import Request
 from ..records import PROBES, RecordTable
-from ..table import Bad, Chunk, UnreadableError
+from ..table import Bad, Chunk, UnreadableError, round_up
 
 # A part can start at every so many records of a plain file.
 MARK = 256
+# A record is a header, which is its size in 8 bytes and their checksum, then its data and that data's checksum.
+CHECKSUM = 4
+HEADER = 8 + CHECKSUM
+# Protobuf cannot hold a message of this size.
+TOO_LARGE = 1 << 31
+# The work of parsing the smallest record, as bytes to copy.
+PARSING_COST = 20_000
 
 
 def _checksum(data: bytes) -> bytes:
@@ -29,7 +37,16 @@ def _checksum(data: bytes) -> bytes:
 
 
 def is_tfrecord(head: bytes) -> bool:
-    return len(head) >= 12 and head[8:12] == _checksum(head[:8])
+    return len(head) >= HEADER and head[8:HEADER] == _checksum(head[:8])
+
+
+def _read_body(file: IO[bytes], head: bytes) -> bytes | None:
+    """The data and checksum after this header, or None if the header is damaged or the file ends."""
+    size = int.from_bytes(head[:8], "little")
+    if not is_tfrecord(head) or size >= TOO_LARGE:
+        return None
+    body = file.read(size + CHECKSUM)
+    return body if len(body) == size + CHECKSUM else None
 
 
 def _value(feature: Any) -> Any:
@@ -47,7 +64,8 @@ def _parse(data: bytes) -> dict[str, Any]:
     for named in example.sequences.named:
         steps = [_value(step) for step in named.value.step]
         regular = all(isinstance(step, np.ndarray) and step.shape == steps[0].shape for step in steps)
-        values[named.key + "/steps" * (named.key in values)] = np.array(steps) if regular else None
+        key = f"{named.key}/steps" if named.key in values else named.key
+        values[key] = np.array(steps) if regular else None
     return values
 
 
@@ -56,77 +74,96 @@ class Records(RecordTable):
 
     def __init__(self, path: Path, request: Request, zipped: bool) -> None:
         super().__init__(str(path), request)
-        self._path, self._zipped, self._marks = path.absolute(), zipped, [0]
-        strings: dict[str, dict[int, bytes]] = {}
-        present: Counter[str] = Counter()
-        good = 0
+        self._path = path.absolute()
+        self._zipped = zipped
+        # Where every `MARK`th record starts.
+        self._marks = [0]
+        probes = self._survey()
+        self.elastic = self.boxed = frozenset(self.fields)
+        self.describe_asked({key: values for key, values in probes.items() if key in self.fields})
+        record_bytes = path.stat().st_size // max(1, self.rows)
+        self.cost = max(self.cost, PARSING_COST, record_bytes)
+        self._record_bytes = max(self._record_bytes, record_bytes)
+
+    def _scan(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The sound records with their rows. Counts and marks all on the way."""
         with self._open() as file:
             for row, record in enumerate(self._each(file, 0)):
                 self.rows += 1
                 if self.rows % MARK == 0:
                     self._marks.append(file.tell())
-                if isinstance(record, Bad):
-                    if not request.options.skip_bad:
-                        raise InvalidError(
-                            f"{self.where(row)}: {record.fault}. Copy the file again, or pass --skip-bad to leave out such samples."
-                        )
-                    continue
-                good += 1
-                for key, value in record.items():
-                    if value is None or (isinstance(value, list) and len(value) > 1):
-                        self.left_out[key] = "it holds several strings, or steps of different lengths"
-                    elif len(value):
-                        present[key] += 1
-                        self._see(key, value, row, strings)
-        for key in present:
-            known = self.fields.pop(key)
-            if key not in self.left_out:
-                self.fields[key] = (
-                    Field(known.dtype, (None, *known.shape[1:])) if known.shape and present[key] < good else known
-                )
-        self.elastic = self.boxed = frozenset(self.fields)
-        self.describe_asked({key: values for key, values in strings.items() if key in self.fields})
-        self.cost = max(self.cost, 20_000, path.stat().st_size // max(1, self.rows))
-        self._record_bytes = max(self._record_bytes, path.stat().st_size // max(1, self.rows))
+                if not isinstance(record, Bad):
+                    yield row, record
+                elif not self._request.options.skip_bad:
+                    raise InvalidError(
+                        f"{self.where(row)}: {record.fault}. "
+                        "Copy the file again, or pass --skip-bad to leave out such samples."
+                    )
 
-    def _see(self, key: str, value: Any, row: int, strings: dict[str, dict[int, bytes]]) -> None:
-        field = (
-            Field("bytes") if isinstance(value, list) else Field(value.dtype, [size or None for size in value.shape])
-        )
-        if isinstance(value, list) and len(strings.setdefault(key, {})) < PROBES:
-            strings[key][row] = value[0]
-        if (known := self.fields.setdefault(key, field)) != field:
-            if known.dtype != field.dtype or len(known.shape) != len(field.shape):
-                self.left_out[key] = f"it changes its type at record {row}"
-            else:
-                self.fields[key] = Field(
-                    field.dtype, [n if n == m else None for n, m in zip(known.shape, field.shape, strict=True)]
-                )
+    def _survey(self) -> dict[str, dict[int, bytes]]:
+        """Sets the fields. Returns some values of each that holds bytes."""
+        probes: dict[str, dict[int, bytes]] = {}
+        present: Counter[str] = Counter()
+        sound = 0
+        for row, record in self._scan():
+            sound += 1
+            for key, value in record.items():
+                if value is None or (isinstance(value, list) and len(value) > 1):
+                    self.left_out[key] = "it holds several strings, or steps of different lengths"
+                elif len(value):
+                    present[key] += 1
+                    self._widen(key, value, row)
+                    if isinstance(value, list) and len(probes.setdefault(key, {})) < PROBES:
+                        probes[key][row] = value[0]
+        for key, count in present.items():
+            field = self.fields[key]
+            if key in self.left_out:
+                del self.fields[key]
+            elif field.shape and count < sound:  # where it is absent, it is empty
+                self.fields[key] = Field(field.dtype, (None, *field.shape[1:]))
+        return probes
+
+    def _widen(self, key: str, value: Any, row: int) -> None:
+        if isinstance(value, list):
+            field = Field("bytes")
+        else:
+            field = Field(value.dtype, [size or None for size in value.shape])
+        known = self.fields.setdefault(key, field)
+        if known == field:
+            return
+        if known.dtype != field.dtype or len(known.shape) != len(field.shape):
+            self.left_out[key] = f"it changes its type at record {row}"
+        else:
+            self.fields[key] = Field(field.dtype, common_shape(known, field))
 
     def _open(self) -> Any:
         return gzip.open(self._path) if self._zipped else self._path.open("rb")
 
     def _each(self, file: IO[bytes], row: int) -> Iterator[dict[str, Any] | Bad]:
-        while head := file.read(12):
-            size = struct.unpack("<Q", head[:8])[0] if is_tfrecord(head) else 1 << 31
-            body = file.read(size + 4) if size < 1 << 31 else b""
-            if len(body) != size + 4:
+        """The records from the file's position on, which is at `row`."""
+        while head := file.read(HEADER):
+            body = _read_body(file, head)
+            if body is None:
                 raise UnreadableError(f"{self.name} is cut short or damaged at record {row}. Copy it again.")
-            if body[size:] != _checksum(data := body[:size]):
-                yield Bad("the record fails its checksum")
+            data = body[:-CHECKSUM]
+            if body[-CHECKSUM:] == _checksum(data):
+                yield self._example(data, row)
             else:
-                message("Example")
-                try:
-                    record = _parse(data)
-                except Exception:
-                    raise InvalidError(
-                        f"{self.where(row)} is not an Example message. Read such records with sf.build."
-                    ) from None
-                yield record
+                yield Bad("the record fails its checksum")
             row += 1
 
+    def _example(self, data: bytes, row: int) -> dict[str, Any]:
+        try:
+            return _parse(data)
+        except MissingExtraError:
+            raise
+        except Exception:
+            raise InvalidError(
+                f"{self.where(row)} is not an Example message. Read such records with sf.build."
+            ) from None
+
     def cut_after(self, row: int) -> int:
-        return self.rows if self._zipped and row else -(-row // MARK) * MARK
+        return self.rows if self._zipped and row else round_up(row, MARK)
 
     def records(self, start: int, stop: int, columns: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         def pick(record: dict[str, Any] | Bad, key: str) -> Any:
@@ -138,8 +175,9 @@ class Records(RecordTable):
             return value if len(value) else []
 
         with self._open() as file:
-            file.seek(self._marks[start // MARK])
-            records = itertools.islice(self._each(file, start // MARK * MARK), start % MARK, None)
+            mark, after = divmod(start, MARK)
+            file.seek(self._marks[mark])
+            records = itertools.islice(self._each(file, mark * MARK), after, None)
             for first, end in self.chunk_rows(start, stop):
                 batch = list(itertools.islice(records, end - first))
                 yield {key: [pick(record, key) for record in batch] for key in columns}

@@ -1,0 +1,72 @@
+"""Finds one field for the values that a key has in several records."""
+
+from typing import Any
+
+import numpy as np
+
+from .._errors import InvalidError
+from .._fields import Field, is_string
+from .._values import BadValueError, field_of
+from .options import Request
+from .pictures import Picture
+
+
+def common_shape(first: Field, second: Field) -> list[int | None]:
+    """With None for each axis on which they differ."""
+    return [size if size == other else None for size, other in zip(first.shape, second.shape, strict=True)]
+
+
+def field_for(value: Any) -> Field | str:
+    """Or why it cannot be stored."""
+    try:
+        if isinstance(value, list | tuple) and None in np.array(value, object):
+            value = np.array(value, np.float64)
+        return field_of(value)
+    except BadValueError as error:
+        return f"it {error}"
+    except (InvalidError, TypeError, ValueError):
+        return "it is not numbers or a string"
+
+
+def _is_loose(value: Any) -> bool:
+    """Python's lists and numbers have no fixed shape or type; arrays do."""
+    return isinstance(value, list | tuple | int | float)
+
+
+def _ragged(field: Field) -> Field:
+    return Field(field.dtype, (None, *field.shape[1:]))
+
+
+def _remedy(request: Request, key: str, known: Field, field: Field, value: Any) -> str | None:
+    """What the user has to do before one field can hold both, if anything."""
+    if is_string(known) != is_string(field) or len(known.shape) != len(field.shape):
+        return "Leave it out with --field, or use sf.build"
+    if _is_loose(value):
+        return None
+    name = request.shown_name(key)
+    fits = all(size in (None, other) for size, other in zip(known.shape, field.shape, strict=True))
+    if not fits and not request.is_ragged(key):
+        resize = "--resize HxW, or " if isinstance(value, Picture) else ""
+        return f"Pass {resize}--ragged {name} to keep both"
+    if known.dtype != field.dtype and not request.is_cast(key):
+        return f"Pass --cast {name}=DTYPE to give them one type"
+    return None
+
+
+def widen(request: Request, key: str, known: Field, field: Field, value: Any) -> Field | str:
+    """A field for those that were `known` and for `value`, whose own is `field`. Or what the user has to do."""
+    if isinstance(value, list | tuple):
+        # An empty list shows neither type nor depth, and stands as a vector of float64 until another does.
+        if not value:
+            return _ragged(known)
+        if known.shape == (None,) and field.shape != (None,):
+            return _ragged(field if known.dtype == np.float64 else known)
+    if isinstance(value, Picture) and request.is_ragged(key):
+        return Field(known.dtype, (None, None, *known.shape[2:]))
+    if known == field or request.rejects(key):
+        return known
+    if remedy := _remedy(request, key, known, field, value):
+        skipped = request.options.skip_bad and isinstance(value, str | bytes)
+        return known if skipped else remedy
+    dtype = np.result_type(known.dtype, field.dtype) if _is_loose(value) else known.dtype
+    return Field(dtype, common_shape(known, field))
