@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -8,6 +9,20 @@ import click
 from .._dataset import Dataset
 from .._errors import InvalidError
 from .._loader import Loader
+
+# The default batch has so many samples, or as many as fit in so many bytes.
+BATCH_SIZE = 256
+BATCH_BYTES = 64 << 20
+
+
+def _default_batch_size(data: Dataset) -> int:
+    sample_bytes = sum(map(data._view.sample_bytes, data.fields))
+    return max(1, min(BATCH_SIZE, BATCH_BYTES // sample_bytes))
+
+
+def _endless(loader: Loader) -> Iterator[Any]:
+    while True:
+        yield from loader
 
 
 @click.command(short_help="Measure how fast this machine feeds a dataset.")
@@ -34,11 +49,11 @@ def bench(
     data = Dataset(dataset)
     if not len(data):
         raise InvalidError(f"{dataset} has no samples to measure.")
-    size = batch_size or max(1, min(256, (64 << 20) // sum(map(data._view.sample_bytes, data.fields))))
+    size = batch_size or _default_batch_size(data)
     mode: Any = {"true": True, "false": False}.get(shuffle, shuffle)
     with Loader(data, size, shuffle=mode, to="numpy", rank=0, world_size=1, **options) as loader:
         end = time.monotonic() + seconds
-        for _ in (batch for _ in iter(int, 1) for batch in loader):
+        for _ in _endless(loader):
             if time.monotonic() >= end:
                 break
             if step > 0:

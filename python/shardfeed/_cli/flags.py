@@ -14,7 +14,8 @@ def _pairs(context: click.Context, flag: click.Parameter, values: Sequence[str])
     pairs: dict[str, str] = {}
     for value in values:
         name, equals, rest = value.partition("=")
-        if not (name and rest) and (equals or flag.name != "fields"):
+        is_bare_key = flag.name == "fields" and not equals
+        if not (is_bare_key or (name and rest)):
             raise click.BadParameter(f"{value!r} is not of the form {flag.metavar}")
         if name in pairs:
             raise click.BadParameter(f"{name!r} is given twice")
@@ -25,7 +26,8 @@ def _pairs(context: click.Context, flag: click.Parameter, values: Sequence[str])
 def _size(context: click.Context, flag: click.Parameter, value: str | None) -> tuple[int, int] | None:
     if value is None:
         return None
-    if not (match := re.fullmatch(r"\s*(\d+)\s*(?:[x,]\s*(\d+)\s*)?", value.lower())):
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[x,]\s*(\d+)\s*)?", value.lower())
+    if not match:
         raise click.BadParameter(f"{value!r} is not of the form HxW, as in 256x256")
     return int(match[1]), int(match[2] or match[1])
 
@@ -64,11 +66,12 @@ def reading_flags(command: Command) -> Command:
 
 def parse_sources(arguments: Sequence[str]) -> list[str] | dict[str, list[str]]:
     """A path that has "=" in it is a path if it exists, or if its folder does."""
-    plain, named = [], dict[str, list[str]]()
+    plain = []
+    named: dict[str, list[str]] = {}
     for argument in arguments:
         name, _, path = argument.partition("=")
-        folder = argument.split("/")[0]
-        if path and name and "/" not in name and not os.path.exists(argument) and not os.path.isdir(folder):
+        is_path = "/" in name or os.path.exists(argument) or os.path.isdir(argument.split("/")[0])
+        if name and path and not is_path:
             named.setdefault(name, []).append(path)
         else:
             plain.append(argument)

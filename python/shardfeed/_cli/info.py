@@ -15,11 +15,15 @@ from .._convert.paths import find_sources, sides_of
 from .._convert.plan import Plan, make_plan
 from .._convert.workers import Workers
 from .._errors import InvalidError
-from .._fields import describe, is_hidden, to_json
+from .._fields import to_json
 from .._output import as_json
 from .._store import JOURNAL, MANIFEST, Store
-from .._text import count_of, format_bytes, printable
+from .._text import printable
 from .flags import parse_sources, reading_flags
+from .summary import dataset_json, dataset_lines
+
+# At most so many errors are mended by following their advice.
+MOST_ADVICE = 21
 
 
 def _echo(lines: list[str]) -> None:
@@ -36,74 +40,73 @@ def _is_dataset(path: str) -> bool:
     )
 
 
-def _dataset_json(store: Store) -> dict[str, Any]:
-    files = [(os.path.relpath(path, store.path), size, linked) for path, size, linked in store.native.files()]
-    fields = to_json(store.columns)
-    for number, field in enumerate(fields):
-        field["extents"] = [
-            {"file": files[file][0], "offset": offset, "bytes": size, "rows": rows, "encoding": encoding}
-            for file, offset, size, rows, encoding in store.native.extents(number)
-        ]
-    return {
-        "samples": store.rows,
-        "bytes": sum(size for _, size, linked in files if not linked),
-        "fields": [field for field in fields if not is_hidden(field["name"])],
-        "shards": [name for name, _, linked in files if not linked],
-        "linked": [name for name, _, linked in files if linked],
-        "metadata": store.metadata,
-    }
-
-
-def _dataset_lines(store: Store) -> list[str]:
-    files, width = store.native.files(), max(map(len, store.fields), default=0)
-    own, linked = [size for _, size, linked in files if not linked], [path for path, _, linked in files if linked]
-    lines = [f"{count_of(store.rows, 'sample')}, {format_bytes(sum(own))} in {count_of(len(own), 'shard')}"]
-    for number, (name, field) in enumerate(store.columns.items()):
-        count, mean, m2, low, high = store.native.moments(number) or (0,) * 5
-        summary = f"  from {low:.6g} to {high:.6g}, mean {mean:.6g}, std {abs(m2 / count) ** 0.5:.6g}" if count else ""
-        if not is_hidden(name):
-            lines.append(
-                f"  {name:<{width}}  {describe(field)}  {format_bytes(store.native.field_bytes(number))}{summary}"
-            )
-    if linked:
-        lines.append(f"linked, without checksums: {count_of(len(linked), 'file')}")
-        lines += [f"  {os.path.normpath(path)}" for path in linked[:50]] + ["  --json lists all of them"] * (
-            len(linked) > 50
-        )
-    for key, value in list(store.metadata.items())[:50]:
-        text = json.dumps(value, ensure_ascii=False)
-        lines.append(f"{key}: {text[:200]}{' ...' * (len(text) > 200)}")
-    return lines
-
-
 def _plan(sources: tuple[str, ...], given: dict[str, Any]) -> Plan:
     options = parse_options(given, classes_of(given["classes_from"]))
     with Workers(None, None) as workers:
         return make_plan(find_sources(sides_of(parse_sources(sources)), None), options, workers)
 
 
+def _follow_advice(message: str, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]] | None:
+    """If an error advises one flag that loses nothing: the options with it, and its words on the command line."""
+    if advice := re.search(r"--ragged (\S+) to keep both", message):
+        return given | {"ragged": (*given["ragged"], advice[1])}, ["--ragged", advice[1]]
+    if advice := re.search(r"--cast (\S+)=(\w+) to keep both", message):
+        name, dtype = advice.groups()
+        return given | {"cast": given["cast"] | {name: dtype}}, ["--cast", f"{name}={dtype}"]
+    if "pass --per-file" in message:
+        return given | {"per_file": True}, ["--per-file"]
+    return None
+
+
 def _workable_plan(sources: tuple[str, ...], given: dict[str, Any]) -> tuple[Plan, list[str], list[str]]:
-    """Follows the advice of errors, where that is one flag that loses nothing. Returns those flags, and the errors."""
-    flags, causes = list[str](), list[str]()
+    """Also returns the flags that had to be added, and the errors that advised them."""
+    flags: list[str] = []
+    causes: list[str] = []
     while True:
         try:
             return _plan(sources, given), flags, causes
         except InvalidError as error:
-            advice = re.search(
-                r"--(ragged) (\S+) to keep both|--(cast) (\S+)=(\w+) to keep both|pass --(per-file)", str(error)
-            )
-            if not advice or len(causes) > 20 or str(error) in causes:
+            message = str(error)
+            advice = _follow_advice(message, given)
+            if advice is None or len(causes) >= MOST_ADVICE or message in causes:
                 raise
-            causes.append(str(error))
-            if advice[1]:
-                given, flags = given | {"ragged": (*given["ragged"], advice[2])}, [*flags, "--ragged", advice[2]]
-            elif advice[3]:
-                given, flags = (
-                    given | {"cast": given["cast"] | {advice[4]: advice[5]}},
-                    [*flags, "--cast", f"{advice[4]}={advice[5]}"],
-                )
-            else:
-                given, flags = given | {"per_file": True}, [*flags, "--per-file"]
+            given, words = advice
+            flags += words
+            causes.append(message)
+
+
+def _convert_command(sources: tuple[str, ...], flags: list[str]) -> str:
+    """What was typed, as a conversion into a dataset that is named after the first source."""
+    typed = list(sources)
+    if "info" in sys.argv:
+        typed = [word for word in sys.argv[sys.argv.index("info") + 1 :] if word != "--json"]
+    first = Path(sources[0].rpartition("=")[2]).absolute()
+    if re.search(r"[*?[]", first.name):
+        first = first.parent
+    return shlex.join(["shardfeed", "convert", *typed, *flags, "-o", f"{first.stem or 'data'}.sf"])
+
+
+def _describe_dataset(store: Store, wants_json: bool) -> None:
+    if wants_json:
+        click.echo(json.dumps(dataset_json(store), indent=1))
+    else:
+        _echo(dataset_lines(store))
+
+
+def _describe_sources(sources: tuple[str, ...], given: dict[str, Any], wants_json: bool) -> None:
+    plan, flags, causes = _workable_plan(sources, given)
+    command = _convert_command(sources, flags)
+    if wants_json:
+        about = {
+            "samples": plan.rows,
+            "fields": to_json(plan.fields),
+            "notes": causes + plan.notes,
+            "metadata": plan.metadata,
+            "command": command,
+        }
+        click.echo(json.dumps(as_json(about), indent=1))
+    else:
+        _echo([*causes, *str(plan).split("\n"), "To convert it:", f"  {command}"])
 
 
 @click.command(short_help="Describe a dataset, or what convert would make of a source.")
@@ -119,21 +122,6 @@ def info(sources: tuple[str, ...], wants_json: bool, **given: Any) -> None:
       shardfeed info 'train/*.h5' --per-file
     """
     if len(sources) == 1 and _is_dataset(sources[0]):
-        store = Store(sources[0])
-        return click.echo(json.dumps(_dataset_json(store), indent=1)) if wants_json else _echo(_dataset_lines(store))
-    plan, flags, causes = _workable_plan(sources, given)
-    typed = (
-        [word for word in sys.argv[sys.argv.index("info") + 1 :] if word != "--json"] if "info" in sys.argv else sources
-    )
-    first = Path(sources[0].rpartition("=")[2]).absolute()
-    stem = (first.parent if re.search(r"[*?[]", first.name) else first).stem or "data"
-    command = shlex.join(["shardfeed", "convert", *typed, *flags, "-o", f"{stem}.sf"])
-    if wants_json:
-        about = {
-            "samples": plan.rows,
-            "fields": to_json(plan.fields),
-            "notes": causes + plan.notes,
-            "metadata": plan.metadata,
-        }
-        return click.echo(json.dumps(as_json(about | {"command": command}), indent=1))
-    return _echo([*causes, *str(plan).split("\n"), "To convert it:", f"  {command}"])
+        _describe_dataset(Store(sources[0]), wants_json)
+    else:
+        _describe_sources(sources, given, wants_json)

@@ -5,28 +5,38 @@ import numpy as np
 
 from .._dataset import Dataset
 from .._errors import InvalidError
-from .._fields import Array, describe, is_string
+from .._fields import Array, Field, describe, is_string
 from .._split import permuted
 from .._text import optional, printable
 
 # The histogram is of about this many values of each field, from at most this many samples.
-VALUES, SAMPLES = 1 << 21, 2048
+VALUES = 1 << 21
+SAMPLES = 2048
+DEFAULT_FIELDS = 12
+# A plane is drawn as curves if it has at most so many, and they are far longer than that.
+MOST_CURVES = 8
+# In inches.
+CELL_WIDTH = 2.6
+CELL_HEIGHT = 2.4
+TITLE_HEIGHT = 0.3
 
 
 def _real(values: Any) -> Array:
     return np.asarray(np.abs(values) if np.iscomplexobj(values) else values, np.float64)
 
 
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes"
+    return str(np.squeeze(value))
+
+
 def _draw_sample(axes: Any, value: Any, label: str | None, limits: tuple[float, float]) -> None:
     if isinstance(value, str | bytes) or np.size(value) <= 1:
-        text = (
-            value
-            if isinstance(value, str)
-            else f"{len(value):,} bytes"
-            if isinstance(value, bytes)
-            else str(np.squeeze(value))
-        )
-        axes.text(0.5, 0.5, printable(f"{text}: {label}" if label else text)[:120], ha="center", va="center", wrap=True)
+        text = f"{_as_text(value)}: {label}" if label else _as_text(value)
+        axes.text(0.5, 0.5, printable(text)[:120], ha="center", va="center", wrap=True)
         axes.set_axis_off()
         return
     value = np.squeeze(value)
@@ -37,43 +47,55 @@ def _draw_sample(axes: Any, value: Any, label: str | None, limits: tuple[float, 
     while value.ndim > 2:  # the first plane along the shortest axis
         value = value.take(0, axis=int(np.argmin(value.shape)))
     value = _real(value)
-    if value.ndim == 1 or min(value.shape) <= 8 < max(value.shape) // 4:
+    if value.ndim == 1 or min(value.shape) <= MOST_CURVES < max(value.shape) // 4:
         axes.plot(value.T if value.shape[0] < value.shape[-1] else value, linewidth=0.7)
     else:
         axes.imshow(value, aspect="auto", interpolation="nearest", vmin=limits[0], vmax=limits[1])
 
 
-def _draw_field(row: Any, dataset: Dataset, name: str, shown: Array, order: Array) -> None:
-    field, one = dataset.fields[name], dataset.select(name)
-    samples = one.__getitems__(order[: max(len(shown), VALUES // one._view.sample_bytes(name))].tolist())
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """A range that can be cut into bins, even if all values are the same."""
+    if high - low > 1e-12 * abs(low):
+        return low, high
+    margin = 1 + abs(low) / 10
+    return low - margin, high + margin
+
+
+def _draw_histogram(axes: Any, name: str, field: Field, samples: list[Any]) -> tuple[float, float]:
+    """Returns the least and the greatest finite value."""
     if is_string(field):
-        values, title = np.array([len(sample[name]) for sample in samples], np.float64), "lengths"
+        title = "lengths"
+        values = np.array([len(sample) for sample in samples], np.float64)
     else:
-        step = max(1, sum(np.size(sample[name]) for sample in samples) // VALUES) | 1
-        values, title = np.concatenate([_real(np.ravel(sample[name])[::step]) for sample in samples]), "values"
+        title = "values"
+        step = max(1, sum(map(np.size, samples)) // VALUES) | 1  # odd, so as not to keep step with even axes
+        values = np.concatenate([_real(np.ravel(sample)[::step]) for sample in samples])
     finite = values[np.isfinite(values)]
     limits = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 1.0)
-    row[0].hist(
-        finite,
-        bins=40,
-        range=limits
-        if limits[1] - limits[0] > 1e-12 * abs(limits[0])
-        else (limits[0] - 1 - abs(limits[0]) / 10, limits[1] + 1 + abs(limits[0]) / 10),
-    )
+    axes.hist(finite, bins=40, range=_widened(*limits))
     note = f", {1 - len(finite) / len(values):.1%} not finite" if len(finite) < len(values) else ""
-    row[0].set_title(printable(f"{name[:40]}: {describe(field)}") + f"\n{title} of {len(samples):,} samples{note}")
-    row[0].set_yticks([])
-    classes = (
-        dataset.metadata.get("classes") if name == "label" and field.dtype.kind in "iu" and not field.shape else None
-    )
+    axes.set_title(printable(f"{name[:40]}: {describe(field)}") + f"\n{title} of {len(samples):,} samples{note}")
+    axes.set_yticks([])
+    return limits
+
+
+def _class_name(dataset: Dataset, name: str, value: Any) -> str | None:
+    field = dataset.fields[name]
+    classes = dataset.metadata.get("classes")
+    is_label = name == "label" and field.dtype.kind in "iu" and not field.shape
+    if is_label and isinstance(classes, list) and 0 <= value < len(classes):
+        return str(classes[value])
+    return None
+
+
+def _draw_field(row: Any, dataset: Dataset, name: str, shown: Array, order: Array) -> None:
+    one = dataset.select(name)
+    count = max(len(shown), VALUES // one._view.sample_bytes(name))
+    samples = [sample[name] for sample in one.__getitems__(order[:count].tolist())]
+    limits = _draw_histogram(row[0], name, dataset.fields[name], samples)
     for axes, index in zip(row[1:], shown.tolist(), strict=True):
         value = one[index][name]
-        _draw_sample(
-            axes,
-            value,
-            str(classes[value]) if isinstance(classes, list) and 0 <= value < len(classes) else None,
-            limits,
-        )
+        _draw_sample(axes, value, _class_name(dataset, name, value), limits)
 
 
 @click.command(short_help="Draw some samples, to check a conversion by eye.")
@@ -93,12 +115,12 @@ def show(dataset: str, output: str, fields: tuple[str, ...], samples: int, seed:
     data = Dataset(dataset)
     if not len(data):
         raise InvalidError(f"{dataset} has no samples to show.")
-    data = data.select(*(fields or list(data.fields)[:12]))
+    data = data.select(*(fields or list(data.fields)[:DEFAULT_FIELDS]))
     order = permuted(np.arange(min(len(data), SAMPLES)), len(data), seed)
     shown = np.sort(order[:samples])
     # Names are text, never mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 8}):
-        size = (2.6 * (len(shown) + 1), 2.4 * len(data.fields) + 0.3)
+        size = (CELL_WIDTH * (len(shown) + 1), CELL_HEIGHT * len(data.fields) + TITLE_HEIGHT)
         figure = optional("matplotlib.figure", "show", "shardfeed show").Figure(size, layout="constrained")
         grid = figure.subplots(len(data.fields), len(shown) + 1, squeeze=False)
         for row, name in zip(grid, data.fields, strict=True):

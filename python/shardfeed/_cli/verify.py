@@ -7,7 +7,35 @@ from .._errors import CorruptError
 from .._output import Output
 from .._progress import progress
 from .._store import Store
-from .._text import count_of, format_bytes, printable
+from .._text import count_of, printable
+from .summary import headline
+
+MOST_THREADS = 8
+
+
+def _relink(dataset: str) -> Store:
+    output = Output(dataset, append=True, overwrite=False)
+    try:
+        return output.relink()
+    finally:
+        output.release()
+
+
+def _count_damaged(store: Store, files: int) -> int:
+    """Prints each fault as it is found."""
+    damaged = 0
+    pool = ThreadPoolExecutor(min(MOST_THREADS, 2 * _machine.cores()))
+    try:
+        with progress("verifying", files, delay=1) as advance:
+            for faults in pool.map(store.native.verify, range(files)):
+                for fault in faults:
+                    click.echo(printable(fault))
+                if faults:
+                    damaged += 1
+                advance(1)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return damaged
 
 
 @click.command(short_help="Check every byte of a dataset.")
@@ -24,29 +52,10 @@ def verify(dataset: str, relink: bool) -> None:
     """
     store = Store(dataset)
     if relink:
-        output = Output(dataset, append=True, overwrite=False)
-        try:
-            store = output.relink()
-        finally:
-            output.release()
-    files, faults = store.native.files(), 0
-    pool = ThreadPoolExecutor(min(8, 2 * _machine.cores()))
-    try:
-        with progress("verifying", len(files), delay=1) as advance:
-            for found in pool.map(store.native.verify, range(len(files))):
-                for fault in found:
-                    click.echo(printable(fault))
-                faults += bool(found)
-                advance(1)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    if faults:
-        raise CorruptError(f"{dataset} is damaged: {faults:,} of {count_of(len(files), 'file')} failed.")
-    own = [size for _, size, linked in files if not linked]
-    click.echo(
-        printable(
-            f"{dataset} is intact: {count_of(store.rows, 'sample')}, {format_bytes(sum(own))} in {count_of(len(own), 'shard')}."
-        )
-    )
-    if len(own) < len(files):
-        click.echo(f"{count_of(len(files) - len(own), 'linked file')} seem unchanged; linked data has no checksums.")
+        store = _relink(dataset)
+    files = store.native.files()
+    if damaged := _count_damaged(store, len(files)):
+        raise CorruptError(f"{dataset} is damaged: {damaged:,} of {count_of(len(files), 'file')} failed.")
+    click.echo(printable(f"{dataset} is intact: {headline(store)}."))
+    if linked := sum(is_linked for _, _, is_linked in files):
+        click.echo(f"{count_of(linked, 'linked file')} seem unchanged; linked data has no checksums.")

@@ -1,0 +1,79 @@
+"""Describes a stored dataset, as text or as JSON."""
+
+import json
+import os
+from typing import Any
+
+from .._fields import describe, is_hidden, to_json
+from .._store import Store
+from .._text import count_of, format_bytes
+
+# The text lists so many linked files and so many entries of the metadata, with so many characters of each entry.
+SHOWN_LINES = 50
+SHOWN_CHARACTERS = 200
+
+
+def dataset_json(store: Store) -> dict[str, Any]:
+    files = [(os.path.relpath(path, store.path), size, linked) for path, size, linked in store.native.files()]
+    fields = to_json(store.columns)
+    for number, field in enumerate(fields):
+        field["extents"] = [
+            {"file": files[file][0], "offset": offset, "bytes": size, "rows": rows, "encoding": encoding}
+            for file, offset, size, rows, encoding in store.native.extents(number)
+        ]
+    return {
+        "samples": store.rows,
+        "bytes": sum(size for _, size, linked in files if not linked),
+        "fields": [field for field in fields if not is_hidden(field["name"])],
+        "shards": [name for name, _, linked in files if not linked],
+        "linked": [name for name, _, linked in files if linked],
+        "metadata": store.metadata,
+    }
+
+
+def headline(store: Store) -> str:
+    sizes = [size for _, size, linked in store.native.files() if not linked]
+    return f"{count_of(store.rows, 'sample')}, {format_bytes(sum(sizes))} in {count_of(len(sizes), 'shard')}"
+
+
+def _statistics(store: Store, number: int) -> str:
+    moments = store.native.moments(number)
+    if not moments or not moments[0]:
+        return ""
+    count, mean, m2, low, high = moments
+    return f"  from {low:.6g} to {high:.6g}, mean {mean:.6g}, std {abs(m2 / count) ** 0.5:.6g}"
+
+
+def _field_lines(store: Store) -> list[str]:
+    width = max(map(len, store.fields), default=0)
+    lines = []
+    for number, (name, field) in enumerate(store.columns.items()):
+        if not is_hidden(name):
+            size = format_bytes(store.native.field_bytes(number))
+            lines.append(f"  {name:<{width}}  {describe(field)}  {size}{_statistics(store, number)}")
+    return lines
+
+
+def _linked_lines(store: Store) -> list[str]:
+    paths = [path for path, _, linked in store.native.files() if linked]
+    if not paths:
+        return []
+    lines = [f"linked, without checksums: {count_of(len(paths), 'file')}"]
+    lines += [f"  {os.path.normpath(path)}" for path in paths[:SHOWN_LINES]]
+    if len(paths) > SHOWN_LINES:
+        lines.append("  --json lists all of them")
+    return lines
+
+
+def _metadata_lines(store: Store) -> list[str]:
+    lines = []
+    for key, value in list(store.metadata.items())[:SHOWN_LINES]:
+        text = json.dumps(value, ensure_ascii=False)
+        if len(text) > SHOWN_CHARACTERS:
+            text = f"{text[:SHOWN_CHARACTERS]} ..."
+        lines.append(f"{key}: {text}")
+    return lines
+
+
+def dataset_lines(store: Store) -> list[str]:
+    return [headline(store), *_field_lines(store), *_linked_lines(store), *_metadata_lines(store)]
