@@ -238,6 +238,13 @@ def test_one_odd_file_among_many():
     same(dataset[16]["x"], X[0, :2])
 
 
+def test_a_name_does_not_make_a_sound_file_unreadable():
+    hdf5("a.h5", {"x": X})
+    hdf5("cut short.h5", {"x": X, "other": X[:11]})
+    with pytest.raises(ValueError, match="disagree on the number of samples"):
+        convert("*.h5", skip_bad=True)
+
+
 def test_a_late_record_of_another_shape():
     database("d", {f"{n:04}": saved(np.zeros((2, 3 + (n == 501)))) for n in range(1000)})
     with pytest.raises(
