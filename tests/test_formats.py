@@ -476,6 +476,17 @@ def test_joined_files_must_pair_up():
         convert({"a": "x", "b": "z"}, skip_bad=True)
 
 
+def test_groups_are_joined_by_their_whole_name():
+    sources = {
+        "a": hdf5("a.h5", {f"{hour}:00/v": [hour] for hour in (10, 11)}),
+        "b": hdf5("b.h5", {f"{hour}:00/v": [hour] for hour in (11, 12)}),
+    }
+    with pytest.raises(ValueError, match="10:00 has no partner"):
+        convert(sources, per_group=True)
+    found = convert(sources, per_group=True, skip_bad=True)[:]
+    assert found["a"].tolist() == found["b"].tolist() == [[11]]
+
+
 def test_sources_are_told_apart_and_taken_once():
     write({f"days/{n}/x.npy": saved(np.array([n])) for n in (1, 2)})
     for n in (1, 2):

@@ -201,7 +201,7 @@ class _OneSample(_ArrayTable):
     @classmethod
     def of_group(cls, name: str, file: _File, group: str, arrays: Arrays) -> Table:
         """An array in a group's place is a sample with the one field "data"."""
-        table = cls(f"{name}:{group}", file, group.rpartition(":")[2])
+        table = cls(f"{name}:{group}", file, group)
         table._keys = {key[len(group) + 1 :] or "data": key for key in arrays}
         table._admit({field: arrays[key] for field, key in table._keys.items()})
         return table
