@@ -1,0 +1,252 @@
+"""Formats with a record per sample, as users really save them."""
+
+import gzip
+import json
+import os
+import pickle
+import struct
+import zlib
+from fractions import Fraction
+from io import BytesIO
+from pathlib import Path
+
+import lmdb
+import msgpack
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import shardfeed as sf
+import torch
+from PIL import Image
+from shardfeed._convert.messages import message
+from sources import PICTURE, X, Y, convert, encoded, saved, tar, write
+from support import database, python, same
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_lmdb_pairs_and_counts(capsys):
+    pairs = {
+        f"{kind}-{n:09}": value
+        for n in (1, 2, 3)
+        for kind, value in [("image", encoded(PICTURE)), ("label", f"é{n}".encode())]
+    }
+    extra = {"num-samples": b"4", "__keys__": pickle.dumps([]), "__len__": pickle.dumps(3)}
+    same(convert(database("d", pairs | extra))[:], {"image": np.stack([PICTURE] * 3), "label": ["é1", "é2", "é3"]})
+    assert capsys.readouterr().err.count("says 4, but there are 3") == 1
+    database("lone", pairs | {"image-000000004": b""})
+    with pytest.raises(ValueError, match='"image-000000004" has no partner'):
+        convert("lone")
+    assert len(convert("lone", skip_bad=True)) == 3
+    assert len(convert(database("named", {f"{kind}_{n}": b"\0" for kind in ("cat", "dog") for n in (1, 2)}))) == 4
+    with lmdb.open("several", max_dbs=2) as opened:
+        for name, values in [(b"x", X), (b"y", Y)]:
+            with opened.begin(opened.open_db(name), write=True) as transaction:
+                transaction.cursor().putmulti((b"%d" % n, each.tobytes()) for n, each in enumerate(values))
+    same(convert("several", raw={"x": "float32:3x4", "y": "int64"})[:], {"x": X, "y": Y})
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda n: saved(X[n]), {"data": X}),
+        (lambda n: encoded(PICTURE), {"data": np.stack([PICTURE] * 12)}),
+        (
+            lambda n: json.dumps({"y": n, "in": {"v": [n, 0.5]}}).encode(),
+            {"y": Y, "in/v": np.stack([Y, Y * 0 + 0.5], 1)},
+        ),
+        (lambda n: msgpack.packb({"y": n, "s": "a"}), {"y": Y, "s": ["a"] * 12}),
+        (lambda n: pickle.dumps({"x": X[n], "y": Y[n]}), {"x": X, "y": Y}),
+        (lambda n: pickle.dumps((encoded(PICTURE), n), 2), {"0": np.stack([PICTURE] * 12), "1": Y}),
+        (
+            lambda n: message("Datum")(
+                channels=6, height=8, width=3, data=PICTURE.tobytes(), label=n
+            ).SerializeToString(),
+            {"data": np.stack([PICTURE] * 12), "label": Y},
+        ),
+        (
+            lambda n: message("Datum")(data=encoded(PICTURE), label=n, encoded=True).SerializeToString(),
+            {"image": np.stack([PICTURE] * 12), "label": Y},
+        ),
+        (lambda n: Y[n].tobytes(), {"data": [n.tobytes() for n in Y]}),
+    ],
+)
+def test_encoded_values(make, expected, pack):
+    same(convert(database("d", {f"{n:03}": pack(make(n)) for n in range(12)}))[:], expected)
+
+
+class Runs:
+    def __reduce__(self):
+        return float, (Fraction(1, 2),)
+
+
+def test_pickles_run_nothing_unless_allowed():
+    database("d", {"0": pickle.dumps({"v": Runs()})})
+    np.save("a.npy", np.array([Runs()], object))
+    torch.save({"v": [Runs()]}, "a.pt")
+    for source in ("d", "a.npy", "a.pt"):
+        with pytest.raises(ValueError, match="--allow-pickle"):
+            convert(source)
+        assert list(convert(source, allow_pickle=True)[0].values()) == [0.5]
+
+
+def test_a_late_record_of_another_shape():
+    database("d", {f"{n:04}": saved(np.zeros((2, 3 + (n == 501)))) for n in range(1000)})
+    with pytest.raises(
+        ValueError, match=r'key "0501": "data" has shape \(2, 4\), but d, key "0000" has \(2, 3\). Pass --ragged data'
+    ):
+        convert("d")
+    assert convert("d", ragged=["data"]).fields["data"].shape == (2, None)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "file", "stream"])
+def test_columns(kind):
+    columns = {f"feat_{n}": Y * float(n) for n in (10, 2, 1)} | {
+        "list": [[1.5] * max(0, n - 9) + [2.0] for n in Y],
+        "even": X.tolist(),
+        "hole": pa.array([None, *Y[1:] / 2]),
+        "count": pa.array([*Y[1:], None]),
+        "pair": [{"a": n, "s": str(n)} for n in Y],
+        "kind": pa.array(["a", "b"] * 6).dictionary_encode(),
+    }
+    table = pa.table(columns)
+    if kind == "parquet":
+        pyarrow.parquet.write_table(table, "t", row_group_size=5)
+    else:
+        with getattr(pa.ipc, f"new_{kind}")("t", table.schema) as writer:
+            writer.write_table(table, max_chunksize=5)
+    with pytest.raises(ValueError, match=r't:11: "count" is missing \(null\).*--cast count='):
+        convert("t")
+    dataset = convert("t", stack={"x": "feat_*"}, cast={"count": "float32", "even": "float32"})
+    expected = {
+        "list": np.array([1.5, 1.5, 2]),
+        "even": X[11],
+        "hole": 5.5,
+        "count": np.float32("nan"),
+        "pair/a": 11,
+        "pair/s": "11",
+        "kind": "b",
+    }
+    same(dataset[11], expected | {"x": np.array([11.0, 22, 110])})
+    assert np.isnan(dataset[0]["hole"]) and dataset.metadata["stacked"] == {"x": ["feat_1", "feat_2", "feat_10"]}
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_webdataset(mode):
+    members = {f"22.0/{n}.1.png": encoded(PICTURE + n) for n in range(3)} | {
+        f"22.0/{n}.cls": b"%d\n" % n for n in (2, 0, 1)
+    }
+    dataset = convert(tar("a.tar", members, mode))
+    same(dataset[:], {"1.png": np.stack([PICTURE + n for n in range(3)]), "cls": np.arange(3)})
+    assert dataset.source_of(1) == "a.tar:22.0/1"
+    with pytest.raises(ValueError, match=r'sample "22.0/7" has no .1.png'):
+        convert(tar("b.tar", members | {"22.0/7.cls": b"7"}, mode))
+    os.truncate("a.tar", 2048 if mode == "w" else os.path.getsize("a.tar") - 30)
+    with pytest.raises(ValueError, match="cut short"):
+        convert("a.tar")
+
+
+def test_image_folders(capsys):
+    plain, turned = Image.fromarray(PICTURE), Image.Exif()
+    turned[0x0112] = 6
+    write(
+        {
+            "train/9/grey.png": encoded(PICTURE[..., 0]),
+            "train/9/deep.png": encoded(PICTURE[..., 0].astype("u2") * 257),
+            "train/10/alpha.png": encoded(plain.convert("RGBA")),
+            "train/10/cmyk.tif": encoded(plain.convert("CMYK"), "TIFF"),
+            "train/10/turned.JPG": encoded(np.rot90(PICTURE), exif=turned),
+            "train/b/cut.jpg": encoded(PICTURE, "JPEG")[:-30],
+            "train/b/.DS_Store": b"x",
+            "train/b/notes.txt": b"x",
+            "val/b/wide.png": encoded(np.tile(PICTURE, (1, 3, 1))),
+            "val/b/small.png": encoded(PICTURE),
+        }
+    )
+    with pytest.raises(ValueError, match=r"train/b/cut.jpg: the image cannot be read.*--skip-bad"):
+        convert("train")
+    train, grey = sf.convert("train", "train.sf", skip_bad=True), PICTURE[..., [0, 0, 0]]
+    same(train[:], {"image": np.stack([grey, grey, PICTURE, PICTURE, PICTURE]), "label": np.array([1, 1, 0, 0, 0])})
+    assert train.metadata["classes"] == ["10", "9", "b"] and "skipped 1:\n  train/b/cut.jpg" in capsys.readouterr().err
+    with pytest.raises(ValueError, match=r"wide.png.*small.png.*--resize HxW"):
+        convert("val")
+    same(
+        convert("val", resize=(6, 8), classes_from="train.sf")[:],
+        {"image": np.stack([PICTURE] * 2), "label": np.array([2, 2])},
+    )
+    assert convert("val", ragged=["image"])[1]["image"].shape == (6, 24, 3)
+
+
+def test_images_beside_their_masks():
+    mask = Image.fromarray(PICTURE[..., 0] % 5, "P")
+    mask.putpalette(range(48))
+    write(
+        {f"images/{n}.bmp": encoded(PICTURE + n, "BMP") for n in (1, 2, 10)}
+        | {f"masks/{n}.png": encoded(mask) for n in (1, 10)}
+    )
+    sources = {"image": "images", "seg": "masks"}
+    with pytest.raises(ValueError, match=r"images/2.bmp has no partner in masks"):
+        convert(sources, mask=["seg"])
+    same(convert(sources, mask=["seg"], skip_bad=True)[1], {"image": PICTURE + 10, "seg": PICTURE[..., 0] % 5})
+    same(
+        convert(sources, mask=["seg"], skip_bad=True, resize=(12, 16))[0]["seg"],
+        (PICTURE[..., 0] % 5).repeat(2, 0).repeat(2, 1),
+    )
+
+
+def test_tfrecord():
+    code = """
+        import tensorflow as tf
+        F = tf.train
+        for name, kind in [("a.tfrecord", ""), ("a.gz", "GZIP")]:
+            with tf.io.TFRecordWriter(name, kind) as writer:
+                for n in range(600):
+                    features = {
+                        "y": F.Feature(int64_list=F.Int64List(value=[-n])),
+                        "v": F.Feature(float_list=F.FloatList(value=[0.5] * (2 + (n == 555)))),
+                        "s": F.Feature(bytes_list=F.BytesList(value=[b"%d" % n])),
+                    }
+                    writer.write(F.Example(features=F.Features(feature=features)).SerializeToString())
+    """
+    python(code)
+    for name in ("a.tfrecord", "a.gz"):
+        dataset = convert(name, shard_size=900)
+        same(dataset[555], {"y": -555, "v": np.full(3, 0.5, "f4"), "s": b"555"})
+        same(dataset[:]["y"], -np.arange(600))
+    data = bytearray(Path("a.tfrecord").read_bytes())
+    data[-9] ^= 1
+    write({"bad": data})
+    with pytest.raises(ValueError, match="bad:599: the record fails its checksum"):
+        convert("bad")
+    assert len(convert("bad", skip_bad=True)) == 599
+
+
+@pytest.mark.parametrize("ending", ["bin.gz", "lying.gz", "npz", "png"])
+def test_a_small_value_that_unpacks_to_a_huge_one(ending):
+    if ending == "png":
+        header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
+        value = encoded(PICTURE)[:12] + header + struct.pack(">I", zlib.crc32(header)) + encoded(PICTURE)[33:]
+    elif ending == "lying.gz":
+        value = gzip.compress(bytes(1 << 24)) * 200
+    elif ending == "bin.gz":
+        value = gzip.compress(bytes(100 << 20), 1)[:-4] + struct.pack("<I", 3 << 30)
+    else:
+        np.savez_compressed(file := BytesIO(), x=np.broadcast_to(np.uint8(0), 1100 << 20))
+        value = file.getvalue()
+    tar("bomb.tar", {f"first.{ending}": value})
+    code = """
+        import shardfeed as sf
+        try:
+            sf.convert("bomb.tar", "out.sf")
+        except sf.Error as error:
+            print(error)
+        print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+    """
+    error, peak_kib = python(code).stdout.splitlines()
+    assert 'sample "first"' in error and "limit" in error
+    assert int(peak_kib) < 250_000
