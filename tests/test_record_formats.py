@@ -80,6 +80,23 @@ def test_encoded_values(make, expected, pack):
     same(convert(database("d", {f"{n:03}": pack(make(n)) for n in range(12)}))[:], expected)
 
 
+@pytest.mark.parametrize(
+    ("lists", "field"),
+    [
+        ([[0.5], [0.5, 1.5], [1, 2, 3]], sf.Field("float64", (None,))),
+        ([[1], [1, 2], [0.5]], sf.Field("float64", (None,))),
+        ([[], [[1, 2]], [], [[3, 4], [5, 6]]], sf.Field("int64", (None, 2))),
+        ([[], []], sf.Field("float64", (None,))),
+    ],
+)
+def test_lists_get_one_field_in_any_order(lists, field):
+    for name, ordered in [("forwards", lists), ("backwards", lists[::-1])]:
+        records = {str(n): json.dumps({"v": values, "n": n}).encode() for n, values in enumerate(ordered)}
+        dataset = convert(database(name, records))
+        assert dataset.fields["v"] == field
+        assert [sample["v"].tolist() for sample in dataset] == ordered
+
+
 class Runs:
     def __reduce__(self):
         return float, (Fraction(1, 2),)

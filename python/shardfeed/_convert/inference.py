@@ -33,10 +33,6 @@ def _is_loose(value: Any) -> bool:
     return isinstance(value, list | tuple | int | float)
 
 
-def _ragged(field: Field) -> Field:
-    return Field(field.dtype, (None, *field.shape[1:]))
-
-
 def _remedy(request: Request, key: str, known: Field, field: Field, value: Any) -> str | None:
     """What the user has to do before one field can hold both, if anything."""
     if is_string(known) != is_string(field) or len(known.shape) != len(field.shape):
@@ -55,12 +51,6 @@ def _remedy(request: Request, key: str, known: Field, field: Field, value: Any) 
 
 def widen(request: Request, key: str, known: Field, field: Field, value: Any) -> Field | str:
     """A field for those that were `known` and for `value`, whose own is `field`. Or what the user has to do."""
-    if isinstance(value, list | tuple):
-        # An empty list shows neither type nor depth, and stands as a vector of float64 until another does.
-        if not value:
-            return _ragged(known)
-        if known.shape == (None,) and field.shape != (None,):
-            return _ragged(field if known.dtype == np.float64 else known)
     if isinstance(value, Picture) and request.is_ragged(key):
         return Field(known.dtype, (None, None, *known.shape[2:]))
     if known == field or request.rejects(key):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error, InvalidError, MissingExtraError
-from .._fields import Field, describe, unit_bytes
+from .._fields import Field, describe, is_string, unit_bytes
 from .._text import quote
 from .codecs import Codec
 from .inference import field_for, widen
@@ -134,6 +134,8 @@ class RecordTable(Table):
     def _infer(self, column: str, codec: Codec, values: Iterable[tuple[int, bytes]], lone: bool) -> None:
         # Each key's first row, and its field so far.
         seen: dict[str, tuple[int, Field]] = {}
+        # An empty list shows neither type nor depth, only that the length varies.
+        with_empty_lists: set[str] = set()
         for row, members in self._decodable(column, codec, values):
             for path, member in members.items():
                 key = _key_of(column, path, lone)
@@ -141,13 +143,23 @@ class RecordTable(Table):
                 if member is None:
                     self.left_out.setdefault(key, NULL)
                     continue
+                if isinstance(member, list | tuple):
+                    self.elastic |= {key}
+                    if not member:
+                        with_empty_lists.add(key)
+                        continue
                 field = field_for(member)
                 if isinstance(field, str):
                     self.left_out[key] = field
                     continue
                 first, known = seen.get(key, (row, field))
                 seen[key] = first, self._merge(key, member, (first, known), (row, field))
-        for key, (_, field) in seen.items():
+        fields = {key: field for key, (_, field) in seen.items()}
+        for key in sorted(with_empty_lists):
+            field = fields.get(key, Field("float64"))
+            if not is_string(field):
+                fields[key] = Field(field.dtype, (None, *field.shape[1:]))
+        for key, field in fields.items():
             if self.left_out.get(key, NULL) == NULL:
                 self.left_out.pop(key, None)
                 self.fields[key] = field
@@ -155,8 +167,6 @@ class RecordTable(Table):
     def _merge(self, key: str, value: Any, old: tuple[int, Field], new: tuple[int, Field]) -> Field:
         first, known = old
         row, field = new
-        if isinstance(value, list | tuple):
-            self.elastic |= {key}
         merged = widen(self._request, key, known, field, value)
         if isinstance(merged, str):
             raise InvalidError(
