@@ -57,5 +57,7 @@ bench-peers: $(PEERS_VENV)/.all
 	$(PEERS_VENV)/bin/python benchmarks/peers.py $(BENCH)
 
 # Needs `cargo install cargo-fuzz`.
-fuzz:
+fuzz: $(VENV)/.all build
 	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none dataset -- -max_total_time=600 -max_len=65
+	$(BIN)/python -m pip install -q atheris
+	$(BIN)/python tests/fuzz_sources.py -max_total_time=600 -max_len=26 -len_control=0 -timeout=5

@@ -23,6 +23,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     rng = np.random.default_rng(0)
     hdf5("data.h5", {"x": rng.random((500, 8), "f4"), "y": np.arange(500) % 4})
+    hdf5("clips.h5", {"mykey": rng.random((10, 4, 5, 6), "f4")})
     os.mkdir("train"), os.mkdir("grids")
     for n in range(6):
         hdf5(f"train/{n}.h5", {"epsilon": rng.random((8, 8)), "field": rng.random((3, 8, 8))})
