@@ -80,6 +80,20 @@ def test_a_resume_from_every_step_yields_exactly_the_rest(wide, shuffle, more, i
         same(joined(batch for _, batch in rest), joined(batch for _, batch, _ in steps[at + 1 :]))
 
 
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_run_that_is_stopped_after_every_step(wide, shuffle, count):
+    whole, steps, state = list(ranks(wide, 7, count, shuffle=shuffle)[-1]), [], None
+    for _ in whole:
+        resumed = ranks(wide, 7, count, shuffle=shuffle)[-1]
+        if state:
+            resumed.load_state_dict(state)
+        steps.append(next(iter(resumed)))
+        state = resumed.state_dict()
+    same(joined(steps), joined(whole))
+    assert len(state["taken"]) == 1
+
+
 def test_a_state_saved_after_the_loop_starts_the_next_epoch(dataset):
     original, resumed = (loader(dataset, 100, shuffle=True) for _ in range(2))
     list(original)

@@ -2,22 +2,26 @@
 
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from . import _machine, _native
+from . import _footprint, _machine, _native
 from ._errors import InvalidError
 from ._feed import Feed
+from ._footprint import PAGE, Group
 from ._text import format_bytes
 from ._view import View
 
 MIB = 1 << 20
-PAGE = 4096
 # Data that does not fit gets this share of the available memory. What is left is for a validation set, which may
 # fill memory up to the second share.
 STREAMING_SHARE, FITTING_SHARE = 0.85, 0.97
 LEAST_STAGING, USUAL_STAGING = 8 * MIB, 128 * MIB
 # Batches smaller than this are handed over so often that a context switch for each would show.
 SMALL_BATCH = 4 * MIB
+# Random reads smaller than this are bound by their number, and need a deeper queue.
+SMALL_READ = 256 << 10
+# The `io=` that each route belongs to.
+IO_OF_ROUTE = {"map": "mmap", "cached": "pread", "uncached": "pread", "direct": "direct"}
 
 
 @dataclass(frozen=True)
@@ -56,51 +60,20 @@ class Budget:
 _live: "weakref.WeakSet[Budget]" = weakref.WeakSet()
 
 
-@dataclass
-class _Group:
-    """Fields that read the same stored columns."""
+class _Routes(NamedTuple):
+    """Names of `Route` in rust/core/src/fetch/mod.rs."""
 
-    names: list[str]
-    # Bytes of page cache to hold all of them.
-    footprint: int
-    # What each sample would cost if it shared no page with another. That is so for a part of a shuffled subset.
-    unshared: int
+    resident: str
+    streamed: str
+    # Of direct reads.
+    alignment: int
 
 
-def _is_scattered(view: View) -> bool:
-    return any(
-        node.kind in ("pick", "table") or (node.kind == "runs" and node.arguments[2] != 1 and not node.spreads)
-        for node in view.node.walk()
-    )
-
-
-def _is_dense(view: View) -> bool:
-    """Whether most of what lies around a sample will be read too."""
-    most = all(2 * rows >= leaf.store.rows for rows, leaf in zip(view.node.reach(), view.leaves, strict=True))
-    return not _is_scattered(view) or (most and all(node.kind != "table" for node in view.node.walk()))
-
-
-def _groups(view: View) -> dict[Any, _Group]:
-    """Smallest first."""
-    reach, slack, groups = view.node.reach(), PAGE * _is_scattered(view), dict[Any, _Group]()
-    unordered = any(node.kind == "table" for node in view.node.walk())
-    for name in view.fields:
-        key = (len(view), *((leaf.store.id, leaf.taps[name].column) for leaf in view.leaves))
-        if key not in groups:
-            touched, sizes = dict[Any, int](), {}
-            for leaf, rows, column in zip(view.leaves, reach, key[1:], strict=True):
-                size = sizes[column] = leaf.store.native.field_bytes(leaf.taps[name].column)
-                touched[column] = touched.get(column, 0) + size * rows // max(1, leaf.store.rows) + slack * rows
-            footprint = sum(min(touched[column], size) for column, size in sizes.items())
-            groups[key] = _Group([], footprint, sum(touched.values()) if unordered else footprint)
-        groups[key].names.append(name)
-    return dict(sorted(groups.items(), key=lambda item: item[1].footprint))
-
-
-def _routes(view: View, io: str, streams: bool) -> tuple[str, str, int]:
-    """The route of resident samples, the route of the others, and the alignment of direct reads."""
-    found = [store.native.abilities(io == "direct" or (io == "auto" and streams)) for store in view.stores]
-    mappable, alignments = all(can_map for can_map, _, _ in found), [alignment or 0 for _, _, alignment in found]
+def _choose_routes(view: View, io: str, streams: bool) -> _Routes:
+    probe_direct = io == "direct" or (io == "auto" and streams)
+    found = [store.native.abilities(probe_direct) for store in view.stores]
+    mappable = all(can_map for can_map, _, _ in found)
+    alignments = [alignment or 0 for _, _, alignment in found]
     if (io == "mmap" and not mappable) or (io == "direct" and not all(alignments)):
         raise InvalidError(f'the file system of {view.stores[0].path} refuses io="{io}". Use io="auto" or "pread".')
     few_files = sum(store.native.file_count() for store in view.stores) <= _native.MAX_MAPS
@@ -111,102 +84,140 @@ def _routes(view: View, io: str, streams: bool) -> tuple[str, str, int]:
         "pread": ("cached", "uncached"),
         "direct": ("cached", "direct"),
     }
-    return *routes[io], max(512, *alignments)
+    return _Routes(*routes[io], max(512, *alignments))
 
 
-def _too_little(what: str, needed: float, wishes: Wishes, limit: float, remedy: str) -> InvalidError:
-    has = f"memory= allows {format_bytes(limit)}" if wishes.memory else f"only {format_bytes(limit)} are available"
-    return InvalidError(f"{what} needs {format_bytes(needed)} of memory, but {has}. Allow more, or {remedy}.")
+class _Planner:
+    """Shares out memory, in this order: to batches, to staging, and to the resident part."""
+
+    def __init__(self, feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None) -> None:
+        self.view, self.pattern, self.wishes = feed.view, pattern, wishes
+        self.ranks, self.available = _machine.local_ranks(), _machine.available_memory()
+        self.sample = sum(map(self.view.sample_bytes, self.view.fields))
+        self.batch = max(1, feed.sample_bytes() * min(pattern.batch, len(self.view)))
+        self.batch += self.batch // 8  # the pool rounds up
+        self.groups = _footprint.groups(self.view)
+        self.total = sum(group.footprint for group in self.groups.values())
+        # The page cache is shared by the ranks of a machine, and by this process's other loaders; buffers are not.
+        others = {key: size for budget in _live if budget is not replaces for key, size in budget.resident.items()}
+        self.claimed = sum(size for key, size in others.items() if key not in self.groups)
+
+    def budget(self) -> Budget:
+        wishes, pattern = self.wishes, self.pattern
+        helps = self.batch < SMALL_BATCH
+        cores = max(1, _machine.cores() // self.ranks)
+        workers = wishes.threads or (min(8, max(1, cores - 1)) if helps else min(16, cores))
+        prefetch, spare = self._batches(workers)
+        buffers = prefetch * self.batch + spare
+
+        is_small = self.total < (1 - STREAMING_SHARE) * self.available
+        fits = self.total <= self._room(buffers, FITTING_SHARE if is_small else STREAMING_SHARE)
+        routes = _choose_routes(self.view, wishes.io, streams=not fits)
+        all_mapped = routes.resident == "map" and (fits or routes.streamed == "map")
+        if all_mapped:
+            staging, room = 0.0, float(self.total)
+        else:
+            staging, room = self._staging_and_room(buffers, routes)
+        by_field, resident = self._make_resident(room, routes)
+
+        ahead = int(staging) or USUAL_STAGING
+        load_samples = max(1, min(1024 if pattern.random else 65536, min(4 * MIB, ahead // 8) // self.sample))
+        small_reads = pattern.random and self.sample < SMALL_READ
+        # Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
+        worth_loading = fits or not (wishes.io == "mmap" or small_reads)
+        settings = {
+            "workers": workers,
+            "consumer_helps": helps,
+            "whole_pages": routes.resident == "map" and _footprint.is_dense(self.view) and worth_loading,
+            "routes": [by_field[name] for name in self.view.fields],
+            "readers": 64 if small_reads else 16,
+            "staging": int(staging),
+            "load_samples": load_samples,
+            "lookahead": pattern.window or max(load_samples, min(ahead // self.sample, 32 * load_samples)),
+            "alignment": routes.alignment,
+            "gap": PAGE if pattern.random else 16 * PAGE,
+        }
+        used = {IO_OF_ROUTE[route] for each in by_field.values() for route in each["routes"]}
+        io = (
+            "+".join(name for name in ("mmap", "pread", "direct") if name in used) if wishes.io == "auto" else wishes.io
+        )
+        if not wishes.memory:
+            spare = max(spare, min(256 * MIB, 32 * self.batch))
+        return Budget(
+            settings, prefetch, spare, resident, sum(resident.values()) / self.total if self.total else 1.0, io
+        )
+
+    def _batches(self, workers: int) -> tuple[int, int]:
+        """How many to make ahead, and the bytes of returned ones to allow for."""
+        memory, batch = self.wishes.memory, self.batch
+        prefetch = self.wishes.prefetch or min(2 * workers + 2, max(2, 64 * MIB // batch))
+        if not memory:
+            return prefetch, 2 * batch
+        if 2 * batch > memory:
+            raise self._too_little(
+                "one batch in the making and one to spare", 2 * batch, memory, "use a smaller batch_size"
+            )
+        return max(1, min(prefetch, memory // 4 // batch)), batch
+
+    def _room(self, own: float, share: float = STREAMING_SHARE) -> float:
+        """For resident data, if each rank's buffers take `own` bytes."""
+        shared = min(share * self.available, FITTING_SHARE * self.available - self.claimed) - self.ranks * own
+        return min(shared, self.wishes.memory - own) if self.wishes.memory else shared
+
+    def _least_staging(self) -> float:
+        if not self.pattern.window:
+            return max(LEAST_STAGING, 2.0 * self.sample)
+        waste = 1.35 if _footprint.is_scattered(self.view) else 1.1
+        return min(self.pattern.window, len(self.view)) * self.sample * waste + LEAST_STAGING
+
+    def _staging_and_room(self, buffers: int, routes: _Routes) -> tuple[float, float]:
+        """Bytes for reads to land in, and for the resident part."""
+        window, least = self.pattern.window, self._least_staging()
+        limit = self.wishes.memory or STREAMING_SHARE * self.available / self.ranks
+        if least + buffers > limit and window:
+            raise self._too_little("the shuffle window", least + buffers, limit, "pass a smaller shuffle_window")
+        if least + buffers > limit and self.wishes.memory:
+            raise self._too_little("reading ahead", least + buffers, limit, 'use io="mmap"')
+        wanted = 2 * least if window else min(max(USUAL_STAGING, 2 * least), limit / 4)
+        staging = max(least, min(wanted, limit - buffers))
+        room = self._room(buffers + staging)
+        if self.wishes.io == "direct":
+            return staging, min(room, self.total / 100)  # labels should not cost a read each
+        all_staging = self.ranks * staging
+        if window and routes.resident == "map" and staging == wanted and 0 < room < self.total - all_staging:
+            # Resident blocks need no staging, which leaves room for more of them.
+            room /= 1 - all_staging / self.total
+            room = min(room, self._room(buffers + staging * (1 - room / self.total)))
+            staging *= 1 - room / self.total
+        return staging, room
+
+    def _make_resident(self, room: float, routes: _Routes) -> tuple[dict[str, Any], dict[Any, int]]:
+        """Each field's `FieldRoutes`, and each group's resident bytes."""
+        by_field, resident = dict[str, Any](), dict[Any, int]()
+        for key, group in self.groups.items():
+            if group.footprint <= room:
+                count, resident[key] = len(self.view), group.footprint
+                both = [routes.resident, routes.resident]
+            else:
+                count = self._part_that_fits(group, room)
+                resident[key] = group.unshared * count // max(1, len(self.view))
+                both = [routes.resident if count else routes.streamed, routes.streamed]
+            room -= resident[key]
+            by_field |= {name: {"resident": count, "routes": both} for name in group.names}
+        return by_field, resident
+
+    def _part_that_fits(self, group: Group, room: float) -> int:
+        if self.wishes.io == "direct" or room <= 0:
+            return 0
+        return int(len(self.view) * room / group.unshared)
+
+    def _too_little(self, what: str, needed: float, limit: float, remedy: str) -> InvalidError:
+        size = format_bytes(limit)
+        has = f"memory= allows {size}" if self.wishes.memory else f"only {size} are available"
+        return InvalidError(f"{what} needs {format_bytes(needed)} of memory, but {has}. Allow more, or {remedy}.")
 
 
 def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None = None) -> Budget:
-    view, ranks, available = feed.view, _machine.local_ranks(), _machine.available_memory()
-    batch = max(1, feed.sample_bytes() * min(pattern.batch, len(view)))
-    batch += batch // 8  # the pool rounds up
-    sample = sum(map(view.sample_bytes, view.fields))
-
-    cores, helps = max(1, _machine.cores() // ranks), batch < SMALL_BATCH
-    workers = wishes.threads or (min(8, max(1, cores - 1)) if helps else min(16, cores))
-    prefetch, spare = wishes.prefetch or min(2 * workers + 2, max(2, 64 * MIB // batch)), 2 * batch
-    if wishes.memory:
-        if 2 * batch > wishes.memory:
-            raise _too_little(
-                "one batch in the making and one to spare", 2 * batch, wishes, wishes.memory, "use a smaller batch_size"
-            )
-        prefetch, spare = max(1, min(prefetch, wishes.memory // 4 // batch)), batch
-    buffers = prefetch * batch + spare
-
-    # The page cache is shared by the ranks of a machine, and by this process's other loaders; buffers are not.
-    groups = _groups(view)
-    others = {key: size for budget in _live if budget is not replaces for key, size in budget.resident.items()}
-    claimed = sum(size for key, size in others.items() if key not in groups)
-    total = sum(group.footprint for group in groups.values())
-
-    def room(share: float, own: float) -> float:
-        """For resident data, if each rank's buffers take `own` bytes."""
-        shared = min(share * available, FITTING_SHARE * available - claimed) - ranks * own
-        return min(shared, wishes.memory - own) if wishes.memory else shared
-
-    fits = total <= room(FITTING_SHARE if total < (1 - STREAMING_SHARE) * available else STREAMING_SHARE, buffers)
-    keep, stream, alignment = _routes(view, wishes.io, not fits)
-    staging = least = 0.0
-    if pattern.window:
-        least = min(pattern.window, len(view)) * sample * (1.35 if _is_scattered(view) else 1.1) + LEAST_STAGING
-    if keep != "map" or (not fits and stream != "map"):
-        least = least or max(LEAST_STAGING, 2.0 * sample)
-        limit = wishes.memory or STREAMING_SHARE * available / ranks
-        if least + buffers > limit and (wishes.memory or pattern.window):
-            what, remedy = (
-                ("the shuffle window", "pass a smaller shuffle_window")
-                if pattern.window
-                else ("reading ahead", 'use io="mmap"')
-            )
-            raise _too_little(what, least + buffers, wishes, limit, remedy)
-        staging = max(least, min(2 * least if pattern.window else max(USUAL_STAGING, 2 * least), limit - buffers))
-        if not pattern.window:
-            staging = max(least, min(staging, limit / 4))
-
-    left = float(total) if wishes.io == "mmap" or (fits and not staging) else room(STREAMING_SHARE, buffers + staging)
-    if wishes.io == "direct":
-        left = min(left, total / 100)  # labels should not cost a read each
-    elif pattern.window and keep == "map" and staging == 2 * least and 0 < left < total - ranks * staging:
-        # Resident blocks need no staging, which leaves room for more of them.
-        left /= 1 - ranks * staging / total
-        left = min(left, room(STREAMING_SHARE, buffers + staging * (1 - left / total)))
-        staging *= 1 - left / total
-
-    routes, resident = dict[str, Any](), {}
-    for key, group in groups.items():
-        whole = group.footprint <= left
-        count = len(view) if whole else 0 if wishes.io == "direct" else int(len(view) * max(0.0, left) / group.unshared)
-        resident[key] = group.footprint if whole else group.unshared * count // max(1, len(view))
-        left -= resident[key]
-        for name in group.names:
-            routes[name] = {
-                "resident": count,
-                "routes": [keep if count or whole else stream, keep if whole else stream],
-            }
-
-    ahead = int(staging) or USUAL_STAGING
-    load_samples = max(1, min(1024 if pattern.random else 65536, min(4 * MIB, ahead // 8) // sample))
-    # Beside these, loading a resident part in whole pages would hold up the first batches for seconds.
-    small_reads = pattern.random and sample < 256 << 10
-    settings = {
-        "workers": workers,
-        "consumer_helps": helps,
-        "whole_pages": keep == "map" and _is_dense(view) and (fits or not (wishes.io == "mmap" or small_reads)),
-        "routes": [routes[name] for name in view.fields],
-        "readers": 64 if small_reads else 16,
-        "staging": int(staging),
-        "load_samples": load_samples,
-        "lookahead": pattern.window or max(load_samples, min(ahead // sample, 32 * load_samples)),
-        "alignment": alignment,
-        "gap": PAGE if pattern.random else 16 * PAGE,
-    }
-    names = {"map": "mmap", "cached": "pread", "uncached": "pread", "direct": "direct"}
-    used = {names[route] for each in routes.values() for route in each["routes"]}
-    io = wishes.io if wishes.io != "auto" else "+".join(name for name in ("mmap", "pread", "direct") if name in used)
-    spare = spare if wishes.memory else max(spare, min(256 * MIB, 32 * batch))
-    budget = Budget(settings, prefetch, spare, resident, sum(resident.values()) / total if total else 1.0, io)
+    budget = _Planner(feed, pattern, wishes, replaces).budget()
     _live.add(budget)
     return budget
