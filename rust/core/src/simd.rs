@@ -67,7 +67,10 @@ pub(crate) fn prefetch(address: *const u8, len: usize) {
 /// spread out like this, it beats `memcpy` with a prefetch by a sixth.
 #[inline(always)]
 pub(crate) fn copy_ahead(to: &mut [u8], from: &[u8], next: *const u8) {
-    let (Some(last), true) = (from.last_chunk::<64>(), to.len() == from.len()) else { return to.copy_from_slice(from) };
+    let (Some(last), true) = (from.last_chunk::<64>(), to.len() == from.len()) else {
+        prefetch_line(next);
+        return to.copy_from_slice(from);
+    };
     dispatch(
         #[inline(always)]
         || {
@@ -83,21 +86,32 @@ pub(crate) fn copy_ahead(to: &mut [u8], from: &[u8], next: *const u8) {
     );
 }
 
-/// Copies around the cache, which is faster for batches that do not fit in it. Call [`fence`] before another thread
-/// may read `to`.
+/// Bytes that will be wanted soon. They need not be valid.
+#[derive(Clone, Copy)]
+pub(crate) struct Ahead {
+    pub start: *const u8,
+    pub len: usize,
+}
+
+impl Ahead {
+    pub const NONE: Self = Self { start: std::ptr::null(), len: 0 };
+}
+
+/// Copies around the cache, which is faster for batches that do not fit in it, and asks for a line of `ahead` with
+/// each line, so that reading overlaps writing. Call [`fence`] before another thread may read `to`.
 #[inline]
-pub(crate) fn stream(to: &mut [u8], from: &[u8]) {
+pub(crate) fn stream(to: &mut [u8], from: &[u8], ahead: Ahead) {
     #[cfg(target_arch = "x86_64")]
     if wide() {
         // SAFETY: `wide` found AVX2.
-        return unsafe { stream_avx2(to, from) };
+        return unsafe { stream_avx2(to, from, ahead) };
     }
     to.copy_from_slice(from);
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn stream_avx2(to: &mut [u8], from: &[u8]) {
+fn stream_avx2(to: &mut [u8], from: &[u8], ahead: Ahead) {
     use std::arch::x86_64::{_mm256_loadu_si256, _mm256_stream_si256};
     assert_eq!(to.len(), from.len());
     let head = to.as_ptr().align_offset(64).min(to.len());
@@ -106,7 +120,10 @@ fn stream_avx2(to: &mut [u8], from: &[u8]) {
     }
     let (lines, tail) = to[head..].as_chunks_mut::<64>();
     let (sources, source_tail) = from[head..].as_chunks::<64>();
-    for (line, source) in lines.iter_mut().zip(sources) {
+    for (number, (line, source)) in lines.iter_mut().zip(sources).enumerate() {
+        if 64 * number < ahead.len {
+            prefetch_line(ahead.start.wrapping_add(64 * number));
+        }
         for half in [0, 32] {
             // SAFETY: both are 64 bytes long, and `line` is aligned to 64.
             unsafe {

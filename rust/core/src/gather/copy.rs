@@ -99,24 +99,79 @@ fn every<const CELL: usize, const APART: usize>(from: &[u8], to: &mut [u8], back
 }
 
 /// Small samples are asked for this many ahead, which doubles their rate.
-const AHEAD: usize = 16;
+const AHEAD: usize = 32;
 
-/// Calls `visit` with each of some rows of `len` bytes, and with the address to ask for while copying it.
+/// Calls `visit` with each of `count` rows of `len` bytes, and with the address to ask for while copying it. Rows are
+/// found as it goes, so that finding them overlaps the wait for memory.
 #[inline(always)]
-pub fn each_row(
-    rows: &[&[u8]],
+pub fn each_row<'a>(
+    count: usize,
     len: usize,
+    find: impl Fn(usize) -> &'a [u8],
     mut visit: impl FnMut(usize, &[u8], *const u8) -> Result<()>,
 ) -> Result<()> {
-    for (at, row) in rows.iter().enumerate() {
-        let next = match len {
-            ..256 => rows.get(at + AHEAD).unwrap_or(row).as_ptr(),
-            256..=8192 => rows.get(at + 1).unwrap_or(row).as_ptr(),
-            _ => row.as_ptr().wrapping_add(4096),
-        };
-        visit(at, row, next)?;
+    let lead = if len < 256 { AHEAD } else { 1 };
+    let mut found: [&[u8]; AHEAD] = [&[]; AHEAD];
+    for (at, row) in found.iter_mut().enumerate().take(lead.min(count)) {
+        *row = find(at);
+        simd::prefetch(row.as_ptr(), len.min(256));
+    }
+    for at in 0..count {
+        let row = found[at % AHEAD];
+        let coming = if at + lead < count { find(at + lead) } else { row };
+        found[(at + lead) % AHEAD] = coming;
+        visit(at, row, if len <= 8192 { coming.as_ptr() } else { row.as_ptr().wrapping_add(4096) })?;
     }
     Ok(())
+}
+
+/// Copies `count` rows of `len` bytes to `out`. `slowly` fills the place of each that `find` gives empty.
+pub fn rows<'a>(
+    count: usize,
+    len: usize,
+    find: impl Fn(usize) -> &'a [u8] + Copy,
+    out: &mut [u8],
+    slowly: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    /// `LEN` is `len` if that is small and common, so that a row is copied without a call. Otherwise it is 0.
+    #[inline(never)]
+    fn sized<'a, const LEN: usize>(
+        count: usize,
+        len: usize,
+        find: impl Fn(usize) -> &'a [u8],
+        out: &mut [u8],
+        slowly: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let len = if LEN > 0 { LEN } else { len };
+        each_row(
+            count,
+            len,
+            find,
+            #[inline(always)]
+            |at, row, next| {
+                let to = &mut out[at * len..][..len];
+                if row.len() != len {
+                    return slowly(at, to);
+                }
+                if len <= 128 {
+                    simd::prefetch(next, len);
+                    to.copy_from_slice(row);
+                } else {
+                    simd::copy_ahead(to, row, next);
+                }
+                Ok(())
+            },
+        )
+    }
+    macro_rules! known {
+        ($($len:literal)*) => {
+            match len {
+                $($len => sized::<$len>(count, len, find, out, slowly),)*
+                _ => sized::<0>(count, len, find, out, slowly),
+            }
+        };
+    }
+    known!(1 2 4 8 16 32 64 128)
 }
 
 /// Writes an array of `shape` into the corner of one of `padded`, and `pad`, one element, everywhere else.

@@ -180,51 +180,36 @@ impl<'a> Task<'a> {
     fn whole_rows(&self, row_bytes: u64, room: Room, scratch: &mut Scratch) -> Result<()> {
         let (recipe, selection) = (&self.recipes[0], &self.recipes[0].selection);
         let (count, len) = (self.places.len(), (selection.rows * row_bytes) as usize);
-        let address = |place: &Place| place.row.wrapping_add_signed(selection.first_row) * row_bytes;
-        // A row that is not in memory in one piece stays empty, and is left to a reader.
-        let mut rows: Vec<&[u8]> = vec![&[]; count];
-        if let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) {
-            tap.column().find_mapped(self.places.iter().map(address), len, &mut rows);
-        } else {
-            for (sample, row) in rows.iter_mut().enumerate() {
-                *row = self.source(sample).1.whole(address(&self.places[sample]), len).unwrap_or_default();
-            }
-        }
+        let first_row = selection.first_row;
+        let address = move |place: &Place| place.row.wrapping_add_signed(first_row) * row_bytes;
         let Scratch { blocks, checking, shape, spill, .. } = scratch;
         let mut read = |sample: usize, visit: &mut dyn FnMut(&[u8])| {
             let start = address(&self.places[sample]);
             Reader::new(self.source(sample).1, spill).each(start..start + len as u64, visit)
         };
+        // A row that is not in memory in one piece is found empty, and left to a reader.
+        let find = |sample| self.source(sample).1.whole(address(&self.places[sample]), len).unwrap_or_default();
 
         if recipe.chain.steps.is_empty() && !room.stream && !self.verify {
-            /// Small rows of a known size are copied without a call.
-            macro_rules! known {
-                ($($len:literal)*) => {
-                    match len {
-                        $($len => known!(@ $len),)*
-                        _ => known!(@ len),
-                    }
-                };
-                (@ $len:expr) => {
-                    copy::each_row(&rows, $len, #[inline(always)] |sample, row, next| {
-                        let mut to = &mut room.values[sample * $len..][..$len];
-                        match row.len() == $len {
-                            true if $len <= 128 => {
-                                simd::prefetch(next, $len);
-                                to.copy_from_slice(row);
-                            }
-                            true => simd::copy_ahead(to, row, next),
-                            false => read(sample, &mut |piece| to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece))?,
-                        }
-                        Ok(())
-                    })
-                };
-            }
-            return known!(1 2 4 8 16 32 64 128);
+            let mut slowly = |sample: usize, mut to: &mut [u8]| {
+                read(sample, &mut |piece| to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece))
+            };
+            let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) else {
+                return copy::rows(count, len, find, room.values, &mut slowly);
+            };
+            let (mapped, places) = (tap.column().mapped_finder(), self.places);
+            return copy::rows(
+                count,
+                len,
+                #[inline(always)]
+                move |sample| mapped(address(&places[sample]), len).unwrap_or_default(),
+                room.values,
+                &mut slowly,
+            );
         }
         self.taps[0].stored_shape(shape);
         let mut sink = Sink::new(room.values, &recipe.chain, shape, room.stream, blocks);
-        copy::each_row(&rows, len, |sample, row, next| {
+        copy::each_row(count, len, find, |sample, row, next| {
             match row {
                 [] => read(sample, &mut |piece| sink.push(piece, piece.as_ptr()))?,
                 _ => sink.push(row, next),

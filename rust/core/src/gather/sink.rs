@@ -4,7 +4,7 @@
 //! written once.
 
 use super::recipe::{Chain, Step};
-use crate::simd;
+use crate::simd::{self, Ahead};
 
 /// Bytes in a block, at the widest step.
 const BLOCK: usize = 4096;
@@ -58,36 +58,36 @@ impl<'a> Sink<'a> {
     /// As many bytes at `next` will be wanted soon.
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8], next: *const u8) {
-        if bytes.len() < 64 {
-            simd::prefetch(next, 1);
-        }
         if self.plain {
             simd::copy_ahead(self.output.claim(bytes.len()), bytes, next);
         } else if self.held + bytes.len() < self.due {
-            simd::copy_ahead(&mut self.input[self.held..][..bytes.len()], bytes, next);
-            self.held += bytes.len();
+            self.hold(bytes, next);
         } else {
-            simd::prefetch(next, bytes.len().min(512));
-            self.push_blocks(bytes);
+            self.push_blocks(bytes, next);
         }
     }
 
-    fn push_blocks(&mut self, mut bytes: &[u8]) {
+    #[inline(always)]
+    fn hold(&mut self, bytes: &[u8], next: *const u8) {
+        simd::copy_ahead(&mut self.input[self.held..][..bytes.len()], bytes, next);
+        self.held += bytes.len();
+    }
+
+    fn push_blocks(&mut self, mut bytes: &[u8], next: *const u8) {
+        let first = bytes.as_ptr().addr();
+        let after = |part: &[u8]| next.wrapping_add(part.as_ptr().addr() - first);
         if self.held > 0 {
             let head;
             (head, bytes) = bytes.split_at(self.due - self.held);
-            self.input[self.held..self.due].copy_from_slice(head);
-            self.output.write(&self.input[..self.due]);
-            self.due = self.block;
+            self.hold(head, next);
+            self.output.write(&self.input[..self.due], Ahead::NONE);
+            (self.held, self.due) = (0, self.block);
         }
         while let Some(block) = bytes.split_off(..self.due) {
-            // The processor's own prefetcher stops at each page.
-            simd::prefetch(bytes.as_ptr(), bytes.len().min(512));
-            self.output.write(block);
+            self.output.write(block, Ahead { start: after(block), len: block.len() });
             self.due = self.block;
         }
-        self.input[..bytes.len()].copy_from_slice(bytes);
-        self.held = bytes.len();
+        self.hold(bytes, after(bytes));
     }
 
     /// Lets `write` produce the next `len` bytes in place.
@@ -99,7 +99,7 @@ impl<'a> Sink<'a> {
         write(&mut self.input[self.held..][..len]);
         self.held += len;
         while self.held >= self.due {
-            self.output.write(&self.input[..self.due]);
+            self.output.write(&self.input[..self.due], Ahead::NONE);
             self.input.copy_within(self.due..self.held, 0);
             (self.held, self.due) = (self.held - self.due, self.block);
         }
@@ -107,7 +107,7 @@ impl<'a> Sink<'a> {
 
     pub fn finish(mut self) {
         if self.held > 0 {
-            self.output.write(&self.input[..self.held]);
+            self.output.write(&self.input[..self.held], Ahead::NONE);
         }
         assert!(self.output.rest.is_empty(), "a sample left part of its room unwritten");
     }
@@ -119,7 +119,11 @@ impl<'a> Output<'a> {
         self.rest.split_off_mut(..len).expect("a sample fits its room")
     }
 
-    fn write(&mut self, block: &[u8]) {
+    fn write(&mut self, block: &[u8], ahead: Ahead) {
+        if !self.stream {
+            // The processor's own prefetcher does the rest, but stops at each page.
+            simd::prefetch(ahead.start, ahead.len.min(512));
+        }
         let count = block.len() >> self.chain.from.size().ilog2();
         let out = self.claim(count * self.chain.to.size());
         let [one, other] = &mut *self.between;
@@ -140,7 +144,7 @@ impl<'a> Output<'a> {
             std::mem::swap(&mut last, &mut next);
         }
         if self.stream {
-            simd::stream(out, if self.chain.steps.is_empty() { block } else { &last[..len] });
+            simd::stream(out, if self.chain.steps.is_empty() { block } else { &last[..len] }, ahead);
         }
         self.elements += count as u64;
     }

@@ -5,7 +5,7 @@ use crate::{Error, Result, fetch::Load};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 /// A batch is shared out in jobs of about this many bytes.
-const JOB: usize = 1 << 20;
+const JOB: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Queue {

@@ -6,7 +6,6 @@ use crate::{
     error::require,
     format::{self, Extent, Field, RowTable},
     lookup::Lookup,
-    simd,
 };
 use bytemuck::Pod;
 use once_cell::race::OnceBox;
@@ -111,18 +110,15 @@ impl<'a> Column<'a> {
         Some((self.layout.by_address.start(extent), self.layout.mapped[extent].get()?))
     }
 
-    /// Sets each of `found` to the `len` bytes at an address, where those are mapped already and in one extent.
+    /// For a tight loop: finds `len` bytes at an address, if those are mapped already and in one extent.
     #[inline(always)]
-    pub fn find_mapped(&self, addresses: impl Iterator<Item = u64>, len: usize, found: &mut [&'a [u8]]) {
+    pub fn mapped_finder(&self) -> impl Fn(u64, usize) -> Option<&'a [u8]> + Copy + use<'a> {
         let (find, mapped) = (self.layout.by_address.finder(), &self.layout.mapped[..]);
-        for (address, found) in addresses.zip(found) {
+        #[inline(always)]
+        move |address, len| {
             let (extent, start) = find(address);
             let offset = (address - start) as usize;
-            *found = mapped[extent].get().and_then(|values| values.get(offset..offset + len)).unwrap_or_default();
-            // Small rows wait for memory longer than it takes to find them, so the two are made to overlap.
-            if len <= 64 {
-                simd::prefetch(found.as_ptr(), 1);
-            }
+            mapped[extent].get()?.get(offset..offset + len)
         }
     }
 
