@@ -11,7 +11,6 @@ import numpy as np
 import shardfeed as sf
 
 RECORD, CLIP, GRID, FIELD = (150, 6), (40, 512, 100), (300, 300), (3, 256, 256)
-RECORD_FLAGS = {"raw": {"x": ("float64", RECORD), "y": "int64"}, "cast": {"x": "float32"}}
 
 
 def once(path: Path, make: Callable[[Path], object]) -> Path:
