@@ -101,77 +101,55 @@ fn every<const CELL: usize, const APART: usize>(from: &[u8], to: &mut [u8], back
 /// Small samples are asked for this many ahead, which doubles their rate.
 const AHEAD: usize = 32;
 
-/// Calls `visit` with each of `count` rows of `len` bytes, and with the address to ask for while copying it. Rows are
-/// found as it goes, so that finding them overlaps the wait for memory.
+/// The address to ask for while copying one of some rows of `len` bytes.
 #[inline(always)]
-pub fn each_row<'a>(
-    count: usize,
-    len: usize,
-    find: impl Fn(usize) -> &'a [u8],
-    mut visit: impl FnMut(usize, &[u8], *const u8) -> Result<()>,
-) -> Result<()> {
-    let lead = if len < 256 { AHEAD } else { 1 };
-    let mut found: [&[u8]; AHEAD] = [&[]; AHEAD];
-    for (at, row) in found.iter_mut().enumerate().take(lead.min(count)) {
-        *row = find(at);
-        simd::prefetch(row.as_ptr(), len.min(256));
+pub fn wanted_after(rows: &[&[u8]], at: usize, len: usize) -> *const u8 {
+    match len {
+        ..256 => rows.get(at + AHEAD).unwrap_or(&rows[at]).as_ptr(),
+        256..=8192 => rows.get(at + 1).unwrap_or(&rows[at]).as_ptr(),
+        _ => rows[at].as_ptr().wrapping_add(4096),
     }
-    for at in 0..count {
-        let row = found[at % AHEAD];
-        let coming = if at + lead < count { find(at + lead) } else { row };
-        found[(at + lead) % AHEAD] = coming;
-        visit(at, row, if len <= 8192 { coming.as_ptr() } else { row.as_ptr().wrapping_add(4096) })?;
-    }
-    Ok(())
 }
 
-/// Copies `count` rows of `len` bytes to `out`. `slowly` fills the place of each that `find` gives empty.
-pub fn rows<'a>(
-    count: usize,
-    len: usize,
-    find: impl Fn(usize) -> &'a [u8] + Copy,
-    out: &mut [u8],
-    slowly: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
-) -> Result<()> {
-    /// `LEN` is `len` if that is small and common, so that a row is copied without a call. Otherwise it is 0.
-    #[inline(never)]
-    fn sized<'a, const LEN: usize>(
-        count: usize,
-        len: usize,
-        find: impl Fn(usize) -> &'a [u8],
-        out: &mut [u8],
-        slowly: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
-    ) -> Result<()> {
-        let len = if LEN > 0 { LEN } else { len };
-        each_row(
-            count,
-            len,
-            find,
-            #[inline(always)]
-            |at, row, next| {
-                let to = &mut out[at * len..][..len];
-                if row.len() != len {
-                    return slowly(at, to);
-                }
-                if len <= 128 {
-                    simd::prefetch(next, len);
-                    to.copy_from_slice(row);
-                } else {
-                    simd::copy_ahead(to, row, next);
-                }
-                Ok(())
-            },
-        )
+/// Copies rows of `len` bytes to `out`. The place of an empty row is left as it is.
+pub fn rows(rows: &[&[u8]], len: usize, out: &mut [u8]) {
+    /// A prefetch that misses the TLB holds up the instructions behind it, so the shorter this loop, the more rows
+    /// are on their way at once. Finding the rows in the same loop halves its rate.
+    #[inline(always)]
+    fn small(rows: &[&[u8]], len: usize, out: &mut [u8]) {
+        let copy = |row: &[u8], to: &mut [u8]| {
+            if row.len() == len {
+                to.copy_from_slice(row);
+            }
+        };
+        let (first, coming) = rows.split_at(AHEAD.min(rows.len()));
+        first.iter().for_each(|row| simd::prefetch(row.as_ptr(), len));
+        let (most, last) = out.split_at_mut(coming.len() * len);
+        for ((to, row), next) in most.chunks_exact_mut(len).zip(rows).zip(coming) {
+            simd::prefetch(next.as_ptr(), len);
+            copy(row, to);
+        }
+        last.chunks_exact_mut(len).zip(&rows[coming.len()..]).for_each(|(to, row)| copy(row, to));
     }
+    /// Rows of a known size are copied without a call.
     macro_rules! known {
         ($($len:literal)*) => {
             match len {
-                $($len => sized::<$len>(count, len, find, out, slowly),)*
-                _ => sized::<0>(count, len, find, out, slowly),
+                $($len => simd::dispatch(#[inline(always)] || small(rows, $len, out)),)*
+                ..256 => small(rows, len, out),
+                _ => {
+                    for (at, (to, row)) in out.chunks_exact_mut(len).zip(rows).enumerate() {
+                        if !row.is_empty() {
+                            simd::copy_ahead(to, row, wanted_after(rows, at, len));
+                        }
+                    }
+                }
             }
         };
     }
-    known!(1 2 4 8 16 32 64 128)
+    if len > 0 {
+        known!(1 2 4 8 16 32 64 128);
+    }
 }
 
 /// Writes an array of `shape` into the corner of one of `padded`, and `pad`, one element, everywhere else.

@@ -21,7 +21,7 @@ use crate::{
 };
 use copy::Copier;
 use sink::{Blocks, Sink};
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 /// A view, and what to do to each of its fields.
 pub struct Feed {
@@ -51,17 +51,10 @@ pub struct Scratch {
     places: Vec<Place>,
     blocks: Box<Blocks>,
     walk: Walk,
-    checking: Checking,
+    ranges: Ranges,
     shape: Vec<u64>,
     spill: Vec<u8>,
     passes: [Vec<u8>; 2],
-}
-
-#[derive(Default)]
-struct Checking {
-    walk: Walk,
-    ranges: Ranges,
-    spill: Vec<u8>,
 }
 
 impl Feed {
@@ -179,71 +172,73 @@ impl<'a> Task<'a> {
     /// The common case, in which each sample is some whole rows.
     fn whole_rows(&self, row_bytes: u64, room: Room, scratch: &mut Scratch) -> Result<()> {
         let (recipe, selection) = (&self.recipes[0], &self.recipes[0].selection);
-        let (count, len) = (self.places.len(), (selection.rows * row_bytes) as usize);
-        let first_row = selection.first_row;
+        let (len, first_row) = ((selection.rows * row_bytes) as usize, selection.first_row);
         let address = move |place: &Place| place.row.wrapping_add_signed(first_row) * row_bytes;
-        let Scratch { blocks, checking, shape, spill, .. } = scratch;
-        let mut read = |sample: usize, visit: &mut dyn FnMut(&[u8])| {
-            let start = address(&self.places[sample]);
-            Reader::new(self.source(sample).1, spill).each(start..start + len as u64, visit)
-        };
         // A row that is not in memory in one piece is found empty, and left to a reader.
-        let find = |sample| self.source(sample).1.whole(address(&self.places[sample]), len).unwrap_or_default();
+        let mut all_found = true;
+        let mut found = |row: Option<&'a [u8]>| {
+            all_found &= row.is_some();
+            row.unwrap_or_default()
+        };
+        let rows: Vec<&[u8]> = if let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) {
+            let mapped = tap.column().mapped_finder();
+            self.places.iter().map(|place| found(mapped(address(place), len))).collect()
+        } else {
+            let places = self.places.iter().enumerate();
+            places.map(|(sample, place)| found(self.source(sample).1.whole(address(place), len))).collect()
+        };
+        let addresses = |sample: usize| address(&self.places[sample])..address(&self.places[sample]) + len as u64;
+        let Scratch { blocks, shape, spill, .. } = scratch;
 
-        if recipe.chain.steps.is_empty() && !room.stream && !self.verify {
-            let mut slowly = |sample: usize, mut to: &mut [u8]| {
-                read(sample, &mut |piece| to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece))
-            };
-            let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) else {
-                return copy::rows(count, len, find, room.values, &mut slowly);
-            };
-            let (mapped, places) = (tap.column().mapped_finder(), self.places);
-            return copy::rows(
-                count,
-                len,
-                #[inline(always)]
-                move |sample| mapped(address(&places[sample]), len).unwrap_or_default(),
-                room.values,
-                &mut slowly,
-            );
+        if recipe.chain.steps.is_empty() && !room.stream && (!self.verify || len < 256) {
+            copy::rows(&rows, len, room.values);
+            for sample in (0..if all_found { 0 } else { rows.len() }).filter(|&sample| rows[sample].is_empty()) {
+                let mut to = &mut room.values[sample * len..][..len];
+                Reader::new(self.source(sample).1, spill).each(addresses(sample), |piece| {
+                    to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece);
+                })?;
+            }
+            if self.verify {
+                for sample in 0..rows.len() {
+                    self.check_row(sample, &addresses, spill)?;
+                }
+            }
+            return Ok(());
         }
         self.taps[0].stored_shape(shape);
         let mut sink = Sink::new(room.values, &recipe.chain, shape, room.stream, blocks);
-        copy::each_row(count, len, find, |sample, row, next| {
+        for (sample, row) in rows.iter().enumerate() {
             match row {
-                [] => read(sample, &mut |piece| sink.push(piece, piece.as_ptr()))?,
-                _ => sink.push(row, next),
+                [] => Reader::new(self.source(sample).1, spill)
+                    .each(addresses(sample), |piece| sink.push(piece, piece.as_ptr()))?,
+                _ => sink.push(row, copy::wanted_after(&rows, sample, len)),
             }
             // Now that its bytes are in the cache.
-            if self.verify { self.check(sample, checking) } else { Ok(()) }
-        })?;
+            if self.verify {
+                self.check_row(sample, &addresses, spill)?;
+            }
+        }
         sink.finish();
         Ok(())
     }
 
-    /// Checks all that a sample reads.
-    fn check(&self, sample: usize, Checking { walk, ranges, spill }: &mut Checking) -> Result<()> {
-        let (tap, source) = self.source(sample);
-        let (column, mut reader) = (source.column, Reader::new(source, spill));
-        tap.ranges(self.places[sample], self.samples.draw(sample), walk, |range| ranges.add(range))?;
-        let mut checked = 0;
-        for range in ranges.drain() {
-            let mut at = range.start.max(checked);
-            while at < range.end {
-                let (extent, stride, addresses) = column.stride_at(at);
-                (at, checked) = (addresses.end, addresses.end);
-                column.check(extent, stride, reader.get(addresses)?)?;
-            }
+    /// Checks a sample that is one range of addresses, and asks for the checksum of a later one.
+    #[inline(always)]
+    fn check_row(&self, sample: usize, addresses: impl Fn(usize) -> Range<u64>, spill: &mut Vec<u8>) -> Result<()> {
+        if sample + 4 < self.places.len() {
+            self.source(sample + 4).1.column.prefetch_checksum(addresses(sample + 4));
         }
-        Ok(())
+        check(self.source(sample).1, [addresses(sample)], spill)
     }
 
     /// Any sample, by itself. Takes its bytes off the front of `room`.
     fn one(&self, sample: usize, room: &mut Room, scratch: &mut Scratch) -> Result<()> {
-        if self.verify {
-            self.check(sample, &mut scratch.checking)?;
-        }
         let (place, (tap, source)) = (self.places[sample], self.source(sample));
+        if self.verify {
+            let Scratch { walk, ranges, spill, .. } = scratch;
+            tap.ranges(place, self.samples.draw(sample), walk, |range| ranges.add(range))?;
+            check(source, ranges.drain(), spill)?;
+        }
         let (recipe, seat) =
             (&self.recipes[place.leaf as usize], Seat { centre: place.centre, draw: self.samples.draw(sample) });
         let Scratch { blocks, walk, shape, spill, passes: [last, next], .. } = scratch;
@@ -300,4 +295,23 @@ impl<'a> Task<'a> {
         }
         Ok(())
     }
+}
+
+/// Checks the strides that hold some ascending ranges of addresses.
+#[inline(always)]
+fn check(source: Source, ranges: impl IntoIterator<Item = Range<u64>>, spill: &mut Vec<u8>) -> Result<()> {
+    let (column, mut reader, mut checked) = (source.column, Reader::new(source, spill), 0);
+    for range in ranges {
+        let mut at = range.start.max(checked);
+        while at < range.end {
+            let (extent, stride, addresses) = column.stride_at(at);
+            (at, checked) = (addresses.end, addresses.end);
+            let bytes = match source.whole(addresses.start, (addresses.end - addresses.start) as usize) {
+                Some(bytes) => bytes,
+                None => reader.get(addresses)?,
+            };
+            column.check(extent, stride, bytes)?;
+        }
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use crate::{
     Error, Result,
     format::{self, Crc},
     lookup::divide,
-    sys,
+    simd, sys,
 };
 use std::{fs::File, ops::Range};
 
@@ -28,6 +28,17 @@ impl Column<'_> {
             addresses
         } else {
             self.stride_at(addresses.start).2.start..self.stride_at(addresses.end - 1).2.end
+        }
+    }
+
+    /// Asks for the first checksum of a range of addresses. A failure to load it is left to [`Self::check`].
+    #[inline]
+    pub fn prefetch_checksum(&self, addresses: Range<u64>) {
+        if !addresses.is_empty() {
+            let (extent, stride, _) = self.stride_at(addresses.start);
+            if let Ok(checksums) = self.checksums(extent) {
+                simd::prefetch(checksums.as_ptr().wrapping_add(stride).cast(), 4);
+            }
         }
     }
 
