@@ -39,18 +39,24 @@ def opened(path: Path, windows: bool, batch: int, options: dict[str, Any]) -> An
     )
 
 
-def waits(loader: Any, step: float, steps: int) -> tuple[list[float], list[float]]:
-    """The times of `next` within epochs, and from one to the next, for a trainer that sleeps as if on a GPU."""
-    within, between = [], []
-    while len(within) < steps:
-        start, times = time.perf_counter(), between
-        for _ in loader:
+def waits(loader: Any, step: float, steps: int) -> tuple[list[float], list[float], float]:
+    """For a trainer that sleeps as if on a GPU: the times of `next` within epochs, those from one epoch to the next,
+    and the share of its time spent outside the step, freeing batches included. The first five steps are left out.
+    """
+    within, between, outside = [], [], []
+    start, times, held = time.perf_counter(), [], [None]
+    while len(outside) < 5 + steps:
+        for batch in loader:
             times.append(time.perf_counter() - start)
+            held[0] = batch
+            outside.append(time.perf_counter() - start)
             time.sleep(step)
-            if len(within) >= steps:
+            if len(outside) == 5 + steps:
                 break
             start, times = time.perf_counter(), within
-    return within, between[1:]
+        times = between
+    lost = statistics.mean(outside[5:])
+    return within[4:], between, lost / (lost + step)
 
 
 def many_linked(folder: Path, count: int) -> Path:
@@ -88,20 +94,14 @@ def main() -> None:
         )
         first = milliseconds(functools.partial(opened, path, name == "windows", batch, options))
         with sf.Loader(workload.dataset, batch, shuffle=True, epoch_size=20 * batch, **options) as loader:
-            within, between = waits(loader, given.step, 150)
+            within, between, share = waits(loader, given.step, 150)
             time.sleep(0.3)
             cpu = time.process_time()
             time.sleep(1)
             idle = time.process_time() - cpu
         picks = np.random.default_rng().integers(0, len(workload.dataset), 60 * batch).tolist()
-        usual = waits(
-            torch.utils.data.DataLoader(Samples(workload), batch, sampler=picks, num_workers=measure.CORES),
-            given.step,
-            30,
-        )[0]
-        shares = [
-            f"{statistics.mean(each[5:]) / (statistics.mean(each[5:]) + given.step):.1%}" for each in (within, usual)
-        ]
+        usual = torch.utils.data.DataLoader(Samples(workload), batch, sampler=picks, num_workers=measure.CORES)
+        shares = [f"{each:.1%}" for each in (share, waits(usual, given.step, 30)[2])]
         measure.row(
             name,
             first,

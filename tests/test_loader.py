@@ -1,5 +1,6 @@
 import gc
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -140,3 +141,13 @@ def test_report(dataset):
     report = feeder.report()
     assert report.samples == 1003 and 0 < report.wait_share <= 1 and report.advice in str(report)
     assert report.bytes_per_second == pytest.approx(148 * report.samples_per_second)
+
+
+def test_a_slow_trainer_gets_the_same_batches_with_few_made_ahead(dataset):
+    expected, found, most = order(loader(dataset, 20, shuffle=True)), [], 0
+    feeder = loader(dataset, 20, shuffle=True)
+    for batch in (batches := iter(feeder)):
+        found += batch["y"].tolist()
+        most = max(most, len(batches._batches._pending) if batches._batches else 0)
+        time.sleep(0.005)
+    assert found == expected and most == feeder._budget.prefetch + 3

@@ -16,6 +16,7 @@ MIB = 1 << 20
 # fill memory up to the second share.
 STREAMING_SHARE, FITTING_SHARE = 0.85, 0.97
 LEAST_STAGING, USUAL_STAGING = 8 * MIB, 128 * MIB
+MOST_SPARE = 256 * MIB
 # Batches smaller than this are handed over so often that a context switch for each would show.
 SMALL_BATCH = 4 * MIB
 # Random reads smaller than this are bound by their number, and need a deeper queue.
@@ -49,6 +50,8 @@ class Budget:
     # `Settings` of rust/core/src/pipeline/mod.rs, less the extras.
     settings: dict[str, Any]
     prefetch: int
+    # Further batches to start together with one, when the trainer is the slower side.
+    burst: int
     # Bytes of returned batch buffers to keep.
     spare: int
     # Bytes of the page cache that this counts on, by what they hold.
@@ -142,10 +145,11 @@ class _Planner:
             "+".join(name for name in ("mmap", "pread", "direct") if name in used) if wishes.io == "auto" else wishes.io
         )
         if not wishes.memory:
-            spare = max(spare, min(256 * MIB, 32 * self.batch))
-        return Budget(
-            settings, prefetch, spare, resident, sum(resident.values()) / self.total if self.total else 1.0, io
-        )
+            spare = max(spare, min(MOST_SPARE, 32 * self.batch))
+        # These come out of the spare buffers, and only where memory is plentiful and the user has set no bound.
+        burst = min(3, MOST_SPARE // self.batch) if fits and not (wishes.memory or wishes.prefetch) else 0
+        share = sum(resident.values()) / self.total if self.total else 1.0
+        return Budget(settings, prefetch, burst, spare, resident, share, io)
 
     def _batches(self, workers: int) -> tuple[int, int]:
         """How many to make ahead, and the bytes of returned ones to allow for."""

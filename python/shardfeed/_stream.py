@@ -4,6 +4,7 @@ import json
 import math
 from collections import deque
 from contextlib import suppress
+from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,8 @@ from ._fields import INDEX, VALID, Array
 
 Past = tuple[tuple[int, int], ...]
 BOOL = np.dtype(bool)
+# After a step of this many seconds the caches are cold, and the first allocation takes ten times as long as the next.
+LONG_STEP = 0.001
 
 
 class Batches(Protocol):
@@ -51,14 +54,15 @@ class Stream:
     ) -> None:
         settings = json.dumps(budget.settings | {"extras": {"index": index, "valid": valid}})
         self._pipeline = _native.Pipeline(feed.native, order, *start, settings, counters)
-        self._feed, self._allocate, self._depth = feed, allocate, budget.prefetch
+        self._feed, self._allocate, self._depth, self._burst = feed, allocate, budget.prefetch, budget.burst
+        self._handed_out = 0.0
         self._extras = [(name, dtype) for name, dtype, on in [(INDEX, INT64, index), (VALID, BOOL, valid)] if on]
         self._pending: deque[Batch] = deque()
         # From planning a batch. It is raised when that batch's turn comes.
         self._failure: Error | None = None
 
-    def _top_up(self) -> None:
-        while len(self._pending) < self._depth and not self._failure:
+    def _top_up(self, depth: int) -> None:
+        while len(self._pending) < depth and not self._failure:
             try:
                 samples, sizes = self._pipeline.plan()
                 batch, buffers = self._feed.allocate(samples, sizes, self._allocate)
@@ -74,13 +78,16 @@ class Stream:
     def poll(self, block: bool = False) -> Batch | None:
         """The next batch, if it is ready."""
         if not self._pending:
-            self._top_up()
+            self._top_up(self._depth)
             if self._failure and not self._pending:
                 raise self._failure
-        if self._pipeline.wait(block) is None:
+        if (waited := self._pipeline.wait(block)) is None:
             return None
         batch = self._pending.popleft()
-        self._top_up()
+        if len(self._pending) < self._depth:
+            trainer_is_slower = not waited and perf_counter() - self._handed_out > LONG_STEP
+            self._top_up(self._depth + self._burst * trainer_is_slower)
+        self._handed_out = perf_counter()
         return self._feed.finish(batch)
 
     def take(self) -> Batch:

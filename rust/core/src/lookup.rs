@@ -48,7 +48,7 @@ impl Lookup {
 
     /// [`Self::find`] for a tight loop, with the interval's start too.
     #[inline(always)]
-    pub fn finder(&self) -> impl Fn(u64) -> (usize, u64) + Copy {
+    pub fn finder(&self) -> impl Fn(u64) -> (usize, u64) {
         let (starts, buckets, shift) = (&self.starts[..], &self.buckets[..], self.shift);
         #[inline(always)]
         move |at| {

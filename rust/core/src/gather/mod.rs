@@ -175,24 +175,20 @@ impl<'a> Task<'a> {
         let (len, first_row) = ((selection.rows * row_bytes) as usize, selection.first_row);
         let address = move |place: &Place| place.row.wrapping_add_signed(first_row) * row_bytes;
         // A row that is not in memory in one piece is found empty, and left to a reader.
-        let mut all_found = true;
-        let mut found = |row: Option<&'a [u8]>| {
-            all_found &= row.is_some();
-            row.unwrap_or_default()
-        };
-        let rows: Vec<&[u8]> = if let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) {
-            let mapped = tap.column().mapped_finder();
-            self.places.iter().map(|place| found(mapped(address(place), len))).collect()
+        let mut rows: Vec<&[u8]> = vec![&[]; self.places.len()];
+        if let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) {
+            tap.column().find_mapped(self.places.iter().map(address), len, &mut rows);
         } else {
-            let places = self.places.iter().enumerate();
-            places.map(|(sample, place)| found(self.source(sample).1.whole(address(place), len))).collect()
-        };
+            for (sample, row) in rows.iter_mut().enumerate() {
+                *row = self.source(sample).1.whole(address(&self.places[sample]), len).unwrap_or_default();
+            }
+        }
         let addresses = |sample: usize| address(&self.places[sample])..address(&self.places[sample]) + len as u64;
         let Scratch { blocks, shape, spill, .. } = scratch;
 
         if recipe.chain.steps.is_empty() && !room.stream && (!self.verify || len < 256) {
             copy::rows(&rows, len, room.values);
-            for sample in (0..if all_found { 0 } else { rows.len() }).filter(|&sample| rows[sample].is_empty()) {
+            for sample in (0..rows.len()).filter(|&sample| rows[sample].is_empty()) {
                 let mut to = &mut room.values[sample * len..][..len];
                 Reader::new(self.source(sample).1, spill).each(addresses(sample), |piece| {
                     to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece);
@@ -226,7 +222,7 @@ impl<'a> Task<'a> {
     #[inline(always)]
     fn check_row(&self, sample: usize, addresses: impl Fn(usize) -> Range<u64>, spill: &mut Vec<u8>) -> Result<()> {
         if sample + 4 < self.places.len() {
-            self.source(sample + 4).1.column.prefetch_checksum(addresses(sample + 4));
+            self.source(sample + 4).1.column.prefetch_check(addresses(sample + 4));
         }
         check(self.source(sample).1, [addresses(sample)], spill)
     }

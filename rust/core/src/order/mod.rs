@@ -100,7 +100,9 @@ impl Order {
     fn resolve(&self, epoch: u64, samples: &mut Samples) {
         let Samples { indices, positions, outer, .. } = samples;
         samples.draws = hash::key(Purpose::Draws, &[self.seed, epoch]);
-        indices.clone_from(positions);
+        indices.clear();
+        // In pieces, because glibc's way with long copies is ten times slower on some AMD processors.
+        positions.chunks(128).for_each(|piece| indices.extend_from_slice(piece));
         if let Shuffle::Weighted(weights) = &self.shuffle {
             let key = hash::key(Purpose::Weights, &[self.seed, epoch]);
             return indices.iter_mut().for_each(|index| *index = weights.draw(hash::nth(key, *index)));

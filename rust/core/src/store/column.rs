@@ -110,15 +110,16 @@ impl<'a> Column<'a> {
         Some((self.layout.by_address.start(extent), self.layout.mapped[extent].get()?))
     }
 
-    /// For a tight loop: finds `len` bytes at an address, if those are mapped already and in one extent.
-    #[inline(always)]
-    pub fn mapped_finder(&self) -> impl Fn(u64, usize) -> Option<&'a [u8]> + Copy + use<'a> {
+    /// Sets each of `found` to the `len` bytes at an address, where those are mapped already and in one extent.
+    #[inline(never)]
+    pub fn find_mapped(&self, addresses: impl Iterator<Item = u64>, len: usize, found: &mut [&'a [u8]]) {
         let (find, mapped) = (self.layout.by_address.finder(), &self.layout.mapped[..]);
-        #[inline(always)]
-        move |address, len| {
+        for (address, found) in addresses.zip(found) {
             let (extent, start) = find(address);
             let offset = (address - start) as usize;
-            mapped[extent].get()?.get(offset..offset + len)
+            if let Some(row) = mapped[extent].get().and_then(|values| values.get(offset..offset + len)) {
+                *found = row;
+            }
         }
     }
 

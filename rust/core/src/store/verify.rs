@@ -14,7 +14,7 @@ const PIECE: u64 = 1 << 20;
 
 impl Column<'_> {
     /// The extent and the stride that hold an address, and that stride's addresses.
-    #[inline]
+    #[inline(always)]
     pub fn stride_at(&self, address: u64) -> (usize, usize, Range<u64>) {
         let extent = self.extent_at(address);
         let (whole, size) = (self.addresses(extent), u64::from(self.extents[extent].stride).max(1));
@@ -31,14 +31,19 @@ impl Column<'_> {
         }
     }
 
-    /// Asks for the first checksum of a range of addresses. A failure to load it is left to [`Self::check`].
-    #[inline]
-    pub fn prefetch_checksum(&self, addresses: Range<u64>) {
-        if !addresses.is_empty() {
-            let (extent, stride, _) = self.stride_at(addresses.start);
-            if let Ok(checksums) = self.checksums(extent) {
-                simd::prefetch(checksums.as_ptr().wrapping_add(stride).cast(), 4);
-            }
+    /// Asks for what checking a range reads besides the range: its first checksum, and the rest of a short stride.
+    #[inline(always)]
+    pub fn prefetch_check(&self, addresses: Range<u64>) {
+        if addresses.is_empty() {
+            return;
+        }
+        let (extent, stride, whole) = self.stride_at(addresses.start);
+        // A failure is met again by the check.
+        if let Ok(checksums) = self.checksums(extent) {
+            simd::prefetch(checksums.as_ptr().wrapping_add(stride).cast(), 4);
+        }
+        if let (len @ ..=512, Some((start, values))) = (whole.end - whole.start, self.mapped_near(whole.start)) {
+            simd::prefetch(values.as_ptr().wrapping_add((whole.start - start) as usize), len as usize);
         }
     }
 
