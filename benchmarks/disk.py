@@ -98,7 +98,7 @@ def rates(paths: dict[str, Path], free: float, rounds: int, seconds: float) -> N
         "random 4 KiB reads": cold(limit, "records", 4096, 0),
         "records, numpy.memmap": cold(memmap),
         "records, shuffle=True": cold(ours, "records", 256, limit=seconds, shuffle=True),
-        "the disk's limit": cold(limit, "records", 1 << 20, 16),
+        **{f"the disk's limit: {threads}": cold(limit, "records", 1 << 20, threads) for threads in (16, 32)},
         'records, shuffle="block"': cold(ours, "records", 256, **block),
         'nine tenths of records, shuffle="block"': cold(ours, "records", 256, True, **block),
         "clips, shuffle=True": cold(ours, "clips", 8, shuffle=True),

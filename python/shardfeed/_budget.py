@@ -14,7 +14,7 @@ from ._view import View
 MIB = 1 << 20
 # Data that does not fit gets this share of the available memory. What is left is for a validation set, which may
 # fill memory up to the second share.
-STREAMING_SHARE, FITTING_SHARE = 0.85, 0.97
+STREAMING_SHARE, FITTING_SHARE = 0.83, 0.97
 LEAST_STAGING, USUAL_STAGING = 8 * MIB, 128 * MIB
 MOST_SPARE = 256 * MIB
 # Batches smaller than this are handed over so often that a context switch for each would show.
@@ -133,7 +133,7 @@ class _Planner:
             "consumer_helps": helps,
             "whole_pages": routes.resident == "map" and _footprint.is_dense(self.view) and worth_loading,
             "routes": [by_field[name] for name in self.view.fields],
-            "readers": 64 if small_reads else 16,
+            "readers": 64 if small_reads else 32,
             "staging": int(staging),
             "load_samples": load_samples,
             "lookahead": pattern.window or max(load_samples, min(ahead // self.sample, 32 * load_samples)),
@@ -147,7 +147,8 @@ class _Planner:
         if not wishes.memory:
             spare = max(spare, min(MOST_SPARE, 32 * self.batch))
         # These come out of the spare buffers, and only where memory is plentiful and the user has set no bound.
-        burst = min(3, MOST_SPARE // self.batch) if fits and not (wishes.memory or wishes.prefetch) else 0
+        plentiful = self.total + self.claimed + self.ranks * MOST_SPARE < self.available / 2
+        burst = min(3, MOST_SPARE // self.batch) if plentiful and not (wishes.memory or wishes.prefetch) else 0
         share = sum(resident.values()) / self.total if self.total else 1.0
         return Budget(settings, prefetch, burst, spare, resident, share, io)
 
