@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,8 @@ def largest_file(path: Path) -> Path:
     return max(path.glob("*.shard"), key=os.path.getsize)
 
 
-def timed(batches: Iterable[Any], seconds: float) -> Rate:
-    """From a cold start, with the wait for the first batch. Stops at the end of the epoch at the latest."""
+def timed(batches: Iterable[Any], seconds: float = math.inf) -> Rate:
+    """With the wait for the first batch. Stops at the end of the epoch at the latest."""
     size, cpu, start = 0, time.process_time(), time.perf_counter()
     for batch in batches:
         size += batch.nbytes
@@ -70,61 +70,72 @@ def timed(batches: Iterable[Any], seconds: float) -> Rate:
     return Rate(size / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GB))
 
 
-def rates(paths: dict[str, Path], free: float, rounds: int, seconds: float) -> None:
-    def cold(run: Any, *arguments: Any, **options: Any) -> Any:
-        return lambda: measure.evict(*paths.values()) or run(*arguments, **options)
+def cold(path: Path, run: Callable[..., Rate], *arguments: Any, **options: Any) -> Callable[[], Rate]:
+    return lambda: measure.evict(*path.parent.glob("large-*")) or run(path, *arguments, **options)
 
-    def ours(name: str, batch: int, part: bool = False, limit: float = math.inf, **options: Any) -> Rate:
-        dataset = sf.Dataset(paths[name])
-        with sf.Loader(dataset.split([0.9, 0.1])[0] if part else dataset, batch, to="numpy", **options) as loader:
-            return timed((batch["x"] for batch in loader), limit)
 
-    def memmap() -> Rate:
-        rows = np.memmap(
-            largest_file(paths["records"]), "f4", "r", shape=(len(sf.Dataset(paths["records"])), *data.RECORD)
-        )
-        return timed((rows[np.random.randint(0, len(rows), 256)] for _ in itertools.count()), seconds / 2)
-
-    def limit(name: str, block: int, threads: int) -> Rate:
-        file = largest_file(paths[name])
-        picks = np.random.permutation(file.stat().st_size // block)[: int(80_000 * seconds) if block == 4096 else None]
-        if block == 4096:
-            return Rate(limits().read_pages(bytes(file), picks.ctypes.data, len(picks)))
-        return Rate(limits().read_blocks(bytes(file), picks.ctypes.data, len(picks), block, threads))
-
-    # Two windows take half of the free memory, as the default does with 4 GiB free.
-    block = {"shuffle": "block", "shuffle_window": int(min(GIB, free / 4))}
-    contenders = {
-        "random 4 KiB reads": cold(limit, "records", 4096, 0),
-        "records, numpy.memmap": cold(memmap),
-        "records, shuffle=True": cold(ours, "records", 256, limit=seconds, shuffle=True),
-        **{f"the disk's limit: {threads}": cold(limit, "records", 1 << 20, threads) for threads in (16, 32)},
-        'records, shuffle="block"': cold(ours, "records", 256, **block),
-        'nine tenths of records, shuffle="block"': cold(ours, "records", 256, True, **block),
-        "clips, shuffle=True": cold(ours, "clips", 8, shuffle=True),
-    }
-    results = measure.interleave(contenders, rounds)
-    pages, mapped, small, disk, blocks, part, clips = map(measure.median, results.values())
-    notes = [
-        f"{pages / 4096:,.0f} a second",
-        "",
-        f"{small / mapped:.0f} times numpy.memmap; {small / 3600 / (pages / 4096):.0%} of the 4 KiB reads",
-    ]
-    notes += [
-        "",
-        f"{blocks / disk:.0%} of the limit",
-        f"{part / blocks:.0%} of the whole's rate",
-        f"{clips / disk:.0%} of the limit",
-    ]
-    measure.header("cold", "GB/s", "CPU s/GB", "")
+def table(results: dict[str, list[Rate]], notes: list[str]) -> None:
     for (name, runs), note in zip(results.items(), notes, strict=True):
         cpu = statistics.median(each.cpu_per_gb for each in runs)
         measure.row(name, measure.spread(runs), "" if math.isnan(cpu) else f"{cpu:.2f}", note)
 
 
+def small_reads(path: Path, rounds: int, seconds: float) -> None:
+    def limit(path: Path) -> Rate:
+        file = largest_file(path)
+        picks = np.random.permutation(file.stat().st_size // 4096)[: int(80_000 * seconds)]
+        return Rate(limits().read_pages(bytes(file), picks.ctypes.data, len(picks)))
+
+    def memmap(path: Path) -> Rate:
+        rows = np.memmap(largest_file(path), "f4", "r", shape=(len(sf.Dataset(path)), *data.RECORD))
+        return timed((rows[np.random.randint(0, len(rows), 256)] for _ in itertools.count()), seconds / 2)
+
+    def ours(path: Path) -> Rate:
+        with sf.Loader(sf.Dataset(path), 256, shuffle=True, to="numpy") as loader:
+            return timed((batch["x"] for batch in loader), seconds)
+
+    contenders = {"random 4 KiB reads": limit, "records, numpy.memmap": memmap, "records, shuffle=True": ours}
+    results = measure.interleave({name: cold(path, run) for name, run in contenders.items()}, rounds)
+    pages, mapped, small = map(measure.median, results.values())
+    share = small / 3600 / (pages / 4096)
+    table(
+        results,
+        [
+            f"{pages / 4096:,.0f} a second",
+            "",
+            f"{small / mapped:.0f} times numpy.memmap; {share:.0%} of the 4 KiB reads",
+        ],
+    )
+
+
+def large_reads(name: str, path: Path, rounds: int, batch: int, split: bool = False, **options: Any) -> None:
+    """The limit reads the same file in the same rounds, because a virtual disk may be faster on what it has just read."""
+    second_epochs: list[Rate] = []
+
+    def limit(path: Path, threads: int) -> Rate:
+        file = largest_file(path)
+        picks = np.random.permutation(file.stat().st_size >> 20)
+        return Rate(limits().read_blocks(bytes(file), picks.ctypes.data, len(picks), 1 << 20, threads))
+
+    def ours(path: Path, part: bool) -> Rate:
+        dataset = sf.Dataset(path)
+        with sf.Loader(dataset.split([0.9, 0.1])[0] if part else dataset, batch, to="numpy", **options) as loader:
+            first = timed(batch["x"] for batch in loader)
+            if not part:
+                second_epochs.append(timed(batch["x"] for batch in loader))
+            return first
+
+    contenders = {f"the disk's limit: {threads}": cold(path, limit, threads) for threads in (16, 32)}
+    contenders |= {f"{name}, first epoch": cold(path, ours, False), f"{name}, second epoch": second_epochs.pop}
+    if split:
+        contenders["the training part of a 90/10 split, first epoch"] = cold(path, ours, True)
+    results = measure.interleave(contenders, rounds)
+    disk, *found = map(measure.median, results.values())
+    table(results, ["", *(f"{each / disk:.0%} of the limit" for each in found)])
+
+
 def residency(paths: dict[str, Path], free: float) -> None:
     """`free` is half of the data."""
-    measure.evict(*paths.values())
     train, clips = sf.Dataset(paths["records"]), sf.Dataset(paths["clips"])
     val = clips.subset(range(len(clips) // 20))
     training = sf.Loader(train, 256, shuffle="block", shuffle_window=int(min(GIB, free / 8)), to="numpy")
@@ -155,12 +166,19 @@ def main() -> None:
     paths = {
         name: written(given.data, name, shape, size) for name, shape in [("records", data.RECORD), ("clips", data.CLIP)]
     }
+    # Other files in the page cache count as free memory, but may be evicted later than the data.
+    measure.evict(given.data)
     if "residency" in given.names:
         with only_free(size / 2):
             residency(paths, size / 2)
     if "rates" in given.names:
         with only_free(size / 4):
-            rates(paths, size / 4, given.rounds, given.seconds)
+            measure.header("from disk", "GB/s", "CPU s/GB", "")
+            # Two windows take half of the free memory, as the default does with 4 GiB free.
+            block = {"shuffle": "block", "shuffle_window": int(min(GIB, size / 16))}
+            large_reads('records, shuffle="block"', paths["records"], given.rounds, 256, split=True, **block)
+            small_reads(paths["records"], given.rounds, given.seconds)
+            large_reads("clips, shuffle=True", paths["clips"], given.rounds, 8, shuffle=True)
     if "memory" in given.names:
         own_memory(paths["records"])
 

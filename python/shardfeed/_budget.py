@@ -133,7 +133,7 @@ class _Planner:
             "consumer_helps": helps,
             "whole_pages": routes.resident == "map" and _footprint.is_dense(self.view) and worth_loading,
             "routes": [by_field[name] for name in self.view.fields],
-            "readers": 64 if small_reads else 32,
+            "readers": 64 if small_reads else 16,
             "staging": int(staging),
             "load_samples": load_samples,
             "lookahead": pattern.window or max(load_samples, min(ahead // self.sample, 32 * load_samples)),
