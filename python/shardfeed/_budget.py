@@ -21,6 +21,8 @@ MOST_SPARE = 256 * MIB
 SMALL_BATCH = 4 * MIB
 # Random reads smaller than this are bound by their number, and need a deeper queue.
 SMALL_READ = 256 << 10
+# Each thread starts 16 direct reads of samples this small at once: rust/core/src/fetch/groups.rs.
+GROUPED_READ = 24 << 10
 # The `io=` that each route belongs to.
 IO_OF_ROUTE = {"map": "mmap", "cached": "pread", "uncached": "pread", "direct": "direct"}
 
@@ -126,6 +128,7 @@ class _Planner:
         ahead = int(staging) or USUAL_STAGING
         load_samples = max(1, min(1024 if pattern.random else 65536, min(4 * MIB, ahead // 8) // self.sample))
         small_reads = pattern.random and self.sample < SMALL_READ
+        grouped = routes.streamed == "direct" and (routes.resident == "map" or wishes.io == "direct") and self.sample <= GROUPED_READ
         # Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
         worth_loading = fits or not (wishes.io == "mmap" or small_reads)
         settings = {
@@ -133,7 +136,7 @@ class _Planner:
             "consumer_helps": helps,
             "whole_pages": routes.resident == "map" and _footprint.is_dense(self.view) and worth_loading,
             "routes": [by_field[name] for name in self.view.fields],
-            "readers": 64 if small_reads else 16,
+            "readers": 64 if small_reads and not grouped else 16,
             "staging": int(staging),
             "load_samples": load_samples,
             "lookahead": pattern.window or max(load_samples, min(ahead // self.sample, 32 * load_samples)),

@@ -4,6 +4,7 @@
 //! Either way a [`Reader`] serves them by address, and reads on the spot whatever it does not find. So nothing in
 //! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it.
 
+mod groups;
 mod load;
 mod pages;
 mod planner;
@@ -12,6 +13,7 @@ mod reader;
 mod reads;
 mod staging;
 
+pub use groups::Groups;
 pub use load::Load;
 pub use pages::Pages;
 pub use planner::Planner;

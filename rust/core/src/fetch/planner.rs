@@ -1,7 +1,7 @@
 //! Turns coming samples into hints and reads.
 
 use super::{
-    FieldRoutes, Load, Pages, ROUTES, Ranges, Read, Route, Staging,
+    FieldRoutes, Groups, Load, Pages, ROUTES, Ranges, Read, Route, Staging,
     load::{Progress, Regions},
     staging::Chunk,
 };
@@ -88,8 +88,8 @@ impl<'a> Planner<'a> {
         any
     }
 
-    /// Finds room for the other bytes noted, waiting for it if need be, and hands each read to `start`.
-    pub fn stage(&mut self, mut start: impl FnMut(Read)) -> Load {
+    /// Finds room for the other bytes noted, waiting for it if need be, and starts their reads.
+    pub fn stage(&mut self, groups: &mut Groups) -> Load {
         let mut load = Load { lists: Vec::new(), chunks: Vec::new(), progress: Arc::new(Progress::default()) };
         let mut lists = std::mem::take(&mut self.lists);
         for (number, list) in lists.iter_mut().enumerate() {
@@ -103,7 +103,7 @@ impl<'a> Planner<'a> {
                 for_each_group(pieces, self.gap, MAX_READ, |extent, group| {
                     if let Some(read) = self.place(tap, route, extent, group, &mut load, &mut regions) {
                         load.progress.pending.fetch_add(1, SeqCst);
-                        start(read);
+                        groups.add(read);
                     }
                 });
             }
@@ -114,6 +114,7 @@ impl<'a> Planner<'a> {
                 Regions { starts: Lookup::new(starts), places }
             });
         }
+        groups.flush();
         self.lists = lists;
         load
     }

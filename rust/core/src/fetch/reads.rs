@@ -1,8 +1,12 @@
 //! Carrying out reads, with a bounded number of open files.
 #![allow(unsafe_code)]
 
-use super::{Counters, Route, load::Progress, staging::Chunk};
-use crate::{memory::Memory, store::Store, sys};
+use super::{Counters, Route, groups::GROUP, load::Progress, staging::Chunk};
+use crate::{
+    memory::Memory,
+    store::Store,
+    sys::{self, Aio},
+};
 use std::{
     collections::{HashMap, VecDeque},
     fs::File,
@@ -34,6 +38,15 @@ pub struct Read {
 /// A store's address, a file's number, and whether it is opened for direct reads.
 type Key = (usize, usize, bool);
 
+impl Read {
+    pub(super) fn key(&self) -> Key {
+        (Arc::as_ptr(&self.store) as usize, self.file, self.route == Route::Direct)
+    }
+}
+
+/// A thread's own, set up at its first group of several reads.
+pub type LazyAio = Option<Option<Aio>>;
+
 #[derive(Default)]
 struct OpenFiles {
     files: HashMap<Key, Arc<File>>,
@@ -49,7 +62,7 @@ pub struct Reads {
     counters: Arc<Counters>,
 }
 
-/// Holds the largest read, aligned.
+/// Holds the largest read, or a group of small ones, aligned.
 const SPARE: usize = (1 << 20) + 8192;
 
 impl Reads {
@@ -58,32 +71,56 @@ impl Reads {
         Self { open: Mutex::default(), limit, spare: Mutex::default(), counters }
     }
 
-    /// Returns whether this was the last read that its load was waiting for.
-    pub fn perform(&self, read: Read) -> bool {
-        if self.attempt(&read).is_none() {
-            read.progress.failed.store(true, SeqCst);
+    /// Makes some reads of one load. Returns whether they were the last that it was waiting for.
+    pub fn perform(&self, reads: Vec<Read>, aio: &mut LazyAio) -> bool {
+        let (progress, count) = (reads[0].progress.clone(), reads.len());
+        if self.attempt(&reads, aio).is_none() {
+            progress.failed.store(true, SeqCst);
         }
-        let Read { progress, chunk, .. } = read;
-        drop(chunk);
-        progress.pending.fetch_sub(1, SeqCst) == 1
+        drop(reads);
+        progress.pending.fetch_sub(count, SeqCst) == count
     }
 
-    fn attempt(&self, read: &Read) -> Option<()> {
-        let file = self.open(read)?;
-        let room = if read.pieces.is_empty() { read.len } else { read.pieces.iter().map(Range::len).sum() };
+    fn attempt(&self, reads: &[Read], aio: &mut LazyAio) -> Option<()> {
+        let mut spare = None;
+        if reads.iter().any(|read| !read.pieces.is_empty()) {
+            let used = self.spare.lock().unwrap().pop();
+            spare = Some(used.or_else(|| Memory::new(SPARE).ok())?);
+        }
+        let mut room = spare.as_mut().map(Memory::bytes_mut).unwrap_or_default();
+        let mut files: Vec<Arc<File>> = Vec::new();
+        for (number, read) in reads.iter().enumerate() {
+            let same = number > 0 && reads[number - 1].key() == read.key();
+            files.push(if same { files[number - 1].clone() } else { self.open(read)? });
+        }
         // SAFETY: the planner set this room aside for this read, and no one looks at it while the read is pending.
-        let mut target = unsafe { std::slice::from_raw_parts_mut(read.chunk.start().add(read.target), room) };
-        if read.pieces.is_empty() {
-            return self.fill(read, &file, target).ok();
+        let target =
+            |read: &Read, len| unsafe { std::slice::from_raw_parts_mut(read.chunk.start().add(read.target), len) };
+        let mut requests = Vec::new();
+        for (read, file) in reads.iter().zip(&files) {
+            let buffer = match read.pieces[..] {
+                [] => target(read, read.len),
+                _ => &mut room.split_off_mut(..read.len.next_multiple_of(4096))?[..read.len],
+            };
+            requests.push((&**file, buffer, read.offset));
         }
-        let spare = self.spare.lock().unwrap().pop();
-        let mut spare = spare.or_else(|| Memory::new(SPARE).ok())?;
-        let all = &mut spare.bytes_mut()[..read.len];
-        self.fill(read, &file, all).ok()?;
-        for piece in &read.pieces {
-            target.split_off_mut(..piece.len())?.copy_from_slice(&all[piece.clone()]);
+        let aio = if reads.len() > 1 { aio.get_or_insert_with(|| Aio::new(GROUP)).as_mut() } else { None };
+        let counts = aio.map_or_else(|| vec![0; reads.len()], |aio| aio.read(&mut requests));
+        // Whatever did not come that way is read in the plain way.
+        for ((read, (file, buffer, _)), count) in reads.iter().zip(requests).zip(counts) {
+            if count < read.needed {
+                self.fill(read, file, buffer).ok()?;
+            } else {
+                self.counters.disk_bytes.fetch_add(read.len as u64, Relaxed);
+            }
+            if !read.pieces.is_empty() {
+                let mut kept = target(read, read.pieces.iter().map(Range::len).sum());
+                for piece in &read.pieces {
+                    kept.split_off_mut(..piece.len())?.copy_from_slice(&buffer[piece.clone()]);
+                }
+            }
         }
-        self.spare.lock().unwrap().push(spare);
+        self.spare.lock().unwrap().extend(spare);
         Some(())
     }
 
@@ -106,7 +143,7 @@ impl Reads {
     }
 
     fn open(&self, read: &Read) -> Option<Arc<File>> {
-        let key = (Arc::as_ptr(&read.store) as usize, read.file, read.route == Route::Direct);
+        let key = read.key();
         if let Some(file) = self.open.lock().unwrap().files.get(&key) {
             return Some(file.clone());
         }

@@ -2,18 +2,18 @@
 
 use super::Shared;
 use crate::{
-    fetch::{Pages, Planner, Read, Reads},
+    fetch::{Groups, Pages, Planner, Read, Reads},
     order::Samples,
     sys,
 };
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Hints stop after this many rounds in a row have found everything cached, at first and at most.
 const PATIENCE: (u32, u32) = (2, 256);
 
 /// Plans the coming samples. `reads` is `None` if all of them are mapped.
-pub fn fetch(shared: &Shared, reads: Option<Sender<Read>>) {
+pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
     let (settings, feed) = (&shared.settings, &shared.feed);
     let mut planner =
         Planner::new(&feed.view, &settings.routes, feed.verify, settings.alignment, settings.gap, &shared.staging);
@@ -44,7 +44,7 @@ pub fn fetch(shared: &Shared, reads: Option<Sender<Read>>) {
             }
         }
         // The staged reads are started first, so that they run while the pages load.
-        let load = reads.as_ref().map(|reads| planner.stage(|read| drop(reads.send(read))));
+        let load = reads.as_mut().map(|reads| planner.stage(reads));
         if let Some(pages) = pages.as_mut().filter(|_| hinted) {
             cold = watch.note(shared, pages.load(|| shared.is_stopped()));
             if !cold {
@@ -98,9 +98,10 @@ fn wait_for_turn(shared: &Shared, tick: &mut u64, staged: bool) -> Option<bool> 
     None
 }
 
-pub fn read(shared: &Shared, reads: &Reads, queue: &Receiver<Read>) {
-    for read in queue.iter().take_while(|_| !shared.is_stopped()) {
-        if reads.perform(read) {
+pub fn read(shared: &Shared, reads: &Reads, queue: &Receiver<Vec<Read>>) {
+    let mut aio = None;
+    for group in queue.iter().take_while(|_| !shared.is_stopped()) {
+        if reads.perform(group, &mut aio) {
             shared.release(shared.lock());
         }
     }

@@ -12,7 +12,7 @@ pub use batch::{Batch, Buffer, Extras};
 use crate::{
     Error, Result,
     error::require,
-    fetch::{Counters, FieldRoutes, Reads, Staging},
+    fetch::{Counters, FieldRoutes, Groups, Reads, Staging},
     gather::{Feed, Layout},
     order::{Order, Samples, Stint},
     sys,
@@ -43,7 +43,7 @@ pub struct Settings {
     pub whole_pages: bool,
     /// One per field.
     pub routes: Vec<FieldRoutes>,
-    /// Reads in flight.
+    /// Threads that read.
     pub readers: usize,
     /// Bytes.
     pub staging: usize,
@@ -157,8 +157,8 @@ impl Pipeline {
         });
         let (token, alive) = crossbeam_channel::bounded(0);
         let pipeline = Self { shared, submitted: 0, helper: Worker::default(), alive };
-        let sender = if staged { Some(pipeline.spawn_readers(&token)?) } else { None };
-        pipeline.spawn("sf-fetch", &token, move |shared| fetcher::fetch(shared, sender))?;
+        let reads = if staged { Some(pipeline.spawn_readers(&token)?) } else { None };
+        pipeline.spawn("sf-fetch", &token, move |shared| fetcher::fetch(shared, reads))?;
         for _ in 0..pipeline.shared.settings.workers {
             pipeline.spawn("sf-gather", &token, |shared| {
                 sys::yield_to_waker();
@@ -177,16 +177,17 @@ impl Pipeline {
         started.map(drop).map_err(|cause| Error::io("start the thread", name.as_ref(), cause))
     }
 
-    fn spawn_readers(&self, token: &Sender<()>) -> Result<Sender<crate::fetch::Read>> {
-        // Each reader may hold a file beyond those kept open, and a process may have several loaders.
+    fn spawn_readers(&self, token: &Sender<()>) -> Result<Groups> {
+        // The readers may hold as many files again beyond those kept open, and a process may have several loaders.
         let share = (sys::descriptor_limit() / 10).max(2);
         let reads = Arc::new(Reads::new(share.min(4096), self.shared.counters.clone()));
         let (sender, receiver) = crossbeam_channel::unbounded();
-        for _ in 0..self.shared.settings.readers.min(share) {
+        let readers = self.shared.settings.readers.min(share);
+        for _ in 0..readers {
             let (reads, receiver) = (reads.clone(), receiver.clone());
             self.spawn("sf-read", token, move |shared| fetcher::read(shared, &reads, &receiver))?;
         }
-        Ok(sender)
+        Ok(Groups::new(sender, share / readers))
     }
 
     pub fn plan(&self) -> Result<Plan> {

@@ -1,11 +1,13 @@
 //! Calls that only some systems have. Elsewhere each is a harmless stand-in, and only speed suffers.
 
 #[cfg(target_os = "linux")]
+mod aio;
+#[cfg(target_os = "linux")]
 mod guard;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
-pub use {guard::Guard, linux::*};
+pub use {aio::Aio, guard::Guard, linux::*};
 
 #[cfg(not(target_os = "linux"))]
 mod portable;

@@ -52,3 +52,16 @@ impl Guard {
 
     pub fn arm() {}
 }
+
+/// Never available, so reads are made one by one.
+pub enum Aio {}
+
+impl Aio {
+    pub fn new(_: usize) -> Option<Self> {
+        None
+    }
+
+    pub fn read(&mut self, _: &mut [(&File, &mut [u8], u64)]) -> Vec<usize> {
+        match *self {}
+    }
+}
