@@ -196,7 +196,7 @@ impl<'a> Task<'a> {
             }
             if self.verify {
                 for sample in 0..rows.len() {
-                    self.check_row(sample, &addresses, spill)?;
+                    self.check_row(sample, addresses, spill)?;
                 }
             }
             return Ok(());
@@ -211,7 +211,7 @@ impl<'a> Task<'a> {
             }
             // Now that its bytes are in the cache.
             if self.verify {
-                self.check_row(sample, &addresses, spill)?;
+                self.check_row(sample, addresses, spill)?;
             }
         }
         sink.finish();
