@@ -128,7 +128,11 @@ class _Planner:
         ahead = int(staging) or USUAL_STAGING
         load_samples = max(1, min(1024 if pattern.random else 65536, min(4 * MIB, ahead // 8) // self.sample))
         small_reads = pattern.random and self.sample < SMALL_READ
-        grouped = routes.streamed == "direct" and (routes.resident == "map" or wishes.io == "direct") and self.sample <= GROUPED_READ
+        grouped = (
+            routes.streamed == "direct"
+            and (routes.resident == "map" or wishes.io == "direct")
+            and self.sample <= GROUPED_READ
+        )
         # Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
         worth_loading = fits or not (wishes.io == "mmap" or small_reads)
         settings = {
@@ -151,7 +155,9 @@ class _Planner:
             spare = max(spare, min(MOST_SPARE, 32 * self.batch))
         # These come out of the spare buffers, and only where memory is plentiful and the user has set no bound.
         plentiful = self.total + self.claimed + self.ranks * MOST_SPARE < self.available / 2
-        burst = min(3, MOST_SPARE // self.batch) if plentiful and not (wishes.memory or wishes.prefetch) else 0
+        burst = 0
+        if plentiful and not (wishes.memory or wishes.prefetch):
+            burst = min(3, max(0, MOST_SPARE // self.batch - 1))
         share = sum(resident.values()) / self.total if self.total else 1.0
         return Budget(settings, prefetch, burst, spare, resident, share, io)
 
