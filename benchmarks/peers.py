@@ -20,7 +20,7 @@ import numpy as np
 import shardfeed as sf
 import torch
 
-WORKLOADS = {"records": (300_000, data.RECORD, 256), "clips": (256, data.CLIP, 8), "rows": (100_000, (16,), 4096)}
+WORKLOADS = {"records": (300_000, data.RECORD, 256), "clips": (256, data.CLIP, 8)}
 
 
 class Rows:
