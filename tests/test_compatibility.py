@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import golden_pickles
 import golden_values
 import golden_work
 import numpy as np
@@ -77,6 +78,38 @@ def test_earlier_pickles_and_states_load_also_after_appends(earlier, appends):
         feeder.load_state_dict(saved["state"])
         assert feeder.state_dict() == saved["state"] | {"layout": fresh._view.layout_digest()}
         assert list(feeder) == saved["rest"]
+
+
+@pytest.fixture
+def pinned(earlier, monkeypatch):
+    monkeypatch.chdir("objects")
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["weighted", "blocks"])
+def test_an_earlier_loader_with_views_and_transforms_gives_the_same_batches(pinned, name):
+    expected, pickled = pinned[name], Path(f"{name}.pickle").read_bytes()
+    old, sampler, _ = pickle.loads(pickled)
+    assert expected["state"].items() <= old.state_dict().items()
+    assert golden_pickles.plain(old) == expected["next"]
+    sampler.set_epoch(3)
+    assert golden_pickles.plain(old) == expected["next"]
+
+    for feeder in (old, pickle.loads(pickle.dumps(old)), golden_pickles.loaders(sf.Dataset("grids.sf"))[name]):
+        feeder.load_state_dict(expected["state"])
+        assert [golden_pickles.plain(feeder) for _ in range(2)] == [expected["rest"], expected["next"]]
+
+
+def test_earlier_pickles_of_results_load(pinned):
+    *old, error, report = pickle.loads(Path("results.pickle").read_bytes())
+    *new, raised = golden_pickles.results(sf.Dataset("grids.sf"))
+    assert list(map(repr, old)) == list(map(repr, new))
+    assert (type(error), str(error)) == (type(raised), str(raised)) and report.samples == 28
+
+
+def test_an_earlier_shuffling_conversion_resumes_after_its_first_pass(pinned, monkeypatch):
+    monkeypatch.setattr("shardfeed._convert.mixing.Sorting.write", mock.Mock(side_effect=AssertionError))
+    assert golden_pickles.shuffled()[:]["data"].tolist() == pinned["shuffled"]
 
 
 def test_an_earlier_pickle_refuses_other_data(earlier):
