@@ -18,7 +18,7 @@ import measure
 import numpy as np
 import shardfeed as sf
 from measure import GB, GIB, Rate, limits
-from shardfeed._machine import available_memory
+from shardfeed._util.machine import available_memory
 
 HOG = """
 import mmap, sys

@@ -16,7 +16,7 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import shardfeed as sf
-from shardfeed._convert.messages import message
+from shardfeed._convert.decode.protobuf import message
 from shardfeed._native import crc32c
 from support import database
 

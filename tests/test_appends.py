@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed import _history
+from shardfeed._storage import history as _history
 from support import calls_in, forge
 
 

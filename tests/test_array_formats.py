@@ -13,7 +13,7 @@ import shardfeed as sf
 import tables
 import torch
 import zarr
-from shardfeed._convert import slabs
+from shardfeed._convert.sources.arrays import slabs
 from sources import RNG, X, Y, convert
 from support import cli, database, hdf5, same
 

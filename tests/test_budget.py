@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed import _footprint
+from shardfeed._batch import footprint as _footprint
 from support import loader, order, python
 
 MIB = 1 << 20
@@ -32,7 +32,7 @@ def test_memory_counts_a_batch_that_is_larger_than_the_dataset(dataset):
 
 
 def test_the_page_size_is_the_systems_and_changes_no_order(dataset, monkeypatch):
-    code = "import mmap; mmap.PAGESIZE = 65536; from shardfeed import _footprint; print(_footprint.PAGE)"
+    code = "import mmap; mmap.PAGESIZE = 65536; from shardfeed._batch import footprint as _footprint; print(_footprint.PAGE)"
     assert python(code).stdout == "65536\n"
 
     def orders():

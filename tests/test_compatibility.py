@@ -12,7 +12,7 @@ import numpy as np
 import plain_reader
 import pytest
 import shardfeed as sf
-from shardfeed._convert.conversion import Conversion
+from shardfeed._convert.run.conversion import Conversion
 from sources import PICTURE, encoded, write
 from support import cli, hdf5, order, path_of, same
 
@@ -108,7 +108,7 @@ def test_earlier_pickles_of_results_load(pinned):
 
 
 def test_an_earlier_shuffling_conversion_resumes_after_its_first_pass(pinned, monkeypatch):
-    monkeypatch.setattr("shardfeed._convert.mixing.Sorting.write", mock.Mock(side_effect=AssertionError))
+    monkeypatch.setattr("shardfeed._convert.run.shuffle.Sorting.write", mock.Mock(side_effect=AssertionError))
     assert golden_pickles.shuffled()[:]["data"].tolist() == pinned["shuffled"]
 
 
@@ -179,7 +179,7 @@ def test_parts_are_not_resumed_if_their_source_was_interpreted_in_another_way(he
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         # 0.1.0 did not note the fields.
         patch.setattr(Conversion, "_work", lambda *args: {k: v for k, v in work(*args).items() if k != "fields"})
-        patch.setattr("shardfeed._output.Output.commit", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("shardfeed._storage.transaction.Output.commit", mock.Mock(side_effect=KeyboardInterrupt))
         sf.convert("a", "d")
     before = shards("d")
     with pytest.warns(UserWarning, match="another version of shardfeed read its sources in another way"):

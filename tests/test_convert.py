@@ -169,7 +169,7 @@ def test_shuffle_mixes_once_whatever_the_shard_size(monkeypatch):
     mixed = sf.convert("small.sf", "mixed.sf", shuffle=5)[:]
     same(mixed, compact[mixed["y"]])
     assert sorted(mixed["y"]) == list(range(3000)) and abs(np.corrcoef(mixed["y"], range(3000))[0, 1]) < 0.1
-    monkeypatch.setattr("shardfeed._convert.parts.LARGEST", 3000)
+    monkeypatch.setattr("shardfeed._convert.plan.partition.LARGEST", 3000)
     same(sf.convert("small.sf", "many.sf", shuffle=5, shard_size=999)[:], mixed)
     assert (
         not os.path.exists("many.sf/.mixing") and sf.convert("small.sf", "other.sf", shuffle=6)[0]["y"] != mixed["y"][0]

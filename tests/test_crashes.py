@@ -88,7 +88,7 @@ def test_a_conversion_that_fills_the_disk_resumes(tmp_path):
     code = """
         import os, resource, signal, sys, numpy as np, pytest, shardfeed as sf
         from journals import finished_shards, shards_in
-        from shardfeed._convert import parts
+        from shardfeed._convert.plan import partition as parts
         os.chdir(sys.argv[1])
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         parts.SMALLEST = parts.COLUMN_WORK = 1

@@ -5,7 +5,7 @@ import pytest
 import shardfeed as sf
 import simulated_gpu
 import torch
-from shardfeed import _deliver
+from shardfeed._loader import device as _deliver
 from support import path_of, python
 
 

@@ -216,7 +216,7 @@ def test_a_large_mapped_array_goes_by_its_file_and_its_place_there(monkeypatch):
     def build(items):
         return sf.build("d", items, lambda n: {"y": n}, version=1, workers=1, overwrite=True, quiet=True)[0]["y"]
 
-    monkeypatch.setattr("shardfeed._convert.item_digest.LARGEST_MAPPED", 0)
+    monkeypatch.setattr("shardfeed._convert.run.item_digest.LARGEST_MAPPED", 0)
     for first in (10, 20):
         np.save("a.npy", np.arange(first, first + 4))
         os.utime("a.npy", (first, first))

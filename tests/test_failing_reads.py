@@ -13,7 +13,8 @@ import pytest
 import shardfeed as sf
 from journals import finished_shards, shards_in
 from preload import preloading, with_variables
-from shardfeed._convert import journal, parts
+from shardfeed._convert.plan import partition as parts
+from shardfeed._convert.run import journal
 from sources import RNG, encoded, parquet, saved, tar, tiff, write
 from support import ROOT, database, hdf5, python, same
 
@@ -93,7 +94,7 @@ def test_every_read_fails_once(tmp_path, kind, shuffle):
         sys.path.append({str(ROOT / "tests")!r})
         from journals import finished_shards, shards_in
         from support import same
-        from shardfeed._convert import parts
+        from shardfeed._convert.plan import partition as parts
         parts.SMALLEST = parts.COLUMN_WORK = 1
         reads, failing = variable("reads"), variable("failing")
         [source] = glob.glob("source/a.*") or ["source"]
@@ -181,7 +182,7 @@ def test_a_full_disk_under_the_spool(tmp_path):
     """
     code = """
         import h5py, pytest, shardfeed as sf
-        from shardfeed._convert import slabs
+        from shardfeed._convert.sources.arrays import slabs
         slabs.MAX_SLAB = 1 << 16
         with pytest.raises(sf.Error, match="cannot write a temporary file in .*d: No space left"):
             sf.convert("a.h5", "d", workers=1)
@@ -213,7 +214,7 @@ def test_a_source_that_is_cut_short_while_it_is_read(kind):
         torch.save(torch.from_numpy(values), "a.pt"), Path("a.pt").rename("a")
     code = f"""
         import os, pytest, shardfeed as sf
-        from shardfeed._shards import Shards
+        from shardfeed._storage.shard_writer import Shards
         write = Shards.write
         Shards.write = lambda *arguments: (write(*arguments), os.truncate("a", 1 << 20))
         with pytest.raises(sf.Error, match="cut short|while it was being written"):

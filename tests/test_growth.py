@@ -5,7 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed._convert import parts, slabs
+from shardfeed._convert.plan import partition as parts
+from shardfeed._convert.sources.arrays import slabs
 from sources import RNG, convert, parquet
 from support import calls_in, hdf5, same
 

@@ -13,7 +13,7 @@ import shardfeed as sf
 import xarray as xr
 from click.testing import CliRunner
 from shardfeed._cli import cli
-from shardfeed._convert import trial
+from shardfeed._convert.run import trial
 from sources import PICTURE, RNG, X, Y, convert, encoded, palette, parquet, saved, tar, write
 from support import database, hdf5, same
 

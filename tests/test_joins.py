@@ -43,7 +43,7 @@ def test_a_skipped_sample_never_shifts_a_join_by_row():
 
 
 def test_skipped_samples_past_the_limit_of_the_list_are_still_counted(monkeypatch):
-    monkeypatch.setattr("shardfeed._convert.conversion.STORED_FAULT_BYTES", 200)
+    monkeypatch.setattr("shardfeed._convert.run.conversion.STORED_FAULT_BYTES", 200)
     skipped = convert(numbers("a.tar", range(50), lacking=range(1, 50)), skip_bad=True).metadata["skipped"]
     assert skipped["count"] == 49 and 0 < len(skipped["first"]) < 5
 

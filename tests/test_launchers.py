@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from shardfeed import _machine
+from shardfeed._util import machine as _machine
 from support import loader, order
 
 SRUN = {"SLURM_STEP_TASKS_PER_NODE": "8(x2),4", "SLURM_STEP_NUM_TASKS": 20, "SLURM_NODEID": 1}

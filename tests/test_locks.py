@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed import _lock
+from shardfeed._storage import lock as _lock
 from support import python
 
 pytestmark = pytest.mark.timeout(60)

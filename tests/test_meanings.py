@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import shardfeed as sf
 import xarray as xr
-from shardfeed._units import same_unit
+from shardfeed._storage.units import same_unit
 from sources import PICTURE, Y, convert, encoded, parquet, write
 from support import forge, hdf5, path_of, same
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import shardfeed as sf
 from preload import preloading
-from shardfeed import _machine, _native
+from shardfeed import _native
+from shardfeed._util import machine as _machine
 from support import joined, loader, path_of, python, same
 
 MIB = 1 << 20

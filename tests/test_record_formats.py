@@ -20,7 +20,7 @@ import pytest
 import shardfeed as sf
 import torch
 from PIL import Image
-from shardfeed._convert.messages import message
+from shardfeed._convert.decode.protobuf import message
 from sources import PICTURE, X, Y, convert, encoded, saved, tar, write
 from support import cli, database, python, same
 

@@ -10,7 +10,7 @@ import pytest
 import shardfeed as sf
 import zarr
 from h5py import h5d, h5p, h5s, h5t
-from shardfeed._convert.formats import hdf5_links
+from shardfeed._convert.sources.arrays import hdf5_links
 from support import hdf5
 
 

@@ -2,16 +2,16 @@
 
 import warnings as _warnings
 
-from . import _native
+from . import _legacy, _native
 from ._convert.build import build
-from ._convert.command import convert
-from ._dataset import Dataset, concat
+from ._convert.convert import convert
+from ._dataset.dataset import Dataset, concat
+from ._dataset.windows import From
 from ._errors import CorruptError, Error
 from ._fields import Field
-from ._loader import Loader
-from ._transforms import Cast, CenterCrop, MinMax, Permute, RandomCrop, RandomFlip, Standardize
-from ._windows import From
-from ._writer import Writer
+from ._loader.loader import Loader
+from ._storage.writer import Writer
+from ._transforms.geometry import Cast, CenterCrop, MinMax, Permute, RandomCrop, RandomFlip, Standardize
 
 __all__ = [
     "Cast",
@@ -32,6 +32,8 @@ __all__ = [
     "concat",
     "convert",
 ]
+
+_legacy.register_old_names()
 
 if _native.DEBUG:
     _warnings.warn("shardfeed was built without --release, and is many times slower than it should be.", stacklevel=2)

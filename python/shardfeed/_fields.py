@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import InvalidError
-from ._text import integer, quote
+from ._util.text import integer, quote
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int | None, ...]

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _native
-from ._cached import cached_property
 from ._fields import Array, Field, is_ragged, unit_bytes
-from ._store import Store
+from ._storage.store import Store
+from ._util.cached import cached_property
 
 # One of the moves of rust/core/src/view/cut.rs, as JSON.
 Move = dict[str, Any]

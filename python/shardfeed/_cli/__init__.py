@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from .._errors import Error
-from .._progress import say
+from shardfeed._errors import Error
+from shardfeed._util.progress import say
+
 from .bench import bench
 from .convert import convert
 from .info import info

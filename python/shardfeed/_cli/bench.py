@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from .._dataset import Dataset
-from .._errors import InvalidError
-from .._loader import Loader
+from shardfeed._dataset.dataset import Dataset
+from shardfeed._errors import InvalidError
+from shardfeed._loader.loader import Loader
 
 # The default batch has so many samples, or as many as fit in so many bytes.
 BATCH_SIZE = 256

@@ -2,7 +2,8 @@ from typing import Any
 
 import click
 
-from .._convert import command
+from shardfeed._convert import convert as command
+
 from .flags import parse_sources, reading_flags
 
 

@@ -8,18 +8,19 @@ from typing import Any
 
 import click
 
-from .. import _native
-from .._convert.options import parse_options
-from .._convert.paths import find_sources, sides_of
-from .._convert.plan import Plan, make_plan
-from .._convert.remedies import flag_words
-from .._convert.suggestion import Suggestion, suggest
-from .._convert.workers import Workers
-from .._fields import to_json
-from .._manifest import as_json
-from .._progress import say
-from .._store import JOURNAL, MANIFEST, Store
-from .._text import printable
+from shardfeed import _native
+from shardfeed._convert.options import parse_options
+from shardfeed._convert.plan.plan import Plan, make_plan
+from shardfeed._convert.remedies import flag_words
+from shardfeed._convert.sources.paths import find_sources, sides_of
+from shardfeed._convert.suggestion import Suggestion, suggest
+from shardfeed._convert.workers import Workers
+from shardfeed._fields import to_json
+from shardfeed._storage.manifest import as_json
+from shardfeed._storage.store import JOURNAL, MANIFEST, Store
+from shardfeed._util.progress import say
+from shardfeed._util.text import printable
+
 from .flags import parse_sources, reading_flags
 from .summary import dataset_json, dataset_lines
 

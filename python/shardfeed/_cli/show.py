@@ -3,12 +3,12 @@ from typing import Any
 import click
 import numpy as np
 
-from .. import _meaning
-from .._dataset import Dataset
-from .._errors import InvalidError
-from .._fields import Array, Field, describe, is_string
-from .._split import permuted
-from .._text import optional, printable
+from shardfeed._dataset.dataset import Dataset
+from shardfeed._dataset.split import permuted
+from shardfeed._errors import InvalidError
+from shardfeed._fields import Array, Field, describe, is_string
+from shardfeed._storage import meaning as _meaning
+from shardfeed._util.text import optional, printable
 
 # The histogram is of about this many values of each field, from at most this many samples.
 VALUES = 1 << 21

@@ -4,9 +4,9 @@ import json
 import os
 from typing import Any
 
-from .._fields import describe, is_hidden, to_json
-from .._store import Store
-from .._text import count_of, format_bytes
+from shardfeed._fields import describe, is_hidden, to_json
+from shardfeed._storage.store import Store
+from shardfeed._util.text import count_of, format_bytes
 
 # The text lists so many linked files and so many entries of the metadata, with so many characters of each entry.
 SHOWN_LINES = 50

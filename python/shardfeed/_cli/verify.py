@@ -2,12 +2,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from .. import _machine
-from .._errors import CorruptError
-from .._output import Output
-from .._progress import progress
-from .._store import Store
-from .._text import count_of, printable
+from shardfeed._errors import CorruptError
+from shardfeed._storage.store import Store
+from shardfeed._storage.transaction import Output
+from shardfeed._util import machine as _machine
+from shardfeed._util.progress import progress
+from shardfeed._util.text import count_of, printable
+
 from .summary import headline
 
 MOST_THREADS = 8

@@ -1,1 +1,1 @@
-"""Conversion. Formats give `Table`s, `plan` combines them, and `runner` writes the parts of the result."""
+"""`convert` and `build`. Files become tables in `sources`, a plan in `plan`, and shards in `run`."""

@@ -11,23 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import _history
-from .._agreement import Schema, differences
-from .._dataset import Dataset
-from .._errors import ExistsError, InvalidError, WrongTypeError
-from .._fields import Field, describe, to_json
-from .._manifest import as_json, check_metadata
-from .._output import Rows, check_arguments
-from .._store import PathLike, Store
-from .._text import listing, parse_bytes
-from .._view import View
-from .._warn import warn
-from .._writer import check_declared
-from . import runner
-from .identity import existing, is_complete
-from .item_digest import ItemDigest
-from .items import Items, mismatch
-from .journal import Written
+from shardfeed._dataset.dataset import Dataset
+from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
+from shardfeed._fields import Field, describe, to_json
+from shardfeed._storage import history as _history
+from shardfeed._storage.agreement import Schema, differences
+from shardfeed._storage.manifest import as_json, check_metadata
+from shardfeed._storage.store import PathLike, Store
+from shardfeed._storage.transaction import Rows, check_arguments
+from shardfeed._storage.writer import check_declared
+from shardfeed._util.text import listing, parse_bytes
+from shardfeed._util.warn import warn
+from shardfeed._view import View
+
+from .run import runner
+from .run.fingerprint import existing, is_complete
+from .run.item_digest import ItemDigest
+from .run.items import Items, mismatch
+from .run.journal import Written
 from .workers import Workers
 
 # The items are cut into at least so many parts, for balance, of at most so many items.

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import Error, InvalidError, MissingExtraError, OutOfMemoryError, from_os
+from shardfeed._errors import Error, InvalidError, MissingExtraError, OutOfMemoryError, from_os
+
 from .remedies import SKIP_BAD, RemediableError, Remedy
 
 # A damaged offset gives these, when a library seeks or maps by it.

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _meaning
-from .._arguments import flag
-from .._cached import cached_property
-from .._dataset import Dataset
-from .._errors import InvalidError, WrongTypeError
-from .._fields import Field, as_dtype, describe, is_ragged
-from .._store import PathLike
-from .._text import integer, quote, seed_of
+from shardfeed._dataset.dataset import Dataset
+from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._fields import Field, as_dtype, describe, is_ragged
+from shardfeed._storage import meaning as _meaning
+from shardfeed._storage.store import PathLike
+from shardfeed._util.arguments import flag
+from shardfeed._util.cached import cached_property
+from shardfeed._util.text import integer, quote, seed_of
 
 LONGEST_SIDE = 1 << 16
 

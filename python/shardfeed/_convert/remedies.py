@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import InvalidError
+from shardfeed._errors import InvalidError
 
 
 def flag_of(argument: str) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._errors import InvalidError
-from .plan import Plan
+from shardfeed._errors import InvalidError
+
+from .plan.plan import Plan
 from .remedies import Advice, RemediableError
-from .trial import try_out
+from .run.trial import try_out
 
 # The plan is made at most so many times.
 MOST_ATTEMPTS = 100

@@ -10,9 +10,9 @@ from concurrent import futures
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
-from .. import _machine
-from .._errors import DiskError, Error, WrongTypeError
-from .._text import integer, optional
+from shardfeed._errors import DiskError, Error, WrongTypeError
+from shardfeed._util import machine as _machine
+from shardfeed._util.text import integer, optional
 
 Result = TypeVar("Result")
 MOST_WORKERS = 4096

@@ -3,9 +3,9 @@
 import inspect
 from typing import Any
 
-from .._dataset import Dataset
-from .._errors import InvalidError, WrongTypeError
-from .._loader import Loader
+from shardfeed._dataset.dataset import Dataset
+from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._loader.loader import Loader
 
 
 def numpy_loader(dataset: Dataset, batch_size: int, output: Any, options: dict[str, Any]) -> Loader:

@@ -4,11 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._arguments import brief
-from .._dataset import Dataset
-from .._errors import WrongTypeError
-from .._fields import Field
-from .._loader import arrange
+from shardfeed._dataset.dataset import Dataset
+from shardfeed._errors import WrongTypeError
+from shardfeed._fields import Field
+from shardfeed._loader.loader import arrange
+from shardfeed._util.arguments import brief
+
 from ._batches import numpy_loader
 
 __all__ = ["tf_dataset"]

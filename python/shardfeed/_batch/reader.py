@@ -1,0 +1,181 @@
+"""A view with its transforms, compiled for Rust, and the buffers that a batch of it needs."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from shardfeed import _native
+from shardfeed._errors import CorruptError, InvalidError, WrongTypeError
+from shardfeed._fields import Array, Field, is_ragged, is_string, unit_bytes
+from shardfeed._storage.encoding import BadValueError, as_array, convert
+from shardfeed._transforms.compiler import Draft
+from shardfeed._transforms.geometry import RandomCrop, Transform
+from shardfeed._transforms.shared_draws import Use, check_shapes
+from shardfeed._util.arguments import brief, check_sample_size
+from shardfeed._util.text import quote, require_fields
+from shardfeed._view import Tap, View
+
+Transforms = Mapping[Any, Transform | Sequence[Transform]]
+Batch = dict[str, Any]
+# From a shape and a type: what the user will get, and its bytes for Rust to fill.
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], tuple[Any, Any]]
+
+INT64, BYTE = np.dtype(np.int64), np.dtype(np.uint8)
+
+
+def plain_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    array = np.empty(shape, dtype)
+    return array, array.reshape(-1).view(BYTE)
+
+
+class Feed:
+    def __init__(
+        self,
+        view: View,
+        transforms: Transforms | None = None,
+        pad_value: Any = 0,
+        verify: bool = False,
+        only: Sequence[str] = (),
+    ) -> None:
+        self.view = view.select(*only) if only else view
+        # What each field has become.
+        self.fields: dict[str, Field] = {}
+        # Each later use of a random transform's draws, with the first.
+        self.shared: list[tuple[Use, Use]] = []
+        if isinstance(pad_value, Mapping):
+            require_fields(pad_value, view.fields, "pad_value")
+        chains, uses, ingredients = _chains(view, transforms), dict[int, Use](), []
+        for name in self.view.fields:
+            pad = pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value
+            recipes, leaves = dict[str, _native.Recipe](), []
+            for leaf in view.leaves:
+                tap = leaf.taps[name]
+                if (key := repr((tap.axes, tap.first_row, tap.rows))) not in recipes:
+                    recipes[key] = self._compile(name, tap, chains[name], pad, uses)
+                leaves.append((leaf.store.native, tap.column, recipes[key]))
+            ingredients.append(leaves)
+            if chains[name]:
+                check_sample_size(name, self.fields[name])
+        self.native = _native.Feed(view.node.native, ingredients, verify)
+        self._specs: list[tuple[str, Any, np.dtype[Any], bool]] = [
+            (name, field.shape, field.dtype, is_ragged(field)) for name, field in self.fields.items()
+        ]
+        # Of a sample, without its ragged fields.
+        self.fixed_bytes = sum(unit_bytes(field) for field in self.fields.values() if not is_ragged(field))
+        self._strings = [name for name, field in self.fields.items() if is_string(field)]
+
+    def _compile(
+        self, name: str, tap: Tap, chain: list[tuple[Transform, int]], pad: Any, uses: dict[int, Use]
+    ) -> _native.Recipe:
+        """`uses` remembers what each random transform was first applied to."""
+        stored = self.view.fields[name]
+        draft, doing = Draft(tap, stored), "transforms"
+        try:
+            for transform, key in chain:
+                doing = type(transform).__name__
+                if is_string(stored):
+                    raise InvalidError(f"it holds {stored.dtype.name}. Transforms apply to numbers")
+                if axes := draft.axes(transform._drawn_axes()):
+                    varying = [draft.stored_varying(axis) for axis in axes]
+                    use = Use(name, draft.shape, axes, varying, isinstance(transform, RandomCrop))
+                    if (first := uses.setdefault(key, use)).field != name and (first, use) not in self.shared:
+                        check_shapes(first, use)
+                        self.shared.append((first, use))
+                transform._apply(draft, key)
+            field = self.fields[name] = Field(draft.dtype, draft.shape)
+            return _native.Recipe(draft.to_json(_padding(field, pad)))
+        except BadValueError as error:
+            raise InvalidError(
+                f"pad_value for field {quote(name)} {error}. Pass a dict with a value by field."
+            ) from None
+        except InvalidError as error:
+            raise InvalidError(f"cannot apply {doing} to field {quote(name)}: {error}.") from None
+
+    def columns(self) -> Iterator[tuple[str, Field]]:
+        """The entries of a batch, with the shape of one sample."""
+        for name, field in self.fields.items():
+            yield name, field
+            if varying := field.shape.count(None):
+                yield f"{name}_lengths", Field(INT64, (varying,) if varying > 1 else ())
+
+    def buffer_bytes(self, samples: int) -> Iterator[int]:
+        """Of each buffer of a batch. For ragged fields it is a guess that allows for padding."""
+        for name, field in self.fields.items():
+            if not is_ragged(field):
+                yield samples * unit_bytes(field)
+                continue
+            stored = self.view.fields[name].dtype.itemsize or 1
+            yield 2 * samples * self.view.sample_bytes(name) * (field.dtype.itemsize or 1) // stored
+            yield samples * max(1, field.shape.count(None)) * INT64.itemsize
+
+    def allocate(self, samples: int, sizes: list[list[int]], allocate: Allocate) -> tuple[Batch, list[Any]]:
+        """An empty batch and its buffers. `sizes` is what Rust measured of the ragged fields."""
+        batch, buffers = {}, []
+        for name, shape, dtype, ragged in self._specs:
+            if not ragged:
+                batch[name], buffer = allocate((samples, *shape), dtype)
+                buffers.append(buffer)
+                continue
+            longest, *sizes = sizes
+            if dtype.kind in "US":
+                batch[name] = (bytearray(longest[0]), np.empty(samples, INT64))
+                buffers += batch[name]
+                continue
+            remaining = iter(longest)
+            batch[name], values = allocate((samples, *(size or next(remaining) for size in shape)), dtype)
+            batch[f"{name}_lengths"], lengths = allocate(
+                (samples, len(longest)) if len(longest) > 1 else (samples,), INT64
+            )
+            buffers += values, lengths
+        return batch, buffers
+
+    def finish(self, batch: Batch) -> Batch:
+        """Cuts a filled batch's strings apart."""
+        for name in self._strings:
+            values, lengths = batch[name]
+            joined = bytes(values)
+            batch[name] = [joined[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()])]
+            if self.fields[name].dtype.kind == "U":
+                try:
+                    batch[name] = [string.decode() for string in batch[name]]
+                except UnicodeDecodeError:
+                    raise CorruptError(
+                        f"field {quote(name)} holds text that is not UTF-8. Run `shardfeed verify`."
+                    ) from None
+        return batch
+
+
+def _padding(field: Field, value: Any) -> bytes:
+    if None not in field.shape:
+        return bytes(field.dtype.itemsize or 1)
+    if isinstance(value, range) or (array := as_array(value)).ndim:
+        raise BadValueError(0, "is not one number")
+    return convert(array, field.dtype, rounding=True).tobytes()
+
+
+def _chains(view: View, transforms: Transforms | None) -> dict[str, list[tuple[Transform, int]]]:
+    """Each field's transforms in order, each with the key of its draws, which the fields of one entry share."""
+    if transforms is None or (isinstance(transforms, list | tuple) and not transforms):
+        transforms = {}
+    if not isinstance(transforms, Mapping):
+        raise WrongTypeError('transforms must be a dict by field, such as {"x": sf.Cast("float32")}.')
+    chains: dict[str, list[tuple[Transform, int]]] = {name: [] for name in view.fields}
+    for names, chain in transforms.items():
+        group = names if isinstance(names, tuple) else (names,)
+        require_fields(group, view.fields, "transforms")
+        for number, transform in enumerate(
+            chain if isinstance(chain, Sequence) and not isinstance(chain, str) else [chain]
+        ):
+            if not isinstance(transform, Transform):
+                raise WrongTypeError(
+                    f"{brief(transform)} is not one of shardfeed's transforms. Run your own function once with sf.build, "
+                    "or on each batch, or pass the dataset to a torch DataLoader."
+                )
+            key = int.from_bytes(hashlib.sha256(json.dumps([names, number]).encode()).digest()[:7], "little")
+            for name in dict.fromkeys(group):
+                chains[name].append((transform, key))
+    return chains

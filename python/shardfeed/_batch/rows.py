@@ -1,0 +1,130 @@
+"""Reads chosen samples on the calling thread."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shardfeed._errors import InvalidError
+from shardfeed._fields import KEY, ORIGIN, Array, Field, describe, is_ragged, is_string, unit_bytes
+from shardfeed._storage.encoding import Encoded, encode
+from shardfeed._storage.store import BY_FILE, BY_KEY, BY_ROW, HIDDEN, Store
+from shardfeed._util.text import quote, require_fields
+from shardfeed._view import View
+
+from .reader import Batch, Feed, plain_array
+
+MOST_PADDED = 16 << 20
+
+
+def _unfinished(feed: Feed, indices: Array) -> Batch:
+    """Its strings are still bytes and lengths."""
+    indices = np.ascontiguousarray(indices, np.uint64)
+    batch, buffers = feed.allocate(len(indices), feed.native.measure(indices), plain_array)
+    feed.native.read(indices, buffers)
+    return batch
+
+
+def read(feed: Feed, indices: Array) -> Batch:
+    """The indices must be in range."""
+    return feed.finish(_unfinished(feed, indices))
+
+
+def bounded_batches(feed: Feed, indices: Array) -> Iterator[Array]:
+    """Cuts indices into batches that stay small when padded, even beside one very long row."""
+    ragged = [field for field in feed.fields.values() if is_ragged(field)]
+    longest = feed.native.measure(np.ascontiguousarray(indices, np.uint64))
+    padded = sum(
+        unit_bytes(field) * math.prod(sizes) for field, sizes in zip(ragged, longest, strict=True) if field.shape
+    )
+    if len(indices) > 1 and len(indices) * padded > MOST_PADDED:
+        for half in np.array_split(indices, 2):
+            yield from bounded_batches(feed, half)
+    else:
+        yield indices
+
+
+def read_encoded(feed: Feed, indices: Array) -> dict[str, Encoded]:
+    """As the samples are written, without a Python object for each."""
+    batch = _unfinished(feed, indices)
+    columns = {}
+    for name, field in feed.fields.items():
+        if not is_ragged(field):
+            columns[name] = encode(field, batch[name], rounding=False)
+            continue
+        if is_string(field):
+            values, lengths = np.frombuffer(batch[name][0], np.uint8), batch[name][1]
+            sizes = lengths
+        else:
+            lengths = batch[f"{name}_lengths"].reshape(len(indices), -1)
+            values = batch[name][_filled(field, batch[name].shape, lengths)].reshape(-1).view(np.uint8)
+            sizes = unit_bytes(field) * lengths.prod(axis=1)
+        columns[name] = Encoded(values, np.concatenate([[0], np.cumsum(sizes)]), lengths.astype(np.uint64))
+    return columns
+
+
+def _filled(field: Field, shape: tuple[int, ...], lengths: Array) -> Array:
+    """Where a padded batch of this shape holds values, as a mask up to its last varying axis."""
+    axes = [axis for axis, size in enumerate(field.shape, 1) if size is None]
+    rank = axes[-1] + 1
+    mask = np.ones(shape[:rank], bool)
+    for axis, length in zip(axes, lengths.T, strict=True):
+        mask &= np.arange(shape[axis]).reshape(-1, *[1] * (rank - 1 - axis)) < length.reshape(-1, *[1] * (rank - 1))
+    return mask
+
+
+def unpadded(feed: Feed, batch: Batch, name: str) -> Any:
+    """A batch's values of one field: a list of each sample's own if they are ragged."""
+    shape = feed.fields[name].shape
+    if None not in shape:
+        return batch[name]
+    rows = []
+    for values, lengths in zip(
+        batch[name], batch[f"{name}_lengths"].reshape(-1, shape.count(None)).tolist(), strict=True
+    ):
+        remaining = iter(lengths)
+        rows.append(values[tuple(slice(size or next(remaining)) for size in shape)])
+    return rows
+
+
+def labels(view: View, name: str, argument: str) -> Array:
+    """All values of a field that has one per sample, such that equal ones compare equal, NaN too."""
+    require_fields([name], view.fields, f"{argument}=")
+    field = view.fields[name]
+    if None in field.shape or (not is_string(field) and unit_bytes(field) != field.dtype.itemsize):
+        raise InvalidError(f"{argument}= needs one value per sample, and field {quote(name)} is {describe(field)}.")
+    feed, step = Feed(view.select(name)), 1 << 20
+    chunks = (read(feed, np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step))
+    if is_string(field):
+        numbers: dict[Any, int] = {}
+        return np.array([numbers.setdefault(value, len(numbers)) for chunk in chunks for value in chunk], np.int64)
+    values = np.concatenate(list(chunks)).reshape(-1)
+    return (
+        values
+        if field.dtype.kind in "biu"
+        else np.unique(values.astype(np.result_type(values, "f4")), return_inverse=True)[1]
+    )
+
+
+def hidden_values(store: Store, name: str, rows: Array) -> Any:
+    """Of one of the library's own fields, which the store need not have."""
+    if name in store.columns:
+        return read(Feed(View.of(store, {name: HIDDEN[name]})), rows)[name]
+    return rows.astype(np.uint64) if name == ORIGIN else [""] * len(rows)
+
+
+def sources_of(view: View, indices: Array) -> list[str]:
+    leaves, all_rows, _ = view.places(indices)
+    sources = [""] * len(indices)
+    for leaf in np.unique(leaves):
+        store, samples = view.leaves[leaf].store, np.flatnonzero(leaves == leaf)
+        rows = all_rows[samples]
+        for sample, row, number, key in zip(
+            samples, rows, hidden_values(store, ORIGIN, rows), hidden_values(store, KEY, rows), strict=True
+        ):
+            kind, raw, start = store.native.origin(int(number))
+            name = os.fsdecode(raw)
+            sources[sample] = {BY_FILE: name, BY_ROW: f"{name}:{start}", BY_KEY: key}.get(kind, f"{store.path}:{row}")
+    return sources

@@ -1,0 +1,124 @@
+"""`sf.convert`: decides whether there is anything to do, and sees it through."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from shardfeed._dataset.dataset import Dataset
+from shardfeed._errors import CorruptError, ExistsError, NotFoundError
+from shardfeed._storage import meaning as _meaning
+from shardfeed._storage.store import PathLike, Store
+from shardfeed._util.arguments import flag
+from shardfeed._util.progress import say
+from shardfeed._util.text import count_of, listing, parse_bytes
+from shardfeed._util.warn import warn
+from shardfeed._view import View
+
+from .options import parse_options
+from .plan.plan import make_plan
+from .run import runner
+from .run.conversion import Conversion
+from .run.fingerprint import Identity, existing, had_sources, is_complete
+from .sources.paths import check_apart, find_sources, sides_of
+from .workers import Workers
+
+
+def convert(
+    sources: Any,
+    output: PathLike,
+    *,
+    fields: Iterable[str] | Mapping[str, str] | None = None,
+    per_file: bool = False,
+    per_group: bool = False,
+    sample_axis: int = 0,
+    raw: Mapping[str, Any] | None = None,
+    cast: Mapping[str, Any] | None = None,
+    stack: Mapping[str, str] | None = None,
+    ragged: Iterable[str] | None = None,
+    resize: tuple[int, int] | None = None,
+    mask: Iterable[str] | None = None,
+    classes_from: PathLike | Dataset | None = None,
+    skip_bad: bool = False,
+    link: bool = False,
+    shuffle: int | None = None,
+    allow_pickle: bool = False,
+    append: bool = False,
+    overwrite: bool = False,
+    shard_size: int | str = "256MiB",
+    workers: int | None = None,
+    executor: Any = None,
+    quiet: bool = False,
+) -> Dataset:
+    """Converts a path, a glob or a list of them, or joins a dict of those, and returns the dataset.
+
+    Calling it again resumes it, or returns at once if it is complete and the sources are unchanged. Several processes
+    may call it at once. docs/converting.md describes the arguments, which are the flags of `shardfeed convert`.
+    """
+    options = parse_options(locals())
+    append, overwrite, quiet = flag(append, "append"), flag(overwrite, "overwrite"), flag(quiet, "quiet")
+    sides = sides_of(sources)
+    folder = Path(os.path.realpath(output))
+    try:
+        found = find_sources(sides, folder)
+    except NotFoundError as error:
+        store = existing(output)
+        if store is None or not had_sources(store.history, sides, options):
+            raise
+        warn(f"using {output} as it is, because its sources are gone: {error}")
+        return Dataset._of(View.of(store))
+    check_apart(found, folder)
+    identity = Identity(found, options, append)
+
+    # Looking before locking lets a finished dataset be read-only.
+    store = existing(output)
+    if store and _is_done(store, output, identity, append=append, overwrite=overwrite):
+        return _up_to_date(store, output, quiet)
+
+    size = parse_bytes(shard_size, "shard_size")
+    with (
+        Workers(workers, executor) as pool,
+        runner.writing(output, pool, append=append, overwrite=overwrite, quiet=quiet) as out,
+    ):
+        # Another process may have finished it while this one waited.
+        if out.old and _is_done(out.old, output, identity, append=append, overwrite=overwrite):
+            return _up_to_date(out.old, output, quiet)
+        if out.old and not (append or overwrite):
+            why = identity.difference(next(iter(out.old.history), None))
+            raise ExistsError(
+                f"{output} holds a different dataset: {why}. Pass --overwrite to replace it, or --append to add to it."
+            )
+        if out.base and (repeated := identity.repeated(out.base.history)):
+            warn(f"{output} has the samples of {listing(repeated)} already, and will have them twice.")
+        plan = make_plan(found, options, pool, _meaning.of_store(out.base) if out.base else {})
+        if workers is not None and executor is not None:
+            plan.remarks.warnings.append("--workers has no effect with --scheduler: the cluster has its own")
+        conversion = Conversion(plan, identity, out, pool, size, quiet)
+        store = conversion.run(lambda: Identity(found, options, append))
+        return Dataset._of(View.of(store))
+
+
+def _is_done(store: Store, output: PathLike, identity: Identity, *, append: bool, overwrite: bool) -> bool:
+    if not store.history:
+        return False
+    if append:
+        same = any(identity.matches(entry) and entry.get("append") for entry in store.history)
+    else:
+        # Overwriting also drops what has been appended since.
+        same = identity.matches(store.history[0]) and (not overwrite or len(store.history) == 1)
+    if not same:
+        return False
+    if is_complete(store):
+        doubt = identity.doubt(store, thorough=overwrite)
+        if doubt and not overwrite:
+            warn(f"using {output} as it is, but {doubt}. To convert it anew, pass --overwrite.")
+        return not (doubt and overwrite)
+    if overwrite:
+        return False
+    raise CorruptError(f"some files of {output} are missing, moved or cut short. Pass --overwrite to convert it again.")
+
+
+def _up_to_date(store: Store, output: PathLike, quiet: bool) -> Dataset:
+    if not quiet:
+        say(f"{output} is up to date, with {count_of(store.rows, 'sample')}. To convert it anew, remove it first.")
+    return Dataset._of(View.of(store))

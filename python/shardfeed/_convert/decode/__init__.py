@@ -1,0 +1,1 @@
+"""From the bytes of a record or a file to values."""

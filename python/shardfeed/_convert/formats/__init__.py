@@ -1,1 +1,0 @@
-"""One module per format. `detect` tells them apart by content."""

@@ -1,0 +1,1 @@
+"""Decides what will be written. Nothing in here writes."""

@@ -1,0 +1,63 @@
+"""Changes a source's numbers so that they mean what the field's others do: times are recounted, classes renumbered."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardfeed._convert.faults import Bad
+from shardfeed._fields import Array
+from shardfeed._storage.meaning import Meaning
+from shardfeed._storage.units import UNCHANGED, Recount, recount
+
+Adjustment = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class _Recounting:
+    how: Recount
+
+    def __call__(self, times: Array) -> Array:
+        """Integers stay integers where they come out whole, and are exact however large."""
+        scale, offset = self.how
+        if times.dtype.kind not in "iu":
+            return np.asarray(times.astype(np.float64) * scale.numerator / scale.denominator + float(offset))
+        divisor = math.lcm(scale.denominator, offset.denominator)
+        multiples = times.reshape(-1).astype(object) * int(scale * divisor) + int(offset * divisor)
+        whole = not (multiples % divisor).any() and np.abs(multiples).max(initial=0) // divisor < 2**63
+        result = (multiples // divisor).astype(np.int64) if whole else (multiples / divisor).astype(np.float64)
+        return np.asarray(result.reshape(times.shape))
+
+
+@dataclass(frozen=True)
+class _Renumbering:
+    numbers: tuple[int, ...]
+
+    def __call__(self, labels: Array) -> Array:
+        """A label that is no class's, such as -1, stays."""
+        known = (labels >= 0) & (labels < len(self.numbers))
+        return np.where(known, np.take(self.numbers, np.where(known, labels, 0).astype(np.int64)), labels)
+
+
+def towards(own: Meaning, model: Meaning, classes: tuple[str, ...]) -> tuple[Meaning, Adjustment | None]:
+    """What the numbers mean once they are counted as `model`'s times are, or numbered as these `classes`, and how."""
+    if own.classes and own.classes != classes and set(own.classes) <= set(classes):
+        numbers = {name: number for number, name in enumerate(classes)}
+        return replace(own, classes=classes), _Renumbering(tuple(numbers[name] for name in own.classes))
+    differs = (own.unit, own.calendar) != (model.unit, model.calendar)
+    if differs and (how := recount(own.unit, own.calendar, model.unit, model.calendar)):
+        return replace(own, unit=model.unit, calendar=model.calendar), None if how == UNCHANGED else _Recounting(how)
+    return own, None
+
+
+def adjusted(rows: Any, adjustment: Adjustment) -> Any:
+    """Of a chunk's column. Missing values stay missing."""
+    if isinstance(rows, list):
+        return [
+            row if row is None or isinstance(row, Bad) else adjusted(np.asanyarray(row), adjustment) for row in rows
+        ]
+    if np.ma.is_masked(rows):
+        return np.ma.masked_array(adjustment(rows.filled(0)), rows.mask)
+    return adjustment(np.asarray(rows))

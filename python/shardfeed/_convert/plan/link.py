@@ -1,0 +1,68 @@
+"""`--link`: chooses the fields that stay in their sources, and refers to them."""
+
+import os
+from pathlib import Path
+
+from shardfeed import _native
+from shardfeed._convert.sources.table import Spot, Table
+from shardfeed._errors import InvalidError
+from shardfeed._fields import is_ragged, unit_bytes
+from shardfeed._util.text import quote
+
+from .schema import Column
+
+# Fields that cannot be linked are copied if together they are at most a label's bytes, or one in so many of a sample's.
+LABEL_BYTES = 8
+SMALL_SHARE = 10
+
+
+def _obstacle(name: str, column: Column, tables: list[Table]) -> str | None:
+    key = column.keys[0]
+    for table in tables:
+        as_stored = table.fields[key] == column.field and not column.stacked and not is_ragged(column.field)
+        spot = table.spot(key) if as_stored else "it is cast, stacked, ragged or text"
+        if key in table.adjustments:
+            spot = "its numbers have to be counted as those of the first file are"
+        if not isinstance(spot, Spot):
+            return f"{quote(name)} in {table.name} cannot be linked: {spot}"
+    return None
+
+
+def choose_links(sides: list[list[Table]], columns: dict[str, Column]) -> tuple[list[str], list[str]]:
+    """The fields to link, and notes for the plan."""
+    linked, obstacles = [], {}
+    for name, column in columns.items():
+        if obstacle := _obstacle(name, column, sides[column.side]):
+            obstacles[name] = obstacle
+        else:
+            linked.append(name)
+    sizes = {name: unit_bytes(column.field) for name, column in columns.items()}
+    copied = sum(sizes[name] for name in obstacles)
+    if obstacles and (not linked or copied > max(LABEL_BYTES, sum(sizes.values()) / SMALL_SHARE)):
+        largest = max(obstacles, key=sizes.__getitem__)
+        raise InvalidError(f"{obstacles[largest]}. Leave out --link to copy it, or leave it out with --field.")
+    notes = [f"{obstacle}. It is small, and is copied." for obstacle in obstacles.values()]
+    notes.append("Linked data has no checksums, and its files must stay as they are, where they are.")
+    return linked, notes
+
+
+def link_pieces(sides: list[list[Table]], linked: list[Column], folder: Path) -> list[bytes]:
+    """Pieces for a dataset in `folder`, whose fields are numbered as in `linked`."""
+    pieces = []
+    for side, tables in enumerate(sides):
+        columns = {number: column for number, column in enumerate(linked) if column.side == side}
+        for table in tables:
+            for path, arrays in _arrays_by_file(table, columns).items():
+                relative = os.path.relpath(os.path.realpath(path), folder)
+                pieces.append(_native.link(path, os.fsencode(relative), table.rows, arrays))
+    return pieces
+
+
+def _arrays_by_file(table: Table, columns: dict[int, Column]) -> dict[Path, list[tuple[int, int, int]]]:
+    """Each array's field number, offset and size."""
+    by_file: dict[Path, list[tuple[int, int, int]]] = {}
+    for number, column in columns.items():
+        spot = table.spot(column.keys[0])
+        assert isinstance(spot, Spot)
+        by_file.setdefault(spot.path, []).append((number, spot.offset, table.rows * unit_bytes(column.field)))
+    return by_file

@@ -1,0 +1,133 @@
+"""Decides what will be written. Nothing is written here."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardfeed._convert.options import Options, Request
+from shardfeed._convert.remedies import Advice
+from shardfeed._convert.sources.paths import Side, Sources
+from shardfeed._convert.sources.table import Table
+from shardfeed._convert.workers import Workers
+from shardfeed._fields import Field, check_names, describe, is_ragged, unit_bytes
+from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings, restated
+from shardfeed._util.cached import cached_property
+from shardfeed._util.text import count_of, format_bytes, listing, quote
+
+from . import schema
+from .join import pair
+from .link import choose_links
+from .opening import Remarks, open_side
+from .unused import unused_flags
+
+SHOWN_NOTES = 40
+SHOWN_CLASSES = 10
+
+
+@dataclass
+class Plan:
+    options: Options
+    # Each source of a join, as the tables that are concatenated in it.
+    sides: list[list[Table]]
+    columns: dict[str, schema.Column]
+    remarks: Remarks
+    linked: list[str] = field(default_factory=list)
+    # The bytes to write, if a trial has measured them.
+    measured: int | None = None
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(table.rows for table in self.sides[0])
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {name: column.field for name, column in self.columns.items()}
+
+    @property
+    def meanings(self) -> dict[str, Meaning]:
+        return {name: column.meaning for name, column in self.columns.items() if column.meaning != UNKNOWN}
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        metadata: dict[str, Any] = {}
+        stated: dict[str, Meaning] = {}
+        for first, *_ in reversed(self.sides):  # so that the first source wins
+            metadata |= first.metadata
+            stated |= first.meanings
+        return restated(metadata, stated, self.meanings)
+
+    @property
+    def advice(self) -> list[Advice]:
+        return self.remarks.advice
+
+    def size(self, *, linked: bool = False) -> int:
+        """Bytes to write or to link; at least this many if a field is ragged."""
+        names = set(self.linked)
+        return self.rows * sum(unit_bytes(each) for name, each in self.fields.items() if (name in names) == linked)
+
+    def _headline(self) -> str:
+        facts = [count_of(self.rows, "sample")]
+        if len(self.linked) < len(self.columns):
+            size = format_bytes(self.size())
+            if any(map(is_ragged, self.fields.values())):
+                size = f"at least {size}" if self.measured is None else f"about {format_bytes(self.measured)}"
+            facts.append(f"{size} to write")
+        if self.linked:
+            facts.append(f"{format_bytes(self.size(linked=True))} to link")
+        return ", ".join(facts)
+
+    def warnings(self) -> list[str]:
+        return _shortened([f"warning: {each}" for each in (*self.remarks.advice, *self.remarks.warnings)], "warnings")
+
+    def __str__(self) -> str:
+        width = max(map(len, self.columns))
+        lines = [self._headline()]
+        lines += [f"  {name:<{width}}  {_described(each)}".replace("\n", "\\n") for name, each in self.columns.items()]
+        return "\n".join(lines + _shortened(self.remarks.notes, "notes") + self.warnings())
+
+
+def _shortened(lines: list[str], noun: str) -> list[str]:
+    more = [f"and {len(lines) - SHOWN_NOTES:,} more {noun}"] if len(lines) > SHOWN_NOTES else []
+    return lines[:SHOWN_NOTES] + more
+
+
+def _described(column: schema.Column) -> str:
+    facts, meaning = [describe(column.field)], column.meaning
+    if meaning.unit and not column.stacked:
+        facts.append(f"in {meaning.unit}")
+    if meaning.classes:
+        facts.append(f"{len(meaning.classes):,} classes: {listing(meaning.classes, SHOWN_CLASSES)}")
+    return "  ".join(facts)
+
+
+def _remark_on_meanings(plan: Plan) -> None:
+    """What differs between files and is no contradiction."""
+    moved = {}
+    for name, column in plan.columns.items():
+        tables, key = plan.sides[column.side], column.keys[0]
+        if column.meaning.unit and any(key in table.adjustments for table in tables):
+            plan.remarks.notes.append(f"{quote(name)} is counted in {column.meaning.unit} throughout")
+        for table in tables if column.meaning.axes and not plan.options.per_file else ():
+            for axis, own in zip(column.meaning.axes, table.meanings.get(key, UNKNOWN).axes, strict=False):
+                if axis.values and own.values not in (0, axis.values):
+                    moved[axis.name] = f"{table.name} has other coordinates {quote(own.name)} than {tables[0].name}"
+    plan.remarks.warnings += [f"{fact}. Only the first file's are kept." for fact in moved.values()]
+
+
+def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Meanings) -> Plan:
+    """`base` has the meanings in the dataset that is appended to."""
+    remarks = Remarks()
+    opened = []
+    for number, (side, found) in enumerate(sources):
+        request = Request(options, side.name, first=number == 0)
+        opened.append((request, open_side(side, found, request, workers, remarks)))
+    sides = [tables for _, tables in opened]
+    if len(sides) > 1:
+        pair(sides, options.skip_bad, remarks)
+    plan = Plan(options, sides, schema.columns(opened, options, base), remarks)
+    check_names(plan.fields)
+    if options.link:
+        plan.linked, notes = choose_links(sides, plan.columns)
+        remarks.notes += notes
+    _remark_on_meanings(plan)
+    remarks.warnings += unused_flags(options, sides, plan.columns, plan.linked)
+    return plan

@@ -1,0 +1,191 @@
+"""Finds one set of fields for all the tables of a source, or says which two disagree."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfeed._convert import remedies
+from shardfeed._convert.options import Options
+from shardfeed._convert.remedies import RemediableError
+from shardfeed._convert.sources.table import Table
+from shardfeed._convert.sources.widening import common_shape
+from shardfeed._errors import InvalidError
+from shardfeed._fields import Field, describe, is_bfloat16, is_string
+from shardfeed._storage.agreement import Schema, differences
+from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings
+from shardfeed._storage.units import LAYERS, is_time
+from shardfeed._util.cached import cached_property
+from shardfeed._util.text import listing, quote, require_fields
+
+from .adjustments import towards
+from .select import Choice, Opened, choose
+
+_REMEDIES = {
+    "classes": "Convert one, then append the others with --classes-from",
+    "time": "Leave that out with --field, or use sf.build",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A field of the result: its source among those joined, and its key there, or the keys that are stacked."""
+
+    side: int
+    keys: tuple[str, ...]
+    field: Field
+    stacked: bool = False
+    # Whether its type was asked for, which allows rounding.
+    cast: bool = False
+    meaning: Meaning = UNKNOWN
+
+    @cached_property
+    def layer(self) -> Field:
+        """What each of the keys gives."""
+        return Field(self.field.dtype, self.field.shape[1:]) if self.stacked else self.field
+
+
+def _field_in(table: Table, key: str, tables: list[Table]) -> Field:
+    if key in table.fields:
+        return table.fields[key]
+    why = f" ({table.left_out[key]})" if table.left_out.get(key) else ""
+    holder = next(other for other in tables if key in other.fields)
+    raise InvalidError(
+        f"{table.name} gives no {quote(key)}{why}, but {holder.name} does. Choose the fields that all have with --field."
+    )
+
+
+def _holding_all(keys: tuple[str, ...], tables: list[Table]) -> str:
+    """The name of a type for all these keys."""
+    dtypes = {table.fields[key].dtype for table in tables for key in keys if key in table.fields}
+    if any(dtype.kind in "US" for dtype in dtypes):
+        return "bytes"
+    return np.result_type(*(np.float32 if is_bfloat16(dtype) else dtype for dtype in dtypes)).name
+
+
+def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Options) -> Field:
+    """One field for each of these keys in each of these tables."""
+    first = merged = _field_in(tables[0], keys[0], tables)
+    for table, key in itertools.product(tables, keys):
+        field = _field_in(table, key, tables)
+        if field == merged:
+            continue
+        here = f"{table.name}: {quote(key)}"
+        other = tables[0].name if key == keys[0] else quote(keys[0])
+        aspects = {each.aspect for each in differences(Schema(other, {key: first}), Schema(here, {key: field}))}
+        if "kind" in aspects:
+            raise InvalidError(
+                f"{here} is {describe(field)}, but {other} has {describe(first)}. "
+                "Leave one out, or if they are different fields, name them: x=PATH y=PATH."
+            )
+        if "type" in aspects and name not in options.cast:
+            both = _holding_all(keys, tables)
+            raise RemediableError(
+                f"{here} has type {field.dtype.name}, but {other} has {first.dtype.name}", remedies.cast(name, both)
+            )
+        shape = common_shape(merged, field)
+        may_vary = name in options.ragged or key in table.elastic or None in field.shape
+        if tuple(shape) != merged.shape and not may_vary:
+            raise RemediableError(
+                f"{here} has shape {field.shape}, but {other} has {first.shape}", remedies.ragged(name)
+            )
+        merged = Field(first.dtype, shape)
+    return merged
+
+
+def _meaning_of(key: str, tables: list[Table], classes: tuple[str, ...], base: Meaning) -> Meaning:
+    """Has the tables count time as `base` does, or else as the first, and number their classes as `classes`."""
+    first = tables[0].meanings.get(key, UNKNOWN)
+    model = base if is_time(base.unit) else first
+    fields = {key: tables[0].fields[key]}
+    known = None
+    for table in tables:
+        own, adjustment = towards(table.meanings.get(key, UNKNOWN), model, classes)
+        if adjustment:
+            table.adjustments[key] = adjustment
+        if known is None or own == known:
+            known = own
+            continue
+        schemas = Schema(tables[0].name, fields, {key: known}), Schema(table.name, fields, {key: own})
+        for difference in differences(*schemas, strict=True):
+            remedy = _REMEDIES.get(difference.aspect, "Make the files alike, or leave that out with --field")
+            raise InvalidError(f"{difference.between(tables[0].name, table.name)}. {remedy}.")
+        known |= own
+    return known or UNKNOWN
+
+
+def _meaning(name: str, keys: tuple[str, ...], tables: list[Table], options: Options, base: Meanings) -> Meaning:
+    if name not in options.stack:
+        return _meaning_of(keys[0], tables, options.classes_for(name), base.get(name, UNKNOWN))
+    layers = [_meaning_of(key, tables, options.classes_for(name), UNKNOWN) for key in keys]
+    fields = {name: tables[0].fields[keys[0]]}
+    for key, layer in zip(keys, layers, strict=True):
+        axes = [Schema("", fields, {name: Meaning(axes=each.axes)}) for each in (layers[0], layer)]
+        for difference in differences(*axes):
+            raise InvalidError(f"--stack {name}: {difference.between(quote(keys[0]), quote(key))}. Stack them apart.")
+    units = [layer.unit for layer in layers]
+    return Meaning(LAYERS.join(units) if any(units) else "", axes=layers[0].axes, layers=keys, along=layers[0].along)
+
+
+def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], options: Options) -> Column:
+    """Applies --ragged, --cast and --stack to what the tables give."""
+    found = _common(name, keys, tables, options)
+    shape = list(found.shape)
+    if name in options.ragged:
+        if not shape and not is_string(found):
+            raise InvalidError(f"--ragged {name}: that field is one number per sample, so it has no shape to vary.")
+        if shape and None not in shape:
+            shape[0] = None
+    if shape == [1] and keys[0] in tables[0].boxed:
+        shape = []
+    dtype = options.cast.get(name, found.dtype)
+    if dtype.kind in "US" and not is_string(found):
+        raise InvalidError(f"--cast {name}={dtype.name}: that field holds numbers. Cast it to a type of numbers.")
+    if name in options.stack:
+        if is_string(found):
+            raise InvalidError(
+                f"--stack {name}: {quote(keys[0])} holds strings, which cannot be stacked. Narrow the pattern."
+            )
+        shape.insert(0, len(keys))
+    return Column(side, keys, Field(dtype, shape), stacked=name in options.stack, cast=name in options.cast)
+
+
+def _by_field_names(options: Options, sides: list[Opened], chosen: dict[str, Choice]) -> Options:
+    """--cast and --ragged may also say NAME/key, where that field is called just NAME."""
+    names = {f"{sides[side][0].side}/{keys[0]}": name for name, (side, keys) in chosen.items() if sides[side][0].side}
+    names |= {name: name for name in chosen}
+    cast = {names.get(name, name): dtype for name, dtype in options.cast.items()}
+    return replace(options, cast=cast, ragged=tuple(names.get(name, name) for name in options.ragged))
+
+
+def _check_classes(columns: dict[str, Column], options: Options) -> None:
+    """Class names that are not for a certain field must fit at least one."""
+    named = {name: column.meaning.classes for name, column in columns.items() if column.meaning.classes}
+    if not options.classes_by_field and options.classes in named.values():
+        return
+    for name, own in named.items():
+        if (classes := options.classes_for(name)) and own != classes:
+            raise InvalidError(
+                f"{quote(name)} has the classes {listing(sorted(set(own) - set(classes)))}, "
+                "which the dataset of --classes-from lacks. Remove them."
+            )
+
+
+def columns(sides: list[Opened], options: Options, base: Meanings) -> dict[str, Column]:
+    """`base` has the meanings in the dataset that is appended to."""
+    chosen = choose(sides, options)
+    options = _by_field_names(options, sides, chosen)
+    require_fields(options.cast, chosen, "--cast")
+    require_fields(options.ragged, chosen, "--ragged")
+    # These two act as a source is read, so they may also name it, or one of its keys.
+    known = {key for _, keys in chosen.values() for key in keys} | {request.side or "" for request, _ in sides}
+    known |= {f"{sides[side][0].side}/{keys[0]}" for side, keys in chosen.values()}
+    require_fields([name for name in options.raw if name not in known], chosen, "--raw")
+    require_fields([name for name in options.mask if name not in known], chosen, "--mask")
+    found = {}
+    for name, (side, keys) in chosen.items():
+        tables = sides[side][1]
+        column = _column(name, side, keys, tables, options)
+        found[name] = replace(column, meaning=_meaning(name, keys, tables, options, base))
+    _check_classes(found, options)
+    return found

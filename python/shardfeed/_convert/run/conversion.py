@@ -1,0 +1,226 @@
+"""Carries out a plan: has its parts written, and commits them as a dataset."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from shardfeed._convert.faults import is_lasting
+from shardfeed._convert.plan.link import link_pieces
+from shardfeed._convert.plan.partition import Parts, cost, mixed_bounds, rows_per_part, sorted_run_bytes
+from shardfeed._convert.plan.plan import Plan
+from shardfeed._convert.sources.records.images import Images
+from shardfeed._convert.workers import Workers
+from shardfeed._errors import DiskError, InvalidError
+from shardfeed._fields import ORIGIN, Field, is_string, to_json
+from shardfeed._storage import meaning as _meaning
+from shardfeed._storage.agreement import check_appendable
+from shardfeed._storage.manifest import as_json
+from shardfeed._storage.store import HIDDEN, JOURNAL, Store
+from shardfeed._storage.transaction import Output, Rows
+from shardfeed._util.progress import say
+from shardfeed._util.text import count_of, format_bytes, quote
+
+from . import runner
+from . import shuffle as mixing
+from .fingerprint import Identity
+from .journal import Written
+
+# Less work than this is done before a worker process has started.
+HEAVY = 256 << 20
+# So many skipped samples are printed. The metadata lists all, as far as they fit in a quarter of the manifest.
+SHOWN_FAULTS = 20
+STORED_FAULT_BYTES = 4 << 20
+
+
+@dataclass
+class Conversion:
+    plan: Plan
+    identity: Identity
+    output: Output
+    workers: Workers
+    shard_size: int
+    quiet: bool
+
+    def run(self, identity_now: Callable[[], Identity]) -> Store:
+        by_folders = isinstance(self.plan.sides[0][0], Images) and bool(self.plan.meanings)
+        check_appendable(
+            self.output.base, self.output.name, self.plan.fields, self.plan.meanings, named_classes=by_folders
+        )
+        self.output.check_fits(self.plan.fields, as_json(self._metadata([])))
+        if text := "\n".join(self.plan.warnings()) if self.quiet else str(self.plan):
+            say(text)
+        rows, results = self._copy()
+        if self.plan.linked:
+            self._link(rows)
+
+        skipped = self.plan.remarks.skipped + [fault for written in results for _, fault in written.skipped]
+        if not rows.count:
+            raise InvalidError(f"no sample could be read. The first fault: {skipped[0]}.")
+        self._check_unchanged(identity_now())
+        store = self.output.commit(rows, self._metadata(skipped), self.identity.entry | {_meaning.BY_FIELD: True})
+        mixing.remove(self.output.path / mixing.FOLDER)
+
+        if skipped:
+            _say_skipped(skipped)
+        _say_losses(results)
+        if not self.quiet:
+            self._say_written(store, rows.count, results)
+        return store
+
+    def _metadata(self, skipped: list[str]) -> dict[str, Any]:
+        """Under an append, the first sources go on speaking for all, as they do within one conversion."""
+        metadata = self.plan.metadata
+        if base := self.output.base:
+            before = _meaning.of_store(base)
+            after = _meaning.merged([self.plan.meanings, before])
+            metadata = _meaning.restated(metadata | base.metadata, before, after)
+        if skipped:
+            metadata["skipped"] = _with_skipped(metadata.get("skipped"), skipped)
+        return metadata
+
+    def _check_unchanged(self, now: Identity) -> None:
+        if not now.matches(self.identity.entry):
+            raise InvalidError(
+                f"{self.output.name} was not finished: while it was being written, "
+                f"{now.difference(self.identity.entry)}. Run it again."
+            )
+
+    def _copy(self) -> tuple[Rows, list[Written]]:
+        """Writes the fields that are not linked. Returns them, and the results of reading the sources."""
+        parts = Parts(self.plan, rows_per_part(self.plan, self.shard_size))
+        copied = parts[0].fields if len(parts) else {}
+        if self.plan.options.shuffle is None:
+            results = stored = self._write(self.output, "converting", parts.__getitem__, parts.bounds)
+        else:
+            copied[ORIGIN] = HIDDEN[ORIGIN]
+            store, results = self._sort(parts, copied, self.plan.options.shuffle)
+            stored = self._merge(store, results, self.plan.options.shuffle)
+        return _rows(self.plan.fields | copied, list(copied), results, stored), results
+
+    def _link(self, rows: Rows) -> None:
+        plan = self.plan
+        rows.count = plan.rows
+        rows.origins = [origin for table in plan.sides[0] for origin in table.origins(0, table.rows)]
+        pieces = link_pieces(plan.sides, [plan.columns[name] for name in plan.linked], self.output.path)
+        rows.pieces += [(piece, plan.linked) for piece in pieces]
+
+    def _write(
+        self, output: Output, title: str, tasks: Callable[[int], runner.Task], bounds: list[int], copies: int = 1
+    ) -> list[Written]:
+        def check_space(rows: int) -> None:
+            needed = copies * self.plan.size() * rows // self.plan.rows
+            free = shutil.disk_usage(output.path).free
+            if needed > free:
+                raise DiskError(
+                    f"{self.output.name} needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free. "
+                    "Make room, choose another disk, or use --cast or --link."
+                )
+
+        if not (output.path / JOURNAL).exists():
+            check_space(bounds[-1])  # before a journal is begun, so that a refusal leaves nothing behind
+        return runner.run(
+            output,
+            self._work(output),
+            tasks,
+            np.diff(bounds).tolist(),
+            self.workers,
+            shard_size=self.shard_size,
+            heavy=cost(self.plan) > HEAVY,
+            quiet=self.quiet,
+            title=title,
+            check=check_space,
+            explain=self._difference,
+        )
+
+    def _work(self, output: Output) -> dict[str, Any]:
+        """What a journal's parts must have been written for. Another version may have interpreted a source otherwise."""
+        work = self.identity.entry | {"base": output.base and output.base.id}
+        if any(table.interpreted or table.adjustments for tables in self.plan.sides for table in tables):
+            work["fields"] = to_json(self.plan.fields)
+        return work
+
+    def _difference(self, work: Any) -> str:
+        if self.identity.matches(work) and work.get("fields") != self._work(self.output).get("fields"):
+            return "another version of shardfeed read its sources in another way"
+        return self.identity.difference(work)
+
+    def _sort(self, parts: Parts, fields: dict[str, Field], seed: int) -> tuple[Store, list[Written]]:
+        """The first pass of a shuffle, into a dataset of its own."""
+
+        run_bytes = sorted_run_bytes(self.plan)
+
+        def task(number: int) -> mixing.Sorting:
+            return mixing.Sorting(parts[number], self.plan.rows, seed, run_bytes)
+
+        folder = self.output.path / mixing.FOLDER
+        (self.output.path / JOURNAL).touch()  # marks the folder as an unfinished dataset's
+        try:
+            with runner.writing(folder, self.workers, append=False, overwrite=True, quiet=self.quiet) as out:
+                results = self._write(out, "sorting", task, parts.bounds, copies=2)
+                store = out.commit(_rows(fields, list(fields), results, results), {}, {}, resumable=True)
+        except InvalidError as error:
+            if is_lasting(error):
+                mixing.remove(folder)
+            raise
+        return store, results
+
+    def _merge(self, store: Store, sorted_parts: list[Written], seed: int) -> list[Written]:
+        """The second pass, from that dataset into the output."""
+        starts = mixing.run_bounds(store)
+        skipped = np.array([row for written in sorted_parts for row, _ in written.skipped], np.int64)
+        base = self.output.base.rows if self.output.base else 0
+        size = sum(map(store.native.field_bytes, range(len(store.columns))))
+        bounds = mixed_bounds(self.plan, size)
+
+        def task(number: int) -> mixing.Merging:
+            start, stop = bounds[number], bounds[number + 1]
+            return mixing.Merging(store, starts, start, stop, self.plan.rows, seed, skipped, base)
+
+        return self._write(self.output, "mixing", task, bounds)
+
+    def _say_written(self, store: Store, rows: int, results: list[Written]) -> None:
+        missing: Counter[str] = Counter()
+        for written in results:
+            missing.update(written.missing)
+        for name, count in missing.items():
+            became = "empty" if is_string(self.plan.columns[name].field) else "NaN"
+            say(f"{count_of(count, 'missing value')} of {quote(name)} became {became}")
+        total = "" if rows == store.rows else f", which now has {store.rows:,}"
+        say(f"wrote {count_of(rows, 'sample')} to {self.output.name}{total}")
+
+
+def _with_skipped(earlier: Any, faults: list[str]) -> dict[str, Any]:
+    """The metadata's entry, with those of earlier steps."""
+    count = len(faults)
+    if isinstance(earlier, dict) and isinstance(earlier.get("count"), int) and isinstance(earlier.get("first"), list):
+        count, faults = earlier["count"] + count, earlier["first"] + faults
+    sizes = accumulate(len(json.dumps(fault)) + 8 for fault in faults)
+    return {"count": count, "first": faults[: sum(size <= STORED_FAULT_BYTES for size in sizes)]}
+
+
+def _say_losses(results: list[Written]) -> None:
+    losses: Counter[str] = Counter()
+    for written in results:
+        losses.update(written.losses)
+    for loss, count in losses.items():
+        say(f"warning: {count_of(count, 'image')} {loss}")
+
+
+def _say_skipped(skipped: list[str]) -> None:
+    lines = [f"skipped {len(skipped):,}:", *skipped[:SHOWN_FAULTS]]
+    if len(skipped) > SHOWN_FAULTS:
+        lines.append(f'and {len(skipped) - SHOWN_FAULTS:,} more: see metadata["skipped"]')
+    say("\n  ".join(lines))
+
+
+def _rows(fields: dict[str, Field], names: list[str], results: list[Written], stored: list[Written]) -> Rows:
+    """The origins come from the parts that read the sources, and the pieces, with the fields `names`, from `stored`."""
+    pieces = [(piece, names) for written in stored for piece in written.pieces]
+    origins = [origin for written in results for origin in written.origins]
+    return Rows(fields, sum(written.rows for written in stored), pieces, origins)

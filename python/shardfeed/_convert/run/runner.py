@@ -1,0 +1,98 @@
+"""Has workers write the parts that the journal does not list as finished."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from shardfeed._convert.faults import is_lasting
+from shardfeed._convert.workers import Workers
+from shardfeed._errors import DiskError, Error
+from shardfeed._storage.store import JOURNAL, PathLike
+from shardfeed._storage.transaction import Output
+from shardfeed._util.progress import progress, say
+
+from .journal import Journal, Written, read_journal
+
+
+class Task(Protocol):
+    def write(self, folder: Path, shard_size: int) -> Written: ...
+
+
+def _perform(job: tuple[Task, Path, int]) -> Written:
+    task, folder, shard_size = job
+    if not folder.is_dir():
+        raise DiskError(
+            f"a worker cannot see {folder}. All workers need the sources and the output on a shared file system."
+        )
+    return task.write(folder, shard_size)
+
+
+@contextlib.contextmanager
+def writing(
+    path: PathLike, workers: Workers, *, append: bool, overwrite: bool, quiet: bool, resumable: bool = True
+) -> Iterator[Output]:
+    """Waits for other writers. Finished parts are kept whatever goes wrong, unless it is their input."""
+
+    def waiting() -> None:
+        if not quiet:
+            say(f"waiting for another process to finish {path}")
+
+    output = Output(path, append=append, overwrite=overwrite, waiting=waiting)
+    try:
+        before = read_journal(output.path)
+        try:
+            yield output
+        except BaseException as error:
+            workers.close()
+            is_bad_input = is_lasting(error) and not output.has_all_rows
+            if (is_bad_input or not resumable) and not output.is_inherited:
+                _discard(output, before)
+            raise
+    finally:
+        output.release()
+
+
+def _discard(output: Output, journal_before: bytes) -> None:
+    """A failure in here must not hide the one that led to it."""
+    with contextlib.suppress(Error, OSError):
+        # An earlier run's parts are not this one's to throw away.
+        if not journal_before or read_journal(output.path) != journal_before:
+            (output.path / JOURNAL).unlink(missing_ok=True)
+            output.sweep()
+
+
+def run(
+    output: Output,
+    work: Any,
+    tasks: Callable[[int], Task],
+    sizes: Sequence[int],
+    workers: Workers,
+    *,
+    shard_size: int,
+    heavy: bool,
+    quiet: bool,
+    title: str,
+    check: Callable[[int], None] = lambda left: None,
+    explain: Callable[[Any], str] = lambda other: "its arguments differ",
+) -> list[Written]:
+    """`sizes` has each part's share of the progress bar. `check` is given how much of that is left to do."""
+    journal = Journal(output.path, work | {"parts": list(sizes)})
+    if journal.other_work:
+        warnings.warn(
+            f"{output.name} was left unfinished, but {explain(journal.other_work)}. Starting afresh.", stacklevel=4
+        )
+    output.sweep(journal.shards())
+    todo = [number for number in range(len(sizes)) if number not in journal.done]
+    left = sum(sizes[number] for number in todo)
+    check(left)
+    if journal.done and not quiet:
+        say(f"resuming: {len(journal.done):,} of {len(sizes):,} parts are done")
+    with progress(title, sum(sizes), show=not quiet and bool(sizes)) as advance:
+        advance(sum(sizes) - left)
+        jobs = ((tasks(number), output.path, shard_size) for number in todo)
+        for at, written in workers.run(_perform, jobs, heavy=heavy and len(todo) > 1):
+            journal.add(todo[at], written)
+            advance(sizes[todo[at]])
+    return [journal.done[number] for number in range(len(sizes))]

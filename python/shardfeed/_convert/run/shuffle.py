@@ -1,0 +1,176 @@
+"""`--shuffle` in bounded memory, in two passes of large reads.
+
+A keyed permutation gives each planned row its place in the result. The first pass writes runs of rows, each a shard
+and sorted by place. So whatever a stretch of the result needs from a run lies together, and the second pass reads it.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from shardfeed import _native
+from shardfeed._batch.reader import Feed
+from shardfeed._batch.rows import bounded_batches, hidden_values, read_encoded
+from shardfeed._convert.sources.table import rows_per_chunk
+from shardfeed._dataset.split import permuted
+from shardfeed._fields import ORIGIN, Array
+from shardfeed._storage.encoding import NO_LENGTHS, Encoded, encode
+from shardfeed._storage.shard_writer import Shards
+from shardfeed._storage.store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, Store
+from shardfeed._view import View
+
+from .copy import Part
+from .journal import Written
+
+# Where the first pass writes, inside the output.
+FOLDER = ".mixing"
+# Large enough that a run is one shard.
+SORTED_SHARD_SIZE = 1 << 30
+# Ragged rows are moved one by one if they have more bytes than this on average, and otherwise by an index of bytes.
+LONG_ROW = 256
+
+
+def remove(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            if _native.is_own_name(path.name) or path.name in (MANIFEST, JOURNAL, LOCK, MARKER):
+                path.unlink()
+        folder.rmdir()
+
+
+def run_bounds(store: Store) -> Array:
+    """Where each sorted run starts in the first pass's dataset, and where the last ends."""
+    return np.cumsum([0, *(rows for _, _, _, rows, _ in store.native.extents(list(store.columns).index(ORIGIN)))])
+
+
+def _joined(chunks: list[Encoded]) -> Encoded:
+    """Empties `chunks` as it goes, so that the values are never held twice."""
+    offsets, lengths = None, NO_LENGTHS
+    if chunks[0].offsets is not None:
+        sizes = np.concatenate([np.diff(chunk.offsets) for chunk in chunks if chunk.offsets is not None])
+        offsets, lengths = np.concatenate([[0], np.cumsum(sizes)]), np.concatenate([chunk.lengths for chunk in chunks])
+    end = sum(len(chunk.values) for chunk in chunks)
+    values = np.empty((end, *chunks[0].values.shape[1:]), np.uint8)
+    while chunks:
+        last = chunks.pop().values
+        values[end - len(last) : end] = last
+        end -= len(last)
+    return Encoded(values, offsets, lengths)
+
+
+def _taken(column: Encoded, rows: Array) -> Encoded:
+    if column.offsets is None:
+        return Encoded(column.values.take(rows, axis=0))
+    starts, ends = column.offsets[rows], column.offsets[rows + 1]
+    offsets = np.concatenate([[0], np.cumsum(ends - starts)])
+    if offsets[-1] > LONG_ROW * len(rows):
+        values = np.concatenate([column.values[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)])
+    else:
+        values = column.values.take(np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1]))
+    return Encoded(values, offsets, column.lengths.take(rows, axis=0))
+
+
+def _bytes_held(columns: list[Encoded]) -> int:
+    return sum(each.values.nbytes + 2 * each.lengths.nbytes for each in columns)
+
+
+def _write_sorted(chunks: list[list[Encoded]], places: Array, shards: Shards) -> list[bytes]:
+    """Empties `chunks`."""
+    by_column = [list(column) for column in zip(*chunks, strict=True)]
+    chunks.clear()
+    columns = list(map(_joined, by_column))
+    order = np.argsort(places)
+    step = rows_per_chunk(_bytes_held(columns) // max(1, len(order)), len(columns))
+    for at in range(0, len(order), step):
+        rows = order[at : at + step]
+        shards.write([_taken(column, rows) for column in columns], len(rows))
+    return shards.finish()
+
+
+@dataclass
+class Sorting:
+    """The first pass. It stores each sample's planned row as `ORIGIN`."""
+
+    part: Part
+    planned: int
+    seed: int
+    # A part that cannot be cut, or whose rows are ragged, may be far larger than this. It is sorted in several runs.
+    run_bytes: int
+
+    def write(self, folder: Path, shard_size: int) -> Written:
+        written = Written()
+        chunks: list[list[Encoded]] = []
+        held = 0
+        for columns, planned in self.part.encoded(folder, written):
+            # A chunk may borrow from a source that is closed before the run ends.
+            chunks.append([column._replace(values=np.array(column.values)) for column in columns])
+            chunks[-1].append(encode(HIDDEN[ORIGIN], planned, rounding=False))
+            held += _bytes_held(chunks[-1])
+            if held >= self.run_bytes:
+                written.pieces += self._write_run(chunks, folder)
+                held = 0
+        if chunks:
+            written.pieces += self._write_run(chunks, folder)
+        return written
+
+    def _write_run(self, chunks: list[list[Encoded]], folder: Path) -> list[bytes]:
+        rows = np.concatenate([chunk[-1].values for chunk in chunks]).view(np.uint64).reshape(-1)
+        shards = Shards(folder, self.part.fields | {ORIGIN: HIDDEN[ORIGIN]}, SORTED_SHARD_SIZE)
+        return _write_sorted(chunks, permuted(rows, self.planned, self.seed), shards)
+
+
+@dataclass
+class Merging:
+    """The second pass, for the places from `start` to `stop`."""
+
+    store: Store
+    # Where each sorted run starts in the store, and where the last ends.
+    bounds: Array
+    start: int
+    stop: int
+    planned: int
+    seed: int
+    # The planned rows that were skipped, and the number of the first origin.
+    skipped: Array
+    base: int
+
+    def _places(self, store: Store, rows: Array) -> Array:
+        return permuted(hidden_values(store, ORIGIN, rows), self.planned, self.seed)
+
+    def _first_from(self, store: Store, place: int) -> Array:
+        """In every run at once, the first row whose place is at least this."""
+        low, high = self.bounds[:-1].copy(), self.bounds[1:].copy()
+        while len(unsettled := np.flatnonzero(low < high)):
+            middle = (low[unsettled] + high[unsettled]) // 2
+            before = self._places(store, middle) < place
+            low[unsettled[before]] = middle[before] + 1
+            high[unsettled[~before]] = middle[~before]
+        return low
+
+    def write(self, folder: Path, shard_size: int) -> Written:
+        fields = self.store.columns
+        chunks, planned = self._read()
+        return Written(
+            len(planned),
+            _write_sorted(chunks, permuted(planned, self.planned, self.seed), Shards(folder, fields, shard_size)),
+        )
+
+    def _read(self) -> tuple[list[list[Encoded]], Array]:
+        """This stretch's samples in the order in which they lie, and their planned rows."""
+        store = Store(self.store.path)  # its own, since mapped pages count as memory until a store is dropped
+        runs = zip(self._first_from(store, self.start), self._first_from(store, self.stop), strict=True)
+        rows = np.concatenate([np.arange(first, end) for first, end in runs])
+        view = View.of(store, store.columns)
+        feed = Feed(view, verify=True)
+        step = rows_per_chunk(sum(map(view.sample_bytes, view.fields)), len(view.fields))
+        chunks, planned = [], [np.empty(0, np.int64)]
+        for at in range(0, len(rows), step):
+            for some in bounded_batches(feed, rows[at : at + step]):
+                chunk = read_encoded(feed, some)
+                planned.append(chunk[ORIGIN].values.view(np.int64).reshape(-1))
+                numbers = self.base + planned[-1] - np.searchsorted(self.skipped, planned[-1])
+                chunk[ORIGIN] = encode(HIDDEN[ORIGIN], numbers, rounding=False)
+                chunks.append(list(chunk.values()))
+        return chunks, np.concatenate(planned)

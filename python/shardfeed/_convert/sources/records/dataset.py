@@ -1,0 +1,61 @@
+"""A shardfeed dataset or view, as a source."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardfeed._batch.reader import Feed
+from shardfeed._batch.rows import bounded_batches, hidden_values, read, sources_of, unpadded
+from shardfeed._convert.sources.table import Chunk, Table, steps
+from shardfeed._fields import KEY, ORIGIN, Array
+from shardfeed._storage import meaning as _meaning
+from shardfeed._storage.store import BY_KEY
+from shardfeed._storage.transaction import Origin
+from shardfeed._view import View
+
+
+class Samples(Table):
+    def __init__(self, view: View, metadata: dict[str, object]) -> None:
+        super().__init__(str(view.stores[0].path))
+        self._view = view
+        self.rows = len(view)
+        self.fields = dict(view.fields)
+        self.metadata = metadata
+        self.meanings = _meaning.of_view(view)
+        self.cost = sum(map(view.sample_bytes, view.fields))
+        # Otherwise each sample's origin has to be spelled out.
+        self._in_order = view.node.kind == "rows" and ORIGIN not in view.stores[0].columns
+        self._runs = view.stores[0].native.origins() if self._in_order else [(BY_KEY, b"", 0, self.rows)]
+        self._ends = np.cumsum([rows for *_, rows in self._runs])
+
+    def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
+        # Damage must not get a fresh checksum.
+        linked = any(linked for store in self._view.stores for _, _, linked in store.native.files())
+        feed = Feed(self._view.select(*(key for key in keys if key != KEY)), verify=not linked)
+        for first, end in steps(start, stop, self.cost, len(keys)):
+            for rows in bounded_batches(feed, np.arange(first, end)):
+                batch = read(feed, rows)
+                chunk = {name: unpadded(feed, batch, name) for name in feed.fields}
+                if KEY in keys:
+                    chunk[KEY] = self._keys(rows)
+                yield chunk
+
+    def _keys(self, rows: Array) -> Any:
+        if self._in_order:
+            return hidden_values(self._view.stores[0], KEY, rows)
+        return sources_of(self._view, rows)
+
+    def origins(self, start: int, stop: int) -> list[Origin]:
+        found = []
+        first_run = int(np.searchsorted(self._ends, start, "right"))
+        last_run = int(np.searchsorted(self._ends, stop))
+        for run in range(first_run, last_run + 1):
+            kind, name, first, rows = self._runs[run]
+            run_start = int(self._ends[run]) - rows
+            low = max(start - run_start, 0)
+            high = min(stop - run_start, rows)
+            found.append((kind, os.fsdecode(name), first + low, high - low))
+        return found

@@ -1,0 +1,169 @@
+"""Image files: in a folder per class, or all alike."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+
+from shardfeed._convert import remedies
+from shardfeed._convert.decode.images.decoder import read_header, with_open_size
+from shardfeed._convert.decode.images.tiff import PagesError
+from shardfeed._convert.faults import Bad, explain, raise_if_not_damage
+from shardfeed._convert.options import Request
+from shardfeed._convert.remedies import Advice, RemediableError, Remedy
+from shardfeed._convert.sources.table import Chunk, Keyed, Table, steps
+from shardfeed._convert.sources.widening import common_shape
+from shardfeed._errors import InvalidError
+from shardfeed._fields import KEY, Array, Field, describe
+from shardfeed._storage.meaning import Meaning
+from shardfeed._storage.store import BY_KEY
+from shardfeed._storage.transaction import Origin
+from shardfeed._util.text import listing, quote
+
+from .image_survey import Look, choose_decoder, is_named_as_mask, look_at, reading_of
+from .table import spread
+
+# A file with such a name is an image even if it is damaged. Others are told by their content.
+ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif", ".jp2"}
+# Decoding an image is about so many times the work of copying its file.
+DECODING_COST = 100
+# Images whose size varies are put into chunks as if they had this many bytes.
+TYPICAL_BYTES = 1 << 18
+# Where the size is settled by a flag, no more headers than this are read for the plan.
+MOST_HEADERS = 4096
+
+
+class Images(Table):
+    def __init__(self, files: list[Path], folder: Path | None, request: Request) -> None:
+        super().__init__(str(folder or files[0].parent))
+        options = request.options
+        self._cwd = os.getcwd()
+        self._key = request.side or "image"
+        # What a flag calls it.
+        self._name = request.shown_name(self._key, lone=True)
+        self._root = folder or Path(os.path.commonpath([file.parent for file in files]))
+        # Each file, and its class's number.
+        self._files: Any = [(str(file), 0) for file in files]
+        self.rows = len(files)
+        looks = self._looks(request)
+        self._decoder = choose_decoder(self, request, self._key, looks, lone=True)
+        self.fields[self._key] = self._field(looks, request)
+        if folder and request.first and not self._decoder.mask and any(file.parent != folder for file in files):
+            self._number_classes(files, folder, options.classes)
+        sizes = [files[row].stat().st_size for row in spread(self.rows)]
+        self.cost = max(self.row_bytes(), DECODING_COST * sum(sizes) // len(sizes))
+
+    def _number_classes(self, files: list[Path], folder: Path, given: Sequence[str]) -> None:
+        """As torchvision's ImageFolder does: by the sorted names of the folders."""
+        if loose := [file for file in files if file.parent == folder]:
+            raise InvalidError(
+                f"{loose[0]} is in no class's folder, while other images are. Move it, or name the images with a glob."
+            )
+        names = [file.parts[len(folder.parts)] for file in files]
+        empty = [entry.name for entry in os.scandir(folder) if entry.is_dir() and not any(Path(entry).iterdir())]
+        classes = list(given) or sorted({*names, *(name for name in empty if not name.startswith("."))})
+        if unknown := sorted(set(names) - set(classes)):
+            raise InvalidError(
+                f"{folder} has the classes {listing(unknown)}, which the dataset of --classes-from lacks. Remove them."
+            )
+        numbers = {name: number for number, name in enumerate(classes)}
+        self._files = [(str(file), numbers[name]) for file, name in zip(files, names, strict=True)]
+        self.fields["label"] = Field("int64")
+        self.metadata["classes"] = classes
+        self.meanings["label"] = Meaning(classes=tuple(classes))
+        if len(classes) == 2:
+            self._advise_on_masks(folder, *sorted(classes, key=is_named_as_mask))
+
+    def _advise_on_masks(self, folder: Path, first: str, second: str) -> None:
+        if is_named_as_mask(second) and not is_named_as_mask(first):
+            stems = [{Path(path).stem for path, label in self._files if label == number} for number in (0, 1)]
+            if stems[0] == stems[1]:
+                sources = f"image={folder / first}", f"mask={folder / second}"
+                remedy = Remedy({"mask": ["mask"]}, "to pair them", sources)
+                self.advice.append(
+                    Advice(f"the folders in {folder} look like images and their masks, not like classes", remedy)
+                )
+
+    def _looks(self, request: Request) -> dict[int, Look]:
+        """By row: at every header, unless there are many and the size is settled anyway."""
+        options, mask = request.options, request.is_mask(self._key)
+        settled = (request.is_ragged(self._key) or options.resize) and not mask
+        shared: dict[Look, Look] = {}
+        looks = {}
+        for row in spread(self.rows, MOST_HEADERS) if settled else range(self.rows):
+            look = self._try(lambda file: look_at(read_header(file, mask=mask), options.resize), row)
+            if not isinstance(look, Bad):
+                looks[row] = shared.setdefault(look, look)
+            elif not options.skip_bad:
+                raise look.error(self.where(row))
+            else:
+                fault = f"{self.where(row)}: {look.fault}"
+        if not looks:
+            raise InvalidError(f"none of the images in {self.name} can be read. {fault}. For such files, use sf.build.")
+        return looks
+
+    def _field(self, looks: dict[int, Look], request: Request) -> Field:
+        ragged = request.is_ragged(self._key)
+        first = next(iter(looks))
+        model = known = reading_of(looks[first], self._decoder).field
+        for row, look in looks.items():
+            field, axes, _ = reading_of(look, self._decoder)
+            if ragged and not request.options.resize and len(known.shape) == len(field.shape):
+                known = with_open_size(known, axes)
+            if field == model:
+                continue
+            cause = (
+                f"{self.where(row)}: {quote(self._name)} is {describe(field)}, "
+                f"but {self.where(first)} has {describe(model)}"
+            )
+            if len(field.shape) != len(model.shape):
+                raise InvalidError(f"{cause}. Convert images with other bands or pages apart, or use sf.build.")
+            if field.shape != model.shape and not ragged:
+                purpose = "to keep both" if request.options.resize else "to keep both, or --resize HxW"
+                raise RemediableError(cause, remedies.ragged(self._name, purpose))
+            if field.dtype != model.dtype and not request.is_cast(self._key):
+                raise RemediableError(cause, remedies.cast(self._name, np.result_type(field.dtype, model.dtype).name))
+            known = Field(known.dtype, common_shape(known, field))
+        return known
+
+    def _try(self, read: Callable[[IO[bytes]], Any], row: int) -> Any:
+        try:
+            with open(os.path.join(self._cwd, self._files[row][0]), "rb") as file:
+                return read(file)
+        except PagesError as error:
+            return Bad(str(error), Remedy({"mask": [self._name]}, "to keep them as a stack, or use sf.build"))
+        except Exception as error:
+            if not isinstance(error, FileNotFoundError | PermissionError):
+                raise_if_not_damage(error, self.where(row))
+            return Bad(f"the image cannot be read: {explain(error)}")
+
+    def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
+        for first, end in steps(start, stop, max(self.row_bytes(), TYPICAL_BYTES)):
+            paths, labels = zip(*self._files[first:end], strict=True)
+            chunk: Chunk = {
+                KEY: [os.fsencode(path).decode(errors="backslashreplace") for path in paths],
+                "label": np.array(labels),
+            }
+            if self._key in keys:
+                chunk[self._key] = [self._try(self._decoder, row) for row in range(first, end)]
+            yield {key: chunk[key] for key in keys}
+
+    def part(self, start: int, stop: int) -> Self:
+        return self._narrowed("_files", start, stop)
+
+    def join_keys(self) -> Array:
+        return Keyed.pack(
+            os.fsencode(os.path.splitext(os.path.relpath(path, self._root))[0]) for path, _ in self._files
+        )
+
+    def keep(self, rows: Array) -> None:
+        self._files = [self._files[row] for row in rows]
+        self.rows = len(rows)
+
+    def origins(self, start: int, stop: int) -> list[Origin]:
+        return [(BY_KEY, self.name, 0, stop - start)]
+
+    def where(self, row: int) -> str:
+        return str(self._files[row][0])

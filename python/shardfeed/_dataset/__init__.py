@@ -1,0 +1,1 @@
+"""`Dataset`, and the planning of each kind of view."""

@@ -1,0 +1,260 @@
+"""`Dataset` and its views."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from shardfeed._batch import rows as _reading
+from shardfeed._batch.reader import Feed
+from shardfeed._errors import InvalidError, OutOfMemoryError, RangeError, WrongTypeError
+from shardfeed._fields import Array, Field, describe
+from shardfeed._storage import meaning as _meaning
+from shardfeed._storage.agreement import Schema, differences
+from shardfeed._storage.store import PathLike, Store
+from shardfeed._util import machine as _machine
+from shardfeed._util.arguments import brief, flag
+from shardfeed._util.cached import cached_property
+from shardfeed._util.text import count_of, format_bytes, listing, printable, require_fields, seed_of
+from shardfeed._util.warn import warn
+from shardfeed._view import Node, View
+
+from . import sequences as _sequences
+from . import split as _split
+from . import stats as _stats
+from . import windows as _windows
+
+Indices = slice | Sequence[int] | Array
+# Held for each index while it is checked.
+INDEX_BYTES = 32
+SURELY_FITS = 256 << 20
+
+
+class Location(NamedTuple):
+    """Where samples lie: each one's stored row, and the coordinates of its window's centre (none without windows)."""
+
+    row: Any
+    centre: Any
+
+
+class Dataset:
+    """The samples in a dataset folder, as they were when it was opened; or a view of them, which copies nothing."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._view = View.of(Store(path))
+
+    @classmethod
+    def _of(cls, view: View) -> "Dataset":
+        dataset = cls.__new__(cls)
+        dataset._view = view
+        return dataset
+
+    @cached_property
+    def _feed(self) -> Feed:
+        return Feed(self._view)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_feed"}
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{printable(name)}: {describe(field)}" for name, field in self.fields.items())
+        return f"<Dataset of {count_of(len(self), 'sample')}; {fields}>"
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return MappingProxyType(self._view.fields)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Class names, attributes and whatever the writer added. A concatenation has what its parts agree on."""
+        first, *others = (store.metadata for store in self._view.stores)
+        return copy.deepcopy({key: value for key, value in first.items() if all(o.get(key) == value for o in others)})
+
+    def _range(self, part: slice) -> range:
+        try:
+            return range(len(self))[part]
+        except (TypeError, ValueError):
+            raise WrongTypeError(
+                f"cannot take {brief(part)} of the samples. A slice needs integers, and a step that is not 0."
+            ) from None
+
+    def _check_room(self, samples: int, each: int) -> None:
+        if samples * each > SURELY_FITS and samples * each > _machine.physical_memory():
+            raise OutOfMemoryError(
+                f"taking {count_of(samples, 'sample')} at once needs {format_bytes(samples * each)}, which is more "
+                "memory than this machine has. Take fewer, or use subset or a Loader."
+            )
+
+    def _indices(self, indices: Any) -> Array:
+        """Checks indices and counts them from the front. A single one gives an array without axes."""
+        count = len(self)
+        if isinstance(indices, slice):
+            indices = self._range(indices)
+        if isinstance(indices, range):
+            if not indices:
+                return np.arange(0)
+            first, last = indices[0], indices[-1]
+            for end in (first, last):
+                if not -count <= end < count:
+                    raise RangeError(f"index {end} is out of range for {count_of(count, 'sample')}.")
+            self._check_room(len(indices), INDEX_BYTES)
+            step = indices.step if first != last else 1
+            array = np.arange(len(indices)) * step + first if step != 1 else np.arange(first, last + 1)
+            return array if min(first, last) >= 0 else array % count
+        try:
+            array = np.asarray(indices)
+        except (TypeError, ValueError, RuntimeError):
+            array = np.array(None)
+        if array.dtype == bool and array.shape == (count,):
+            return np.flatnonzero(array)
+        if isinstance(indices, int) and array.dtype == object:
+            raise RangeError(f"index {indices} is out of range for {count_of(count, 'sample')}.")
+        if array.ndim > 1 or isinstance(indices, str | bytes) or (array.size and array.dtype.kind not in "iu"):
+            hint = f" For one field, use ds.select({indices!r})." if isinstance(indices, str) else ""
+            raise WrongTypeError(
+                f"samples are chosen by an integer, a slice, a list of integers or a mask of {count} bools, "
+                f"not by {brief(indices)}.{hint}"
+            )
+        if array.size and (outside := (array >= count) | (array < -count)).any():
+            raise RangeError(f"index {array[outside].flat[0]} is out of range for {count_of(count, 'sample')}.")
+        array = array.astype(np.int64)
+        return np.where(array < 0, array + count, array)
+
+    def _batch_at(self, indices: Array) -> dict[str, Any]:
+        self._check_room(indices.size, self._feed.fixed_bytes)
+        return _reading.read(self._feed, indices.reshape(-1))
+
+    def __getitem__(self, index: int | Indices) -> dict[str, Any]:
+        """One sample, or several as a batch, in a dict of NumPy arrays that are the caller's own."""
+        indices = self._indices(index)
+        batch = self._batch_at(indices)
+        return batch if indices.ndim else {name: batch[name][0] for name in self._view.fields}
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """The samples one by one, read in one call. A torch `DataLoader` uses this."""
+        if type(self).__getitem__ is not Dataset.__getitem__:
+            return [self[index] for index in indices]
+        batch = self._batch_at(self._indices(indices))
+        columns = [_reading.unpadded(self._feed, batch, name) for name in self._view.fields]
+        return [dict(zip(self._view.fields, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[index] for index in range(len(self)))
+
+    @overload
+    def source_of(self, indices: int) -> str: ...
+    @overload
+    def source_of(self, indices: Indices) -> list[str]: ...
+    def source_of(self, indices: int | Indices) -> str | list[str]:
+        """Where each sample came from: a file, a key, or `file:row`."""
+        checked = self._indices(indices)
+        sources = _reading.sources_of(self._view, checked.reshape(-1))
+        return sources if checked.ndim else sources[0]
+
+    def locate(self, indices: int | Indices) -> Location:
+        """Each sample's stored row and window centre. Rows run on through the datasets of a concatenation."""
+        checked, view = self._indices(indices), self._view
+        leaves, rows, numbers = view.places(checked.reshape(-1))
+        sizes = {leaf.store.id: leaf.store.rows for leaf in view.leaves}
+        firsts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
+        rows = rows + np.array([firsts[leaf.store.id] for leaf in view.leaves])[leaves]
+        centres = np.full((len(rows), max(len(leaf.centres) for leaf in view.leaves)), -1)
+        for leaf in np.unique(leaves):
+            grid, here = view.leaves[leaf].centres, leaves == leaf
+            for axis, along in enumerate(grid):
+                digit = numbers[here] // math.prod(map(len, grid[axis + 1 :])) % len(along)
+                centres[here, axis] = along.start + along.step * digit
+        return Location(rows, centres) if checked.ndim else Location(int(rows[0]), centres[0])
+
+    def stats(self, field: str, channel_axis: int | None = None) -> _stats.Stats:
+        """Of a field's finite values, overall or for each index of `channel_axis`, an axis of one sample."""
+        return _stats.stats(self._view, field, channel_axis)
+
+    def select(self, *fields: str) -> "Dataset":
+        """These fields alone. The others are never read."""
+        if not fields:
+            raise InvalidError(f"select needs at least one of the fields {listing(self.fields)}.")
+        require_fields(fields, self.fields, "select")
+        return self._of(self._view.select(*fields))
+
+    def subset(self, indices: Indices) -> "Dataset":
+        """These samples, in this order. A slice or a range needs no table."""
+        if isinstance(indices, slice):
+            indices = self._range(indices)
+        if isinstance(indices, range) and all(0 <= end < len(self) for end in (*indices[:1], *indices[-1:])):
+            return self._of(replace(self._view, node=self._view.node.take(indices)))
+        return self._of(replace(self._view, node=self._view.node.take(self._indices(indices).reshape(-1))))
+
+    def split(
+        self, sizes: Sequence[float], seed: int = 0, shuffle: bool = True, by: str | None = None
+    ) -> list["Dataset"]:
+        """Parts of these fractions or counts, each in storage order.
+
+        They are random unless `shuffle` is false. Samples with equal values of the field `by` stay together.
+        """
+        parts = _split.split(self._view, sizes, seed_of(seed), flag(shuffle, "shuffle"), by)
+        return [self._of(part) for part in parts]
+
+    def windows(
+        self,
+        sizes: Mapping[str, Any],
+        stride: int | Sequence[int] = 1,
+        boundary: str | Sequence[str] = "valid",
+        axes: int | Sequence[int] | None = None,
+    ) -> "Dataset":
+        """One sample per centre, over the last axes of each sample or over `axes`.
+
+        `sizes` gives each field a window's size, or `()` for the value at the centre; other fields come whole. Size `s`
+        at centre `c` covers `c - s//2` to `c - s//2 + s - 1`. `boundary` is "valid", or a mode of `numpy.pad`: "wrap",
+        "reflect", "edge" or "constant".
+        """
+        return self._of(_windows.windows(self._view, sizes, stride, boundary, axes))
+
+    def sequences(self, offsets: Mapping[str, Any], stride: int = 1, within: str | None = None) -> "Dataset":
+        """One sample per row at which all `offsets` fit.
+
+        A range or list stacks those rows of a field, and an integer takes one; other fields come from offset 0. A
+        sequence never crosses a seam of `concat` or a change in the field `within`.
+        """
+        return self._of(_sequences.sequences(self._view, offsets, stride, within))
+
+
+def warn_if_overridden(dataset: Dataset, reader: str) -> None:
+    """For whatever reads the stored samples without calling the dataset's methods."""
+    kind = type(dataset)
+    methods = ("__getitem__", "__getitems__", "__iter__", "__len__")
+    if overridden := [name for name in methods if getattr(kind, name) is not getattr(Dataset, name)]:
+        warn(
+            f"{reader} reads the stored samples, and never runs the {' or '.join(overridden)} of {kind.__name__}. "
+            "Use transforms= or subset, run your code once with sf.build, or pass the dataset to a torch DataLoader."
+        )
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The samples of these datasets, one after another. Their fields must be the same, and mean the same."""
+    parts = list(datasets) if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset) else []
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise WrongTypeError("concat takes a list of one or more sf.Dataset.")
+    first = parts[0].fields
+    known: dict[str, _meaning.Meaning] = {}
+    for number, part in enumerate(parts):
+        warn_if_overridden(part, "concat")
+        own = Schema(f"part {number}", part.fields, _meaning.of_view(part._view))
+        earlier = Schema("part 0" if number == 1 else "the parts before it", first, known)
+        for difference in differences(earlier, own):
+            remedy = "Select the fields that they share, or convert them alike"
+            if difference.aspect == "classes":
+                remedy = "Convert it with --classes-from"
+            elif difference.aspect == "time":
+                remedy = "Convert their sources together, or leave the field out with select"
+            raise InvalidError(f"{difference.between(earlier.name, own.name)}. {remedy}.")
+        known = _meaning.merged([known, own.meanings])
+    node = Node("concat", tuple(part._view.node for part in parts), ())
+    return Dataset._of(View(node, tuple(leaf for part in parts for leaf in part._view.leaves), dict(first)))

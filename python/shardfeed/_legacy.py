@@ -1,0 +1,33 @@
+"""Lets pickles from earlier releases find the classes and functions that they name, wherever those are today."""
+
+import importlib
+import sys
+from types import ModuleType
+
+# By the module that a pickle names: where its names are now. "old=new" is a name that has changed.
+_MOVED = {
+    "_budget": {"_batch.budget": "Wishes"},
+    "_convert.items": {"_convert.run.items": "ItemError"},
+    "_convert.table": {"_convert.faults": "UnreadableError"},
+    "_dataset": {"_dataset.dataset": "Dataset Location concat"},
+    "_loader": {"_loader.loader": "Loader _Pass _Progress _Sampler"},
+    "_report": {"_loader.report": "Report"},
+    "_sampling": {"_loader.sampling": "Place Sampling"},
+    "_stats": {"_dataset.stats": "Stats"},
+    "_store": {"_storage.store": "_reopen _reopen_same"},
+    "_transforms": {"_transforms.geometry": "Cast CenterCrop MinMax Permute RandomCrop RandomFlip Standardize"},
+    "_windows": {"_dataset.windows": "From"},
+    "_writer": {"_storage.writer": "Writer"},
+    "_convert.command": {"_convert.convert": "convert"},
+}
+
+
+def register_old_names() -> None:
+    """pickle imports `shardfeed` before any of its modules, and then looks for the module in `sys.modules`."""
+    for old_module, homes in _MOVED.items():
+        path = f"shardfeed.{old_module}"
+        module = sys.modules.setdefault(path, ModuleType(path))
+        for home, names in homes.items():
+            for name in names.split():
+                old, _, new = name.partition("=")
+                setattr(module, old, getattr(importlib.import_module(f"shardfeed.{home}"), new or old))

@@ -1,0 +1,54 @@
+"""Keeps a loader and Lightning at one step when a `fit` resumes. Lightning has no hook for that but `set_epoch`.
+
+Its count of steps and the loader's state can each be wrong. The count is after a change of the batch size or the ranks.
+The state is if a step was interrupted, or if a hook looked at a batch.
+"""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from .sampling import Place, Sampling
+
+
+def _calling_loop(method: str) -> Any:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_qualname != f"_FitLoop.{method}":
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
+def is_loading() -> bool:
+    return _calling_loop("_load_combined_loader_states") is not None
+
+
+def resuming_loop() -> Any:
+    """Lightning's fit loop, if that is the caller and begins the first epoch after a checkpoint. It loads the states."""
+    loop = _calling_loop("on_advance_start")
+    if not (getattr(loop, "restarting", False) and hasattr(loop, "restarted_mid_epoch")):  # which came with 2.5
+        return None
+    # It forgets to if `estimated_stepping_batches` made it set up its data before it read the checkpoint.
+    loop._load_combined_loader_states()
+    return loop
+
+
+def _recount(counts: Any, steps: int) -> None:
+    change = steps - counts.processed
+    for name in ("ready", "started", "processed", "completed"):
+        setattr(counts, name, getattr(counts, name) + change)
+
+
+def resumed_place(loop: Any, sampling: Sampling, rank: tuple[int, int], epoch: int, loaded: Place) -> Place:
+    """Where the loader goes on in this epoch. Corrects Lightning's count where that would cut the epoch short."""
+    progress, start = loop.epoch_loop.batch_progress, Place(epoch)
+    counts = progress.current
+    if progress.is_last_batch and counts.processed == counts.ready:
+        _recount(counts, loop.max_batches)
+    elif loop.restarted_mid_epoch:
+        left = sampling.batches_left(loaded, *rank)
+        by_count = sampling.batches_left(start, *rank) - counts.ready
+        if loaded.epoch != epoch or (counts.processed < counts.ready and left == by_count):
+            return sampling.after(start, counts.processed, *rank)
+        if len(loop._combined_loader.flattened) == 1:
+            _recount(counts, counts.ready + by_count - left)
+    return loaded if loaded.epoch == epoch else start

@@ -1,0 +1,74 @@
+"""How fast a loader has been, and what would make it faster."""
+
+from dataclasses import dataclass
+
+from shardfeed import _native
+from shardfeed._batch.budget import Budget
+from shardfeed._util.text import format_bytes
+
+from .ranks import log
+
+# Random reads smaller than this get a fraction of a disk's rate.
+SMALL_SAMPLE = 64 << 10
+BLOCK_ADVICE = 'Small random reads from the disk are the limit: shuffle="block" would help.'
+
+
+@dataclass(frozen=True)
+class Report:
+    """Totals and rates over the time from each pass's first request to its latest batch."""
+
+    samples: int
+    seconds: float
+    samples_per_second: float
+    bytes_per_second: float
+    # The share of that time that the trainer spent waiting for a batch.
+    wait_share: float
+    disk_bytes: int
+    # "mmap", "pread" or "direct"; or, if a part is resident, two of them joined by "+".
+    io: str
+    advice: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.samples:,} samples in {self.seconds:.2f} s: {self.samples_per_second:,.0f} samples/s, "
+            f"{format_bytes(self.bytes_per_second)}/s\n"
+            f"waited {self.wait_share:.0%} of the time; {format_bytes(self.disk_bytes)} from disk; io={self.io}\n"
+            f"{self.advice}"
+        )
+
+
+class Meter:
+    def __init__(self, sample_bytes: int, random: bool) -> None:
+        self.counters = _native.Counters()
+        self.samples = self.bytes = 0
+        self.seconds = self.waited = 0.0
+        self._sample_bytes, self._small_random = sample_bytes, random and sample_bytes < SMALL_SAMPLE
+        self._warned = False
+
+    def _is_disk_bound(self) -> bool:
+        return self.counters.disk_bytes > 0.1 * self.samples * self._sample_bytes
+
+    def stalled(self, budget: Budget) -> None:
+        """Called after a long wait. Data that fits in memory is slow for one epoch only, so that goes unremarked."""
+        often = self.waited > max(3, self.seconds / 4)
+        if often and not self._warned and self._small_random and budget.resident_share < 1 and self._is_disk_bound():
+            self._warned = True
+            log.warning("the trainer has waited %.0f%% of the time. %s", 100 * self.waited / self.seconds, BLOCK_ADVICE)
+
+    def report(self, budget: Budget) -> Report:
+        seconds = self.seconds or float("inf")
+        share = self.waited / seconds
+        if not self.samples:
+            advice = "No batch has been taken yet."
+        elif share < 0.05:
+            advice = "The loader keeps up: the trainer is the limit."
+        elif not self._is_disk_bound():
+            advice = "The data comes from memory, so copying is the limit: more threads, or a smaller stored type, would help."
+        elif budget.resident_share >= 1:
+            advice = "The data came from the disk, and fits in memory: later epochs will be faster."
+        elif self._small_random:
+            advice = BLOCK_ADVICE
+        else:
+            advice = "The disk is the limit: more memory, a smaller stored type (--cast) or a faster disk would help."
+        rates = self.samples / seconds, self.bytes / seconds
+        return Report(self.samples, self.seconds, *rates, share, self.counters.disk_bytes, budget.io, advice)

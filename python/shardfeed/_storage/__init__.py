@@ -1,0 +1,1 @@
+"""A dataset's folder: opening it, and writing to it in transactions."""

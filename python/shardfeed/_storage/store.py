@@ -1,0 +1,197 @@
+"""One dataset folder, as it was when opened."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from shardfeed import _native
+from shardfeed._errors import CorruptError, Error, InvalidError, NotFoundError, WrongTypeError, from_os
+from shardfeed._fields import KEY, ORIGIN, Field, Shape, is_hidden, is_ragged
+from shardfeed._util.cached import cached_property
+from shardfeed._util.digests import digest_of
+from shardfeed._util.text import printable
+
+PathLike = str | os.PathLike[str]
+
+MANIFEST, JOURNAL, LOCK, MARKER = "manifest.json", ".unfinished", ".lock", ".writer"
+# The kinds of origin in docs/format.md.
+UNKNOWN, BY_FILE, BY_ROW, BY_KEY = range(4)
+HIDDEN = {KEY: Field("str"), ORIGIN: Field("uint64")}
+# `Path` leaves one slash of a URL's two. One letter before the colon is a drive.
+_URL = re.compile(r"([a-z][a-z0-9+.-]+(?:::[a-z0-9+.-]+)*:)/(/?)", re.IGNORECASE)
+
+
+def check_path(path: Any) -> str:
+    """A dataset's path as text. A URL is refused, since it would pass for a folder named after its scheme."""
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str):
+        raise WrongTypeError(f"a dataset's path must be a str or a Path, not {repr(path)[:60]}.")
+    try:
+        is_possible = b"\0" not in os.fsencode(name)
+    except UnicodeError:
+        is_possible = False
+    if not is_possible:
+        raise InvalidError(f"the path {name!r} has a character that no file's name can have. Choose another.")
+    if (url := _URL.match(name)) and (url[2] or not os.path.isdir(url[1])):
+        raise InvalidError(
+            f"{printable(url[1])}//{printable(name[url.end() :])} is a URL, and a dataset is a folder on a local or "
+            "mounted file system. Give such a path, and copy the folder to or from the URL yourself."
+        )
+    return name
+
+
+def size_of(path: Path) -> int | None:
+    """None only if the file is certainly not there. Work is thrown away for that, so a failed look is an error."""
+    try:
+        return os.stat(path).st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise from_os(error, f"read {path}") from None
+
+
+@lru_cache(maxsize=256)
+def _field(dtype: str, shape: Shape) -> Field:
+    """The thousands of columns of a table are of a few kinds."""
+    return Field(dtype, shape)
+
+
+class Store:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(os.path.realpath(check_path(path)))
+        if not os.path.islink(self.path / MANIFEST) and size_of(self.path / MANIFEST) is None:
+            raise _why_absent(Path(path))
+        self.native = _native.Store(self.path)
+        try:
+            manifest = json.loads(self.native.manifest())
+        except (RecursionError, ValueError) as error:
+            raise CorruptError(f"{self.path / MANIFEST}: its metadata cannot be read ({error}).") from None
+        self.id: str = manifest["index"]["id"]
+        self.rows: int = manifest["rows"]
+        self.metadata: dict[str, Any] = manifest["metadata"]
+        self.history: list[Any] = manifest["history"]
+        # In stored order, the library's own included.
+        self.columns = {field["name"]: _field(field["dtype"], tuple(field["shape"])) for field in manifest["fields"]}
+        if any(self.columns.get(name, field) != field for name, field in HIDDEN.items()):
+            raise CorruptError(f"{self.path / MANIFEST}: one of the library's own fields has the wrong type.")
+        # By column, checksums of the values and, where known, of the lengths of ragged rows. They cover all rows, except
+        # in a store that was pickled before an append: that goes on describing the rows which its views refer to.
+        self._covered = self.rows
+        self.digests: list[int] = manifest["digests"]
+        self.lengths: list[int | None] = manifest["lengths"]
+        if len(self.lengths) != len(self.digests):
+            self.lengths = [None] * len(self.digests)
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return {name: field for name, field in self.columns.items() if not is_hidden(name)}
+
+    @cached_property
+    def _by_number(self) -> list[Field]:
+        return list(self.columns.values())
+
+    def file_names(self) -> set[str]:
+        """The index and the shards."""
+        return {f"{self.id}.index", *(name for name, _ in _native.shards_of(self.native.index()))}
+
+    def _lengths(self, column: int) -> int | None:
+        """Only a manifest from an earlier release lacks the checksum, and then the row tables are read."""
+        if self.lengths[column] is None and is_ragged(self._by_number[column]):
+            self.lengths[column] = self.native.sum_lengths(column, self._covered)
+        return self.lengths[column]
+
+    def layout(self, column: int) -> list[Any]:
+        """All that makes samples of a column's bytes: its type, its shape, its rows' lengths and its linked arrays."""
+        field, digests = self._by_number[column], self.native.digests(column, self._covered)
+        return [field.dtype.name, field.shape, self._lengths(column), digests and digests[1]]
+
+    def _summaries(self, columns: int, rows: int) -> tuple[str, str] | None:
+        """Of the first columns and rows: a digest of all but their row tables, and one of those tables."""
+        found = [digests for column in range(columns) if (digests := self.native.digests(column, rows))]
+        if columns > len(self.columns) or len(found) < columns:
+            return None
+        values, links, tables = zip(*found, strict=True)
+        types = [(name, field.dtype.name, field.shape) for name, field in self.columns.items()][:columns]
+        # Linked values have no checksums, so only the dataset that was made then is known to have them.
+        return digest_of([types, values, links, any(links) and _first_id(self.history)])[:16], digest_of(tables)[:16]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        for column, name in zip(range(len(self.digests)), self.columns, strict=False):
+            with suppress(Error):  # damage is for the reader of that field to report
+                if not is_hidden(name):
+                    self._lengths(column)
+        summaries = self._summaries(len(self.digests), self._covered)
+        return _reopen_same, (self.path, self._covered, self.digests, self.lengths, summaries)
+
+    def _cover(self, rows: int, digests: list[int]) -> None:
+        """Makes the digests those of the first rows. A column that an append has added is in no view of them."""
+        self._covered, self.digests, self.lengths = rows, digests, [None] * len(digests)
+
+
+def _first_id(history: list[Any]) -> Any:
+    """It stays the same through appends, and differs after an overwrite."""
+    return history[0].get("id") if history and isinstance(history[0], dict) else None
+
+
+def _overwritten(path: Path) -> InvalidError:
+    return InvalidError(f"{path} has been overwritten since this dataset was pickled. Open it again.")
+
+
+def _reopen_same(
+    path: Path, rows: int, digests: list[int], lengths: list[int | None], summaries: tuple[str, str] | None
+) -> Store:
+    """Accepts the pickled samples in other shards, and with more samples after them."""
+    store = Store(path)
+    found = store._summaries(len(digests), rows)
+    if not found or not summaries or found[0] != summaries[0]:
+        raise _overwritten(path)
+    if store.rows != rows:
+        store._cover(rows, digests)
+    if found[1] != summaries[1] and any(known not in (None, store._lengths(n)) for n, known in enumerate(lengths)):
+        raise _overwritten(path)
+    for column, known in enumerate(lengths):
+        if known is not None:
+            store.lengths[column] = known
+    return store
+
+
+def _reopen(path: Path, rows: int, digests: list[int], history: list[Any]) -> Store:
+    """Pickles from 0.1.0 name this. They know the values and the history, but not the types or the rows' lengths."""
+    store = Store(path)
+    if (store.rows, store.digests) == (rows, digests):
+        return store
+    appended = len(store.history) > len(history) > 0 and store.history[: len(history)] == history
+    # The history may have been folded since, but its first step and the pickled rows' checksums are still there.
+    first = [(store.native.digests(column, rows) or (None,))[0] for column in range(len(digests))]
+    if not appended and not (first == digests and _first_id(history) == _first_id(store.history)):
+        raise _overwritten(path)
+    store._cover(rows, digests)
+    return store
+
+
+def _why_absent(path: Path) -> Exception:
+    if not path.exists():
+        return NotFoundError(f"{path} does not exist. Check the path, or make the dataset with `shardfeed convert`.")
+    if not path.is_dir():
+        return InvalidError(
+            f"{path} is a file, and a dataset is a folder. Make one: shardfeed convert {path} -o OUT.sf"
+        )
+    try:
+        names = os.listdir(path)
+    except OSError:
+        names = []
+    is_claimed = any(_native.is_own_name(name) and name.endswith(".tmp") for name in names)
+    if is_claimed or not {JOURNAL, LOCK, MARKER}.isdisjoint(names):
+        return NotFoundError(
+            f"{path} is unfinished: its conversion is still running, or was stopped. "
+            "To resume it, run the same command or program again."
+        )
+    if any(map(_native.is_own_name, names)):
+        return CorruptError(
+            f"{path} has shards but no {MANIFEST}. Restore it from a copy, or convert the source again."
+        )
+    return NotFoundError(f"{path} is not a dataset: it has no {MANIFEST}. Make one with `shardfeed convert`.")

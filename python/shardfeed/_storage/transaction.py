@@ -1,0 +1,217 @@
+"""A dataset folder while one writer has it."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardfeed import _native
+from shardfeed._errors import Error, ExistsError, InvalidError, WrongTypeError, from_os
+from shardfeed._fields import ORIGIN, Field
+from shardfeed._util.text import listing
+
+from . import manifest as _manifest
+from .agreement import check_appendable
+from .encoding import encode
+from .lock import Lock
+from .manifest import as_json
+from .meaning import from_metadata
+from .shard_writer import Shards
+from .store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, PathLike, Store, check_path, size_of
+
+# A kind of origin, a source's name, the row there of the first sample, and the number of samples.
+Origin = tuple[int, str, int, int]
+
+
+@dataclass
+class Rows:
+    """Samples that are on disk and not yet committed."""
+
+    fields: dict[str, Field]
+    count: int = 0
+    # Each with the names of the fields that its writer had.
+    pieces: list[tuple[bytes, list[str]]] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)
+
+
+def check_arguments(path: PathLike, *, append: bool, overwrite: bool) -> str:
+    """Returns the path as text."""
+    if not (name := check_path(path)):
+        raise InvalidError("the output's path is empty. Name a folder, such as train.sf.")
+    for flag, value in {"append": append, "overwrite": overwrite}.items():
+        if not isinstance(value, int | np.bool_ | np.integer | None):
+            raise WrongTypeError(f"{flag} must be True or False, not {repr(value)[:60]}.")
+    if append and overwrite:
+        raise InvalidError("append and overwrite cannot both be asked for. Pass one of them.")
+    return name
+
+
+class Output:
+    """Locks and claims the folder. `waiting` is called before waiting for another writer; without it that is an error."""
+
+    def __init__(
+        self, path: PathLike, *, append: bool, overwrite: bool, waiting: Callable[[], None] | None = None
+    ) -> None:
+        self.name = check_arguments(path, append=append, overwrite=overwrite)
+        self.path, self._append = Path(os.path.realpath(path)), append
+        self._process, self._created = os.getpid(), not os.path.exists(self.path)
+        self._check_folder(overwrite)
+        self._lock = Lock(self.path)
+        self._claim: _native.Claim | None = None
+        self.old: Store | None = None
+        # Set once all rows are on disk, so that whatever fails afterwards is no fault of theirs.
+        self.has_all_rows = False
+        self._tried_commit = False
+        try:
+            self._queue(waiting)
+            self._claim = _native.Claim(self.path)
+            if size_of(self.path / MANIFEST) is not None:
+                with suppress(*([Error] if overwrite else [])):
+                    self.old = Store(self.path)
+        except BaseException:
+            self.release()
+            raise
+
+    def _queue(self, waiting: Callable[[], None] | None) -> None:
+        try:
+            if self._lock.acquire(wait=False):
+                return
+            if waiting:
+                waiting()
+                self._lock.acquire(wait=True)
+                return
+        except OSError as error:
+            raise from_os(error, f"write in {self.name}") from None
+        raise ExistsError(f"another writer is at work in {self.name}. Wait for it, or use another path.")
+
+    def _check_folder(self, overwrite: bool) -> None:
+        names = []
+        try:
+            with os.scandir(self.path) as entries:
+                for entry in entries:
+                    if entry.name in (JOURNAL, LOCK, MARKER) or _native.is_own_name(entry.name):
+                        return
+                    names.append(entry.name)
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            if os.path.isfile(self.path):
+                raise ExistsError(f"{self.name} is a file, and a dataset is a folder. Choose another path.") from None
+            raise from_os(error, f"write in {self.name}") from None
+        if MANIFEST in names or (names and not overwrite):
+            raise ExistsError(
+                f"{self.name} is not a dataset, and holds {listing(sorted(names), 3)}. Choose a new or empty folder."
+            )
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child's copy, which must leave the folder to the parent."""
+        return self._process != os.getpid()
+
+    @property
+    def base(self) -> Store | None:
+        """The dataset that is being added to."""
+        return self.old if self._append else None
+
+    def check_appendable(self, fields: Mapping[str, Field], metadata: Mapping[str, Any]) -> None:
+        check_appendable(self.base, self.name, fields, from_metadata(metadata, fields))
+
+    def check_fits(self, fields: Mapping[str, Field], metadata: Mapping[str, Any]) -> None:
+        """Refuses, before the work is done, metadata that would be too large to commit. It must be plain JSON."""
+        if base := self.base:
+            _manifest.check_fits(self.name, {**base.columns, **fields}, {**base.metadata, **metadata}, base.history)
+        else:
+            _manifest.check_fits(self.name, fields, metadata, [])
+
+    def commit(
+        self, rows: Rows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
+    ) -> Store:
+        """`note` goes into the manifest's history, with a digest that tells these rows from others.
+
+        With `resumable`, the journal stays, so that the same rows can be committed again.
+        """
+        self.commit_without_opening(rows, metadata, note, resumable=resumable)
+        return Store(self.path)
+
+    def commit_without_opening(
+        self, rows: Rows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
+    ) -> None:
+        self.has_all_rows = True
+        base = self.base
+        fields = {**base.columns, **rows.fields} if base else rows.fields
+        numbers = {name: number for number, name in enumerate(fields)}
+        pieces: list[tuple[bytes, list[int] | None]] = []
+        if base:
+            pieces.append((base.native.index(), None))
+            pieces += self._fill(set(fields) - set(base.columns), range(base.rows), numbers)
+        pieces += [(piece, [numbers[name] for name in names]) for piece, names in rows.pieces]
+        if base:
+            pieces += self._fill(set(fields) - set(rows.fields), range(base.rows, base.rows + rows.count), numbers)
+        origins = [(kind, os.fsencode(name), start, count) for kind, name, start, count in rows.origins if count]
+        pieces.append((_native.origins(origins), None))
+        entry = {
+            **as_json(note),
+            "rows": rows.count,
+            "id": hashlib.sha256(b"".join(piece for piece, _ in rows.pieces)).hexdigest()[:16],
+        }
+        metadata = as_json(metadata)
+        if base:
+            self._commit(base.rows + rows.count, fields, base.metadata | metadata, [*base.history, entry], pieces)
+        else:
+            self._commit(rows.count, fields, metadata, [entry], pieces)
+        if not resumable:
+            with suppress(OSError):  # the dataset is there, and a journal of finished work does no harm
+                (self.path / JOURNAL).unlink()
+
+    def relink(self) -> Store:
+        assert self.base
+        old = self.base
+        self._commit(old.rows, old.columns, old.metadata, old.history, [(old.native.relinked_index(), None)])
+        return Store(self.path)
+
+    def _commit(
+        self, rows: int, fields: Mapping[str, Field], metadata: Mapping[str, Any], history: list[Any], pieces: Any
+    ) -> None:
+        assert self._claim
+        base = self.base
+        known = [(0, 0) if lengths is None else (base.rows, lengths) for lengths in base.lengths] if base else []
+        self._tried_commit = True
+        self._claim.commit(_manifest.contents(rows, fields, metadata, history, known), pieces)
+
+    def _fill(self, names: set[str], rows: range, numbers: Mapping[str, int]) -> list[tuple[bytes, list[int] | None]]:
+        """Writes neutral values of the library's own fields, for the side of an append that lacks them."""
+        pieces: list[tuple[bytes, list[int] | None]] = []
+        for name in sorted(names):
+            shards = Shards(self.path, {name: HIDDEN[name]}, 256 << 20)
+            for start in rows[:: 1 << 20]:
+                some = np.arange(start, min(start + (1 << 20), rows.stop), dtype=np.uint64)
+                shards.write(
+                    [encode(HIDDEN[name], some if name == ORIGIN else [""] * len(some), rounding=False)], len(some)
+                )
+            pieces += [(piece, [numbers[name]]) for piece in shards.finish()]
+        return pieces
+
+    def sweep(self, keep: Iterable[str] = ()) -> None:
+        """Removes the shards that neither the dataset nor `keep` has. If the dataset does not open, all of them stay."""
+        if self.is_inherited or not self._claim:
+            return
+        with suppress(Error):
+            store = None if self._tried_commit else self.old
+            if store is None and size_of(self.path / MANIFEST) is not None:
+                store = Store(self.path)
+            self._claim.sweep((store.file_names() if store else set()) | set(keep))
+
+    def release(self) -> None:
+        if self.is_inherited:
+            return
+        if self._claim:
+            self._claim.release()
+        self._lock.release()
+        with suppress(OSError):
+            if self._created:
+                self.path.rmdir()

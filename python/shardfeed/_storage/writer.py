@@ -1,0 +1,165 @@
+"""`Writer`: makes a dataset from samples in Python."""
+
+import warnings
+import weakref
+from collections.abc import Mapping
+from typing import Any, Self
+
+from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
+from shardfeed._fields import Field, check_names, describe
+from shardfeed._util.text import listing, parse_bytes, quote
+
+from .encoding import BadValueError, encode, field_of
+from .manifest import check_metadata
+from .shard_writer import Shards, check_storable
+from .store import UNKNOWN, PathLike, check_path
+from .transaction import Output, Rows
+
+
+def check_declared(path: PathLike, fields: Mapping[str, Field] | None) -> dict[str, Field]:
+    if fields is not None and not (isinstance(fields, Mapping) and all(isinstance(f, Field) for f in fields.values())):
+        raise WrongTypeError('fields must be a dict such as {"x": sf.Field("float32", (None, 6))}.')
+    if fields:
+        check_names(fields)
+        check_storable(path, fields)
+    return dict(fields or {})
+
+
+class Writer:
+    """Writes samples to a folder. They become a dataset at `close`, or at the end of a `with` that raised nothing.
+
+    A field that `fields` does not describe takes the type and shape of its first value.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        fields: Mapping[str, Field] | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        shard_size: int | str = "256MiB",
+        append: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        self._declared = check_declared(check_path(path), fields)
+        self._metadata, self._shard_size = check_metadata(metadata), parse_bytes(shard_size, "shard_size")
+        self._fields: dict[str, Field] = {}
+        self._shards: Shards | None = None
+        self._failed = False
+        self._output = Output(path, append=append, overwrite=overwrite)
+        self._abandon = weakref.finalize(self, _abandon, self._output)
+        try:
+            if self._output.old and not (append or overwrite):
+                raise ExistsError(f"{path} already holds a dataset. Pass append=True or overwrite=True.")
+            if base := self._output.base:
+                self._declared = base.fields | self._declared
+                self._output.check_appendable(self._declared, self._metadata)
+            self._output.check_fits(self._declared, self._metadata)
+        except BaseException:
+            self._end(sweep=False)
+            raise
+
+    def add(self, sample: Mapping[str, Any]) -> None:
+        """Adds one sample. If it is refused, the writer is as it was."""
+        self.add_batch({name: [value] for name, value in _checked(sample).items()})
+
+    def add_batch(self, samples: Mapping[str, Any]) -> None:
+        """Adds samples, given for each field as an array or a list. If any is refused, none is added."""
+        if not self._abandon.alive:
+            raise InvalidError(f"the writer of {self._output.name} is closed.")
+        if self._output.is_inherited:
+            raise InvalidError(
+                f"the writer of {self._output.name} belongs to the process that this one was forked from. "
+                "Add the samples there, or use sf.build, which runs a function in several processes."
+            )
+        counts = {name: _count(name, rows) for name, rows in _checked(samples).items()}
+        if len(set(counts.values())) > 1:
+            raise InvalidError(f"the fields have different numbers of samples: {counts}.")
+        if not (count := next(iter(counts.values()))):
+            return
+        done, fields, columns = self._shards.rows if self._shards else 0, dict(self._fields), []
+        expected = fields or {**samples, **self._declared}
+        if samples.keys() != expected.keys():
+            raise InvalidError(f"sample {done} has the fields {listing(samples)}, and should have {listing(expected)}.")
+        for name in expected:
+            try:
+                if name not in fields:
+                    fields[name] = self._declared.get(name) or field_of(next(iter(samples[name])))
+                columns.append(encode(fields[name], samples[name], rounding=name in self._declared))
+            except BadValueError as error:
+                known = f" The field is {describe(fields[name])}." if name in fields else ""
+                raise InvalidError(
+                    f"sample {done + error.row}: {quote(name)} {error}.{known} To store another type, or a shape that "
+                    f"varies, pass fields={{{quote(name)}: sf.Field(dtype, shape)}}, with None for a varying axis."
+                ) from None
+        if self._shards is None:
+            if fields != self._declared:  # those were checked at the start
+                check_names(fields)
+                self._output.check_appendable(fields, self._metadata)
+                self._output.check_fits(fields, self._metadata)
+            self._fields, self._shards = fields, Shards(self._output.path, fields, self._shard_size)
+        try:
+            self._shards.write(columns, count)
+        except BaseException:
+            self._failed = True
+            self._end(sweep=True)  # some fields may have the rows, and others not
+            raise
+
+    def close(self) -> None:
+        """Commits the dataset. Once this returns, it is on disk. In a forked child it does nothing."""
+        if self._output.is_inherited:
+            return
+        if self._failed:
+            raise InvalidError(f"a write to {self._output.name} failed earlier, so nothing was stored.")
+        if not self._abandon.alive:
+            return
+        try:
+            if not (fields := self._fields or self._declared):
+                raise InvalidError(
+                    f"no sample was added to {self._output.name}. To write an empty dataset, pass fields=."
+                )
+            count, pieces = (self._shards.rows, self._shards.finish()) if self._shards else (0, [])
+            rows = Rows(fields, count, [(piece, list(fields)) for piece in pieces], [(UNKNOWN, "", 0, count)])
+            self._output.commit_without_opening(rows, self._metadata, {})
+        except BaseException:
+            self._failed = True
+            self._end(sweep=True)
+            raise
+        self._end(sweep=False)
+
+    def _end(self, *, sweep: bool) -> None:
+        self._shards = None
+        if self._abandon.detach():
+            if sweep:
+                self._output.sweep()
+            self._output.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._end(sweep=True)
+
+
+def _checked(sample: Any) -> Mapping[str, Any]:
+    if not isinstance(sample, Mapping) or not sample:
+        raise WrongTypeError(f"a sample is a dict with a value for each field, not {repr(sample)[:60]}.")
+    return sample
+
+
+def _count(name: str, rows: Any) -> int:
+    if isinstance(rows, str | bytes | Mapping) or not hasattr(rows, "__len__") or not getattr(rows, "ndim", 1):
+        raise WrongTypeError(
+            f"add_batch takes an array or a list of samples for {quote(name)}. For one sample, use add."
+        )
+    return len(rows)
+
+
+def _abandon(output: Output) -> None:
+    if not output.is_inherited:
+        output.sweep()
+        output.release()
+        warnings.warn(f"the writer of {output.name} was never closed, so its samples were not stored.", stacklevel=1)

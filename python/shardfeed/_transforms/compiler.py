@@ -1,0 +1,133 @@
+"""Compiles a tap and its transforms into as few passes over a sample as give the same values."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardfeed._errors import InvalidError
+from shardfeed._fields import Array, Field, Shape, is_string
+from shardfeed._view import Axis, Move, Tap
+
+
+@dataclass
+class _Scale:
+    # What to subtract, multiply by and add, stacked; then one axis per axis of the pass.
+    parameters: Array
+    nan: float | None
+
+
+@dataclass
+class _Pass:
+    """A cut, then steps on each element: a cast (the type's name) or a scaling."""
+
+    axes: list[Axis]
+    steps: list[str | _Scale]
+
+    def cut(self) -> list[dict[str, Any]]:
+        return [{"source": axis.source, "moves": axis.moves} for axis in self.axes]
+
+    def scales(self) -> list[_Scale]:
+        return [step for step in self.steps if isinstance(step, _Scale)]
+
+    def chain(self) -> list[dict[str, Any]]:
+        return [{"cast": step} if isinstance(step, str) else {"scale": self._tables(step)} for step in self.steps]
+
+    def _tables(self, scale: _Scale) -> dict[str, Any]:
+        used = [axis for axis, size in enumerate(scale.parameters.shape[1:]) if size > 1] or [0]
+        first, end = used[0], used[-1] + 1
+        sizes = [axis.size or 0 for axis in self.axes[first:end]] if scale.parameters[0].size > 1 else [1]
+        if 0 in sizes:
+            raise InvalidError("its parameters differ on both sides of a ragged axis. Permute those axes together")
+        tables = np.broadcast_to(scale.parameters.reshape(3, *scale.parameters.shape[1 + first : 1 + end]), (3, *sizes))
+        subtract, multiply, add = tables.reshape(3, -1).tolist()
+        return {"axis_after": end, "subtract": subtract, "multiply": multiply, "add": add, "nan": scale.nan}
+
+
+class Draft:
+    """A sample so far. Transforms add to it, and raise `InvalidError` with a cause and a remedy if they cannot."""
+
+    def __init__(self, tap: Tap, field: Field) -> None:
+        self._tap, self._stored = tap, field
+        self._passes = [_Pass(list(tap.axes), [])]
+        self.dtype = field.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.size for axis in self._passes[-1].axes if axis.shown)
+
+    def axes(self, axes: tuple[int, ...]) -> list[int]:
+        """Checks axes of the sample, and counts them from the front."""
+        rank = len(self.shape)
+        if not all(-rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
+            raise InvalidError(
+                f"{axes} are not different axes of a sample of shape {self.shape}. Leave out the batch axis"
+            )
+        return [axis % rank for axis in axes]
+
+    def _places(self) -> list[int]:
+        return [place for place, axis in enumerate(self._passes[-1].axes) if axis.shown]
+
+    def stored_varying(self, axis: int) -> int | None:
+        """If an axis of the sample varies: its number among the varying axes that the field had at first."""
+        place = self._places()[axis]
+        if self._passes[-1].axes[place].size is None:
+            for each in reversed(self._passes):
+                place = each.axes[place].source
+            return [axis.source for axis in self._tap.axes if axis.size is None].index(place)
+        return None
+
+    def cast(self, dtype: np.dtype[Any]) -> None:
+        if dtype != self.dtype:
+            self._passes[-1].steps.append(dtype.name)
+            self.dtype = dtype
+
+    def scale(self, subtract: Array, multiply: Array, add: Array, nan: float | None) -> None:
+        parameters, shape = np.stack(np.broadcast_arrays(subtract, multiply, add)), self.shape
+        given = parameters.shape[1:]
+        if len(given) > len(shape) or any(
+            n not in (1, size) for n, size in zip(given[::-1], shape[::-1], strict=False)
+        ):
+            raise InvalidError(
+                f"parameters of shape {given} do not broadcast against a sample of shape {shape}. Give them axes of "
+                "length 1 where they are constant, as stats(channel_axis=...) does"
+            )
+        sizes = [1] * len(self._passes[-1].axes)
+        for place, size in zip(self._places()[::-1], given[::-1], strict=False):
+            sizes[place] = size
+        self._passes[-1].steps.append(_Scale(parameters.reshape(3, *sizes), nan))
+
+    def permute(self, order: list[int]) -> None:
+        last, places = self._passes[-1], self._places()
+        moved = {place: places[source] for place, source in zip(places, order, strict=True)}
+        whole = [moved.get(place, place) for place in range(len(last.axes))]
+        last.axes = [last.axes[place] for place in whole]
+        for scale in last.scales():
+            scale.parameters = scale.parameters.transpose(0, *(1 + place for place in whole))
+
+    def move(self, axis: int, move: Move, size: int | None, *, pads: bool = False) -> None:
+        """Cuts along an axis. That joins the last pass unless doing it before that pass's scaling would show."""
+        last, place = self._passes[-1], self._places()[axis]
+        if any(pads or scale.parameters.shape[1 + place] > 1 for scale in last.scales()):
+            last = _Pass([Axis(source, old.size, shown=old.shown) for source, old in enumerate(last.axes)], [])
+            self._passes.append(last)
+        last.axes[place] = replace(last.axes[place], size=size, moves=(*last.axes[place].moves, move))
+
+    def to_json(self, pad: bytes) -> str:
+        first, *later = self._passes
+        whole = all(axis.source == place and not axis.moves for place, axis in enumerate(first.axes))
+        varying = [place for place, axis in enumerate(self._passes[-1].axes) if axis.size is None]
+        recipe = {
+            "dtype": self._stored.dtype.name,
+            "selection": {
+                "first_row": self._tap.first_row,
+                "rows": self._tap.rows,
+                "cut": None if whole else first.cut(),
+            },
+            "steps": first.chain(),
+            "later": [[each.cut(), each.chain()] for each in later],
+            "varying": [1] if is_string(self._stored) else varying,
+            "pad": list(pad),
+        }
+        return json.dumps(recipe)

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of datasets: checking arguments, wording values, progress, and facts about the machine."""
