@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed._storage import history as _history
+from shardfeed._storage import history
 from support import calls_in, forge
 
 
@@ -35,7 +35,7 @@ def day(number, files=10):
 
 
 def test_all_that_was_appended_is_still_known(monkeypatch):
-    monkeypatch.setattr(_history, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(history, "MOST_BYTES", 10_000)
     pickles = []
     for number in range(40):
         pickles.append(pickle.dumps(append(day(number), cast={"data": "int64"} if number % 2 else None)))
@@ -91,10 +91,10 @@ def test_the_history_makes_room_for_metadata():
 
 
 def test_the_marks_of_the_oldest_files_are_dropped_first(monkeypatch):
-    monkeypatch.setattr(_history, "FILE_MARK_BYTES", 2 * _history.SHORT)
+    monkeypatch.setattr(history, "FILE_MARK_BYTES", 2 * history.SHORT)
     stamps = [[f"file{number}", 1, 2, 3] for number in range(40)]
-    history = _history.shortened([{"digest": str(stamp), "files": [stamp]} for stamp in stamps], 1 << 20)
-    assert _history.added_already(history, stamps) == [stamps[0], *stamps[-3:]]
+    steps = history.shortened([{"digest": str(stamp), "files": [stamp]} for stamp in stamps], 1 << 20)
+    assert history.added_already(steps, stamps) == [stamps[0], *stamps[-3:]]
 
 
 def test_a_build_that_was_appended_long_ago_adds_nothing_again():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed._batch import footprint as _footprint
+from shardfeed._batch import footprint
 from support import loader, order, python
 
 MIB = 1 << 20
@@ -32,7 +32,7 @@ def test_memory_counts_a_batch_that_is_larger_than_the_dataset(dataset):
 
 
 def test_the_page_size_is_the_systems_and_changes_no_order(dataset, monkeypatch):
-    code = "import mmap; mmap.PAGESIZE = 65536; from shardfeed._batch import footprint as _footprint; print(_footprint.PAGE)"
+    code = "import mmap; mmap.PAGESIZE = 65536; from shardfeed._batch import footprint; print(footprint.PAGE)"
     assert python(code).stdout == "65536\n"
 
     def orders():
@@ -40,5 +40,5 @@ def test_the_page_size_is_the_systems_and_changes_no_order(dataset, monkeypatch)
         return [order(loader(part, 9, shuffle=how, shuffle_window=9000, memory="20MiB")) for how in (True, "block")]
 
     expected = orders()
-    monkeypatch.setattr(_footprint, "PAGE", 65536)
+    monkeypatch.setattr(footprint, "PAGE", 65536)
     assert orders() == expected

@@ -88,10 +88,10 @@ def test_a_conversion_that_fills_the_disk_resumes(tmp_path):
     code = """
         import os, resource, signal, sys, numpy as np, pytest, shardfeed as sf
         from journals import finished_shards, shards_in
-        from shardfeed._convert.plan import partition as parts
+        from shardfeed._convert.plan import partition
         os.chdir(sys.argv[1])
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        parts.SMALLEST = parts.COLUMN_WORK = 1
+        partition.SMALLEST = partition.COLUMN_WORK = 1
         rows = [np.full(10 if n < 40 else 100_000, n) for n in range(41)]
         with sf.Writer("source", {"x": sf.Field("int64", (None,))}) as writer:
             writer.add_batch({"x": rows})

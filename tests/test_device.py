@@ -5,14 +5,14 @@ import pytest
 import shardfeed as sf
 import simulated_gpu
 import torch
-from shardfeed._loader import device as _deliver
+from shardfeed._loader import device as delivery
 from support import path_of, python
 
 
 @pytest.fixture
 def gpu(monkeypatch):
     simulated = simulated_gpu.Gpu()
-    monkeypatch.setattr(_deliver, "torch", simulated.torch)
+    monkeypatch.setattr(delivery, "torch", simulated.torch)
     return simulated
 
 
@@ -46,8 +46,8 @@ def test_the_simulation_notices_device_memory_reused_early(gpu, dataset, monkeyp
 
 
 def test_the_simulation_notices_a_ring_of_pinned_buffers(gpu, dataset, monkeypatch):
-    ring = [_deliver._pinned((17,), np.dtype("i8")) for _ in range(12)]
-    monkeypatch.setattr(_deliver, "_pinned", lambda *arguments: ring.append(ring.pop(0)) or ring[-1])
+    ring = [delivery._pinned((17,), np.dtype("i8")) for _ in range(12)]
+    monkeypatch.setattr(delivery, "_pinned", lambda *arguments: ring.append(ring.pop(0)) or ring[-1])
     assert not trains_on_right_values(gpu, dataset, copies_first=False, device=None)
 
 

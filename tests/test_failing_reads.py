@@ -13,7 +13,7 @@ import pytest
 import shardfeed as sf
 from journals import finished_shards, shards_in
 from preload import preloading, with_variables
-from shardfeed._convert.plan import partition as parts
+from shardfeed._convert.plan import partition
 from shardfeed._convert.run import journal
 from sources import RNG, encoded, parquet, saved, tar, tiff, write
 from support import ROOT, database, hdf5, python, same
@@ -94,8 +94,8 @@ def test_every_read_fails_once(tmp_path, kind, shuffle):
         sys.path.append({str(ROOT / "tests")!r})
         from journals import finished_shards, shards_in
         from support import same
-        from shardfeed._convert.plan import partition as parts
-        parts.SMALLEST = parts.COLUMN_WORK = 1
+        from shardfeed._convert.plan import partition
+        partition.SMALLEST = partition.COLUMN_WORK = 1
         reads, failing = variable("reads"), variable("failing")
         [source] = glob.glob("source/a.*") or ["source"]
         def convert(failing_read=-1):
@@ -137,7 +137,7 @@ def test_every_read_fails_once(tmp_path, kind, shuffle):
 def test_a_lack_of_memory_or_room_is_not_damage(monkeypatch, kind, library, error, message, skip_bad):
     Path("source").mkdir()
     SOURCES[kind]()
-    monkeypatch.setattr(parts, "SMALLEST", 1), monkeypatch.setattr(parts, "COLUMN_WORK", 1)
+    monkeypatch.setattr(partition, "SMALLEST", 1), monkeypatch.setattr(partition, "COLUMN_WORK", 1)
     add = journal.Journal.add
 
     def fail(*arguments, **options):

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed._convert.plan import partition as parts
+from shardfeed._convert.plan import partition
 from shardfeed._convert.sources.arrays import slabs
 from sources import RNG, convert, parquet
 from support import calls_in, hdf5, same
@@ -26,7 +26,7 @@ def peak_of(work):
 
 @pytest.mark.parametrize("shuffle", [None, 1])
 def test_chunks_that_span_all_samples_are_not_held_in_memory(monkeypatch, shuffle):
-    monkeypatch.setattr(slabs, "MAX_SLAB", 4 * MIB), monkeypatch.setattr(parts, "LARGEST", 4 * MIB)
+    monkeypatch.setattr(slabs, "MAX_SLAB", 4 * MIB), monkeypatch.setattr(partition, "LARGEST", 4 * MIB)
     values = RNG.integers(0, 256, (6000, 16384), "u1")
     hdf5("a.h5", {"x": values}, chunks=(6000, 64))
     assert peak_of(lambda: convert("a.h5", shuffle=shuffle, workers=1)) < values.nbytes / 3
@@ -69,7 +69,7 @@ def test_short_strings_are_not_shuffled_one_by_one():
 @pytest.mark.parametrize("save", [parquet, hdf5])
 def test_ten_times_the_columns_are_ten_times_the_work(monkeypatch, save, options):
     # As in large tables, the wider one has the bytes for several parts.
-    monkeypatch.setattr(parts, "SMALLEST", parts.OPENING_COST * 2)
+    monkeypatch.setattr(partition, "SMALLEST", partition.OPENING_COST * 2)
 
     def work(columns, output):
         for name in ("first", "second"):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import shardfeed as sf
 from journals import finished_shards, shards_in
-from shardfeed._convert.plan import partition as parts
-from shardfeed._convert.run import shuffle as mixing
+from shardfeed._convert.plan import partition
+from shardfeed._convert.run import shuffle
 from support import cli, python
 
 HUGE = {"note": "x" * (16 << 20)}
@@ -112,9 +112,9 @@ def test_a_commit_that_is_refused_keeps_the_parts(monkeypatch):
     assert job.run() == list(range(6)) and job.calls == []
 
 
-@pytest.mark.parametrize("stage", [mixing.Sorting, mixing.Merging])
+@pytest.mark.parametrize("stage", [shuffle.Sorting, shuffle.Merging])
 def test_either_pass_of_a_shuffle_resumes(monkeypatch, stage):
-    monkeypatch.setattr(parts, "SMALLEST", 1), monkeypatch.setattr(parts, "COLUMN_WORK", 1)
+    monkeypatch.setattr(partition, "SMALLEST", 1), monkeypatch.setattr(partition, "COLUMN_WORK", 1)
     np.save("a.npy", np.arange(64))
     expected = sf.convert("a.npy", "whole", shuffle=1, quiet=True)[:]["data"].tolist()
     written, write = [], stage.write
@@ -130,7 +130,7 @@ def test_either_pass_of_a_shuffle_resumes(monkeypatch, stage):
         sf.convert("a.npy", "d", shuffle=1, workers=1, quiet=True)
     finished = finished_shards("d")
     assert sf.convert("a.npy", "d", shuffle=1, workers=1, quiet=True)[:]["data"].tolist() == expected
-    starts = [task.part.start if stage is mixing.Sorting else task.start for task in written]
+    starts = [task.part.start if stage is shuffle.Sorting else task.start for task in written]
     assert len(starts) == len(set(starts)) + 1 > 4 and finished <= shards_in("d")
 
 

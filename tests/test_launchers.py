@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from shardfeed._util import machine as _machine
+from shardfeed._util import machine
 from support import loader, order
 
 SRUN = {"SLURM_STEP_TASKS_PER_NODE": "8(x2),4", "SLURM_STEP_NUM_TASKS": 20, "SLURM_NODEID": 1}
@@ -24,7 +24,7 @@ def launch(monkeypatch, tmp_path):
         for name, text in (files | {"proc/self/cgroup": "0::/"}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        monkeypatch.setattr(_machine, "ROOT", tmp_path)
+        monkeypatch.setattr(machine, "ROOT", tmp_path)
         monkeypatch.setattr(os, "cpu_count", lambda: 64)
         monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(bound)))
 
@@ -54,7 +54,7 @@ def launch(monkeypatch, tmp_path):
 )
 def test_ranks_on_a_machine_share_its_cores_once(launch, dataset, variables, bound, cgroup, ranks, cores):
     launch(variables, bound, cgroup)
-    assert (_machine.local_ranks(), _machine.cores_per_rank()) == (ranks, cores)
+    assert (machine.local_ranks(), machine.cores_per_rank()) == (ranks, cores)
     # Small batches leave one core to the trainer's thread.
     assert loader(dataset, 4)._budget.settings["workers"] == min(8, cores - 1)
 

@@ -10,7 +10,7 @@ import pytest
 import shardfeed as sf
 from preload import preloading
 from shardfeed import _native
-from shardfeed._util import machine as _machine
+from shardfeed._util import machine
 from support import joined, loader, path_of, python, same
 
 MIB = 1 << 20
@@ -100,7 +100,7 @@ def test_own_memory_stays_within_the_bound(large, shuffle):
 
 
 def test_a_validation_set_keeps_its_place_beside_a_streamed_training_set(large, monkeypatch):
-    monkeypatch.setattr(_machine, "available_memory", lambda: 100 * MIB)
+    monkeypatch.setattr(machine, "available_memory", lambda: 100 * MIB)
     train, val = large.split([0.93, 0.07], shuffle=False)
     with loader(train, 16, shuffle=True) as training, loader(val, 16) as validating:
         assert (training.report().io, validating.report().io) == ("mmap+direct", "mmap")
@@ -133,8 +133,8 @@ def test_cgroup_limits(tmp_path, monkeypatch, files):
     for name, text in (files | {"proc/meminfo": "MemAvailable: 9999 kB"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(_machine, "ROOT", tmp_path)
-    assert (_machine.available_memory(), _machine.cores()) == (600, 1)
+    monkeypatch.setattr(machine, "ROOT", tmp_path)
+    assert (machine.available_memory(), machine.cores()) == (600, 1)
 
 
 def test_a_file_system_that_refuses_mmap_and_direct_reads(dataset, columns, tmp_path):

@@ -11,7 +11,8 @@ from ._errors import CorruptError, Error
 from ._fields import Field
 from ._loader.loader import Loader
 from ._storage.writer import Writer
-from ._transforms.geometry import Cast, CenterCrop, MinMax, Permute, RandomCrop, RandomFlip, Standardize
+from ._transforms.geometry import CenterCrop, Permute, RandomCrop, RandomFlip
+from ._transforms.scaling import Cast, MinMax, Standardize
 
 __all__ = [
     "Cast",

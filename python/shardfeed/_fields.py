@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ._errors import InvalidError
-from ._util.text import integer, quote
+from ._util.arguments import integer
+from ._util.text import format_bytes, quote
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int | None, ...]
@@ -21,6 +22,8 @@ _NAMES = [*_NUMBERS.split(), "str", "bytes"]
 # The library's own fields: each sample's key in its source, and its number before a shuffling conversion.
 KEY, ORIGIN = "sf:key", "sf:origin"
 INDEX, VALID = "_index", "_valid"
+# As in docs/format.md.
+LARGEST_SAMPLE = 1 << 40
 
 
 def as_dtype(value: Any) -> np.dtype[Any]:
@@ -105,3 +108,12 @@ def check_names(fields: Mapping[str, Field]) -> None:
                 f"batches give the lengths of the ragged field {quote(name)} as {quote(name + '_lengths')}, "
                 "which is also a field's name. Rename one of them."
             )
+
+
+def check_sample_size(name: str, field: Field) -> None:
+    size = float(np.prod([n or 1 for n in field.shape], dtype=float)) * field.dtype.itemsize
+    if size > LARGEST_SAMPLE:
+        raise InvalidError(
+            f"one sample of field {quote(name)} would be {describe(field)}, which is over the limit of "
+            f"{format_bytes(LARGEST_SAMPLE)}. Use smaller sizes."
+        )

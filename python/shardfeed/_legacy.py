@@ -15,7 +15,10 @@ _MOVED = {
     "_sampling": {"_loader.sampling": "Place Sampling"},
     "_stats": {"_dataset.stats": "Stats"},
     "_store": {"_storage.store": "_reopen _reopen_same"},
-    "_transforms": {"_transforms.geometry": "Cast CenterCrop MinMax Permute RandomCrop RandomFlip Standardize"},
+    "_transforms": {
+        "_transforms.geometry": "CenterCrop Permute RandomCrop RandomFlip",
+        "_transforms.scaling": "Cast MinMax Standardize",
+    },
     "_windows": {"_dataset.windows": "From"},
     "_writer": {"_storage.writer": "Writer"},
     "_convert.command": {"_convert.convert": "convert"},

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _native
 from ._fields import Array, Field, is_ragged, unit_bytes
+from ._storage.meaning import Meaning, merged, of_store
 from ._storage.store import Store
 from ._util.cached import cached_property
 
@@ -232,3 +233,14 @@ class View:
                 shown = [axis.shown for axis in tap.axes]
                 summary.update(json.dumps([leaf.store.layout(tap.column), tap.rows, shown]).encode())
         return summary.hexdigest()[:16]
+
+
+def of_view(view: View) -> dict[str, Meaning]:
+    """A view may show a stored field under another name."""
+    found = []
+    by_store = {id(store): of_store(store) for store in view.stores}
+    for leaf in {id(leaf): leaf for leaf in view.leaves if by_store[id(leaf.store)]}.values():
+        stored, columns = by_store[id(leaf.store)], list(leaf.store.columns)
+        names = {name: columns[leaf.taps[name].column] for name in view.fields}
+        found.append({name: stored[column] for name, column in names.items() if column in stored})
+    return merged(found)

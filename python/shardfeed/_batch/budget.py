@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from shardfeed import _native
 from shardfeed._errors import InvalidError
 from shardfeed._fields import is_ragged
-from shardfeed._util import machine as _machine
+from shardfeed._util import machine
 from shardfeed._util.text import count_of, format_bytes
 from shardfeed._view import View
 
-from . import footprint as _footprint
+from . import footprint
 from .footprint import Group
 from .reader import Feed
 
@@ -126,16 +126,16 @@ class _Planner:
 
     def __init__(self, feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None) -> None:
         self.view, self.pattern, self.wishes = feed.view, pattern, wishes
-        self.ranks, self.available = _machine.local_ranks(), _machine.available_memory()
+        self.ranks, self.available = machine.local_ranks(), machine.available_memory()
         self.sample = sum(map(self.view.sample_bytes, self.view.fields))
         self.batch = max(1, _allocated(feed.buffer_bytes(pattern.batch), pattern.pinned))
         self.ragged = any(map(is_ragged, feed.fields.values()))
-        if (size := pattern.batch * (feed.fixed_bytes + INDEX_BYTES)) > _machine.physical_memory():
+        if (size := pattern.batch * (feed.fixed_bytes + INDEX_BYTES)) > machine.physical_memory():
             raise InvalidError(
                 f"a batch of {count_of(pattern.batch, 'sample')} takes at least {format_bytes(size)}, which is more memory than "
                 "this machine has. Use a smaller batch_size, or smaller samples."
             )
-        self.groups = _footprint.groups(self.view)
+        self.groups = footprint.groups(self.view)
         self.total = sum(group.footprint for group in self.groups.values())
         # The page cache is shared by the ranks of a machine, and by this process's other loaders; buffers are not.
         others = dict[Any, int]()
@@ -147,7 +147,7 @@ class _Planner:
     def budget(self) -> Budget:
         wishes, pattern = self.wishes, self.pattern
         helps = self.batch < SMALL_BATCH
-        cores = _machine.cores_per_rank()
+        cores = machine.cores_per_rank()
         workers = wishes.threads or (min(8, max(1, cores - 1)) if helps else min(16, cores))
         prefetch, spare = self._batches(workers)
         buffers = prefetch * self.batch + spare
@@ -175,7 +175,7 @@ class _Planner:
         settings = {
             "workers": workers,
             "consumer_helps": helps,
-            "whole_pages": routes.resident == "map" and _footprint.is_dense(self.view) and worth_loading,
+            "whole_pages": routes.resident == "map" and footprint.is_dense(self.view) and worth_loading,
             "routes": [by_field[name] for name in self.view.fields],
             "readers": 64 if small_reads and not grouped else 16,
             "staging": int(staging),
@@ -234,7 +234,7 @@ class _Planner:
     def _least_staging(self) -> float:
         if not self.pattern.window:
             return max(LEAST_STAGING, 2.0 * self.sample)
-        waste = 1.35 if _footprint.is_scattered(self.view) else 1.1
+        waste = 1.35 if footprint.is_scattered(self.view) else 1.1
         return min(self.pattern.window, len(self.view)) * self.sample * waste + LEAST_STAGING
 
     def _staging_and_room(self, buffers: int, routes: _Routes) -> tuple[float, float]:

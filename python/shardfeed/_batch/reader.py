@@ -1,35 +1,25 @@
 """A view with its transforms, compiled for Rust, and the buffers that a batch of it needs."""
 
-import hashlib
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._errors import CorruptError, InvalidError, WrongTypeError
-from shardfeed._fields import Array, Field, is_ragged, is_string, unit_bytes
+from shardfeed._errors import CorruptError, InvalidError
+from shardfeed._fields import Field, check_sample_size, is_ragged, is_string, unit_bytes
 from shardfeed._storage.encoding import BadValueError, as_array, convert
+from shardfeed._transforms.base import Transform
+from shardfeed._transforms.chains import Transforms, _chains
 from shardfeed._transforms.compiler import Draft
-from shardfeed._transforms.geometry import RandomCrop, Transform
+from shardfeed._transforms.geometry import RandomCrop
 from shardfeed._transforms.shared_draws import Use, check_shapes
-from shardfeed._util.arguments import brief, check_sample_size
-from shardfeed._util.text import quote, require_fields
+from shardfeed._util.arguments import require_fields
+from shardfeed._util.text import quote
 from shardfeed._view import Tap, View
 
-Transforms = Mapping[Any, Transform | Sequence[Transform]]
-Batch = dict[str, Any]
-# From a shape and a type: what the user will get, and its bytes for Rust to fill.
-Allocate = Callable[[tuple[int, ...], np.dtype[Any]], tuple[Any, Any]]
-
-INT64, BYTE = np.dtype(np.int64), np.dtype(np.uint8)
-
-
-def plain_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    array = np.empty(shape, dtype)
-    return array, array.reshape(-1).view(BYTE)
+from .buffers import INT64, Allocate, Batch
 
 
 class Feed:
@@ -155,27 +145,3 @@ def _padding(field: Field, value: Any) -> bytes:
     if isinstance(value, range) or (array := as_array(value)).ndim:
         raise BadValueError(0, "is not one number")
     return convert(array, field.dtype, rounding=True).tobytes()
-
-
-def _chains(view: View, transforms: Transforms | None) -> dict[str, list[tuple[Transform, int]]]:
-    """Each field's transforms in order, each with the key of its draws, which the fields of one entry share."""
-    if transforms is None or (isinstance(transforms, list | tuple) and not transforms):
-        transforms = {}
-    if not isinstance(transforms, Mapping):
-        raise WrongTypeError('transforms must be a dict by field, such as {"x": sf.Cast("float32")}.')
-    chains: dict[str, list[tuple[Transform, int]]] = {name: [] for name in view.fields}
-    for names, chain in transforms.items():
-        group = names if isinstance(names, tuple) else (names,)
-        require_fields(group, view.fields, "transforms")
-        for number, transform in enumerate(
-            chain if isinstance(chain, Sequence) and not isinstance(chain, str) else [chain]
-        ):
-            if not isinstance(transform, Transform):
-                raise WrongTypeError(
-                    f"{brief(transform)} is not one of shardfeed's transforms. Run your own function once with sf.build, "
-                    "or on each batch, or pass the dataset to a torch DataLoader."
-                )
-            key = int.from_bytes(hashlib.sha256(json.dumps([names, number]).encode()).digest()[:7], "little")
-            for name in dict.fromkeys(group):
-                chains[name].append((transform, key))
-    return chains

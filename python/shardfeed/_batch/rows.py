@@ -10,11 +10,14 @@ import numpy as np
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, ORIGIN, Array, Field, describe, is_ragged, is_string, unit_bytes
 from shardfeed._storage.encoding import Encoded, encode
-from shardfeed._storage.store import BY_FILE, BY_KEY, BY_ROW, HIDDEN, Store
-from shardfeed._util.text import quote, require_fields
+from shardfeed._storage.origins import BY_FILE, BY_KEY, BY_ROW
+from shardfeed._storage.store import HIDDEN, Store
+from shardfeed._util.arguments import require_fields
+from shardfeed._util.text import quote
 from shardfeed._view import View
 
-from .reader import Batch, Feed, plain_array
+from .buffers import Batch, plain_array
+from .reader import Feed
 
 MOST_PADDED = 16 << 20
 

@@ -5,16 +5,17 @@ import math
 from collections import deque
 from contextlib import suppress
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from shardfeed import _native
 from shardfeed._errors import Error
-from shardfeed._fields import INDEX, VALID, Array, is_ragged, is_string, unit_bytes
+from shardfeed._fields import INDEX, VALID, is_ragged, is_string, unit_bytes
 
 from .budget import Budget
-from .reader import INT64, Allocate, Batch, Feed
+from .buffers import INT64, Allocate, Batch
+from .reader import Feed
 
 Past = tuple[tuple[int, int], ...]
 BOOL = np.dtype(bool)
@@ -25,17 +26,6 @@ LONG_STEP = 0.001
 class Batches(Protocol):
     def take(self) -> Batch: ...
     def close(self) -> None: ...
-
-
-def pooled_arrays(limit: int) -> Allocate:
-    """NumPy arrays whose memory is used again once nothing refers to them."""
-    take = _native.Pool(limit).take
-
-    def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
-        block: Any = take(math.prod(shape) * dtype.itemsize)
-        return np.ndarray(shape, dtype, block), block
-
-    return allocate
 
 
 class Stream:

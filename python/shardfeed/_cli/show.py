@@ -7,8 +7,10 @@ from shardfeed._dataset.dataset import Dataset
 from shardfeed._dataset.split import permuted
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field, describe, is_string
-from shardfeed._storage import meaning as _meaning
-from shardfeed._util.text import optional, printable
+from shardfeed._storage.meaning import UNKNOWN
+from shardfeed._util.extras import optional
+from shardfeed._util.text import printable
+from shardfeed._view import of_view
 
 # The histogram is of about this many values of each field, from at most this many samples.
 VALUES = 1 << 21
@@ -82,7 +84,7 @@ def _draw_histogram(axes: Any, name: str, field: Field, samples: list[Any]) -> t
 
 def _class_name(dataset: Dataset, name: str, value: Any) -> str | None:
     field = dataset.fields[name]
-    classes = _meaning.of_view(dataset._view).get(name, _meaning.UNKNOWN).classes
+    classes = of_view(dataset._view).get(name, UNKNOWN).classes
     if field.dtype.kind in "iu" and not field.shape and 0 <= value < len(classes):
         return classes[int(value)]
     return None

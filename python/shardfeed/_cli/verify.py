@@ -5,7 +5,7 @@ import click
 from shardfeed._errors import CorruptError
 from shardfeed._storage.store import Store
 from shardfeed._storage.transaction import Output
-from shardfeed._util import machine as _machine
+from shardfeed._util import machine
 from shardfeed._util.progress import progress
 from shardfeed._util.text import count_of, printable
 
@@ -33,7 +33,7 @@ def _how_to_convert_again(dataset: str) -> str:
 def _count_damaged(store: Store, files: int) -> int:
     """Prints each fault as it is found."""
     damaged = 0
-    pool = ThreadPoolExecutor(min(MOST_THREADS, 2 * _machine.cores()))
+    pool = ThreadPoolExecutor(min(MOST_THREADS, 2 * machine.cores()))
     try:
         with progress("verifying", files, delay=1) as advance:
             for faults in pool.map(store.native.verify, range(files)):

@@ -14,13 +14,15 @@ import numpy as np
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
 from shardfeed._fields import Field, describe, to_json
-from shardfeed._storage import history as _history
 from shardfeed._storage.agreement import Schema, differences
+from shardfeed._storage.history import has_work
 from shardfeed._storage.manifest import as_json, check_metadata
-from shardfeed._storage.store import PathLike, Store
+from shardfeed._storage.store import Store
 from shardfeed._storage.transaction import Rows, check_arguments
 from shardfeed._storage.writer import check_declared
-from shardfeed._util.text import listing, parse_bytes
+from shardfeed._util.arguments import parse_bytes
+from shardfeed._util.paths import PathLike
+from shardfeed._util.text import listing
 from shardfeed._util.warn import warn
 from shardfeed._view import View
 
@@ -96,7 +98,7 @@ class _Identity:
 
     def _made(self, store: Store, contents: str | None) -> bool:
         steps = [step for step in store.history[: None if self.entry["append"] else 1] if isinstance(step, dict)]
-        if any(_history.has_work(step, [self.entry, contents]) for step in steps):
+        if any(has_work(step, [self.entry, contents]) for step in steps):
             return True
         return bool(contents) and any((step.get("build"), step.get("used")) == (self.entry, contents) for step in steps)
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import CorruptError, ExistsError, NotFoundError
-from shardfeed._storage import meaning as _meaning
-from shardfeed._storage.store import PathLike, Store
-from shardfeed._util.arguments import flag
+from shardfeed._storage.meaning import of_store
+from shardfeed._storage.store import Store
+from shardfeed._util.arguments import flag, parse_bytes
+from shardfeed._util.paths import PathLike
 from shardfeed._util.progress import say
-from shardfeed._util.text import count_of, listing, parse_bytes
+from shardfeed._util.text import count_of, listing
 from shardfeed._util.warn import warn
 from shardfeed._view import View
 
@@ -90,7 +91,7 @@ def convert(
             )
         if out.base and (repeated := identity.repeated(out.base.history)):
             warn(f"{output} has the samples of {listing(repeated)} already, and will have them twice.")
-        plan = make_plan(found, options, pool, _meaning.of_store(out.base) if out.base else {})
+        plan = make_plan(found, options, pool, of_store(out.base) if out.base else {})
         if workers is not None and executor is not None:
             plan.remarks.warnings.append("--workers has no effect with --scheduler: the cluster has its own")
         conversion = Conversion(plan, identity, out, pool, size, quiet)

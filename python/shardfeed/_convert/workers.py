@@ -11,8 +11,9 @@ from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from shardfeed._errors import DiskError, Error, WrongTypeError
-from shardfeed._util import machine as _machine
-from shardfeed._util.text import integer, optional
+from shardfeed._util import machine
+from shardfeed._util.arguments import integer
+from shardfeed._util.extras import optional
 
 Result = TypeVar("Result")
 MOST_WORKERS = 4096
@@ -45,7 +46,7 @@ class Workers:
     """Local workers come from loky, which neither forks a threaded process nor runs the user's script again."""
 
     def __init__(self, count: int | None, executor: Any) -> None:
-        self._count = _machine.cores() if count is None else integer(count, "workers", 1, MOST_WORKERS)
+        self._count = machine.cores() if count is None else integer(count, "workers", 1, MOST_WORKERS)
         self._given = executor
         is_executor = hasattr(executor, "submit") and not isinstance(executor, type)
         if not (executor is None or isinstance(executor, str) or is_executor):

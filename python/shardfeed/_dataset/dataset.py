@@ -9,24 +9,25 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from shardfeed._batch import rows as _reading
 from shardfeed._batch.reader import Feed
+from shardfeed._batch.rows import read, sources_of, unpadded
 from shardfeed._errors import InvalidError, OutOfMemoryError, RangeError, WrongTypeError
 from shardfeed._fields import Array, Field, describe
-from shardfeed._storage import meaning as _meaning
 from shardfeed._storage.agreement import Schema, differences
-from shardfeed._storage.store import PathLike, Store
-from shardfeed._util import machine as _machine
-from shardfeed._util.arguments import brief, flag
+from shardfeed._storage.meaning import Meaning, merged
+from shardfeed._storage.store import Store
+from shardfeed._util import machine
+from shardfeed._util.arguments import flag, require_fields, seed_of
 from shardfeed._util.cached import cached_property
-from shardfeed._util.text import count_of, format_bytes, listing, printable, require_fields, seed_of
+from shardfeed._util.paths import PathLike
+from shardfeed._util.text import brief, count_of, format_bytes, listing, printable
 from shardfeed._util.warn import warn
-from shardfeed._view import Node, View
+from shardfeed._view import Node, View, of_view
 
-from . import sequences as _sequences
-from . import split as _split
-from . import stats as _stats
-from . import windows as _windows
+from .sequences import sequences
+from .split import split
+from .stats import Stats, stats
+from .windows import windows
 
 Indices = slice | Sequence[int] | Array
 # Held for each index while it is checked.
@@ -86,7 +87,7 @@ class Dataset:
             ) from None
 
     def _check_room(self, samples: int, each: int) -> None:
-        if samples * each > SURELY_FITS and samples * each > _machine.physical_memory():
+        if samples * each > SURELY_FITS and samples * each > machine.physical_memory():
             raise OutOfMemoryError(
                 f"taking {count_of(samples, 'sample')} at once needs {format_bytes(samples * each)}, which is more "
                 "memory than this machine has. Take fewer, or use subset or a Loader."
@@ -129,7 +130,7 @@ class Dataset:
 
     def _batch_at(self, indices: Array) -> dict[str, Any]:
         self._check_room(indices.size, self._feed.fixed_bytes)
-        return _reading.read(self._feed, indices.reshape(-1))
+        return read(self._feed, indices.reshape(-1))
 
     def __getitem__(self, index: int | Indices) -> dict[str, Any]:
         """One sample, or several as a batch, in a dict of NumPy arrays that are the caller's own."""
@@ -142,7 +143,7 @@ class Dataset:
         if type(self).__getitem__ is not Dataset.__getitem__:
             return [self[index] for index in indices]
         batch = self._batch_at(self._indices(indices))
-        columns = [_reading.unpadded(self._feed, batch, name) for name in self._view.fields]
+        columns = [unpadded(self._feed, batch, name) for name in self._view.fields]
         return [dict(zip(self._view.fields, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -155,7 +156,7 @@ class Dataset:
     def source_of(self, indices: int | Indices) -> str | list[str]:
         """Where each sample came from: a file, a key, or `file:row`."""
         checked = self._indices(indices)
-        sources = _reading.sources_of(self._view, checked.reshape(-1))
+        sources = sources_of(self._view, checked.reshape(-1))
         return sources if checked.ndim else sources[0]
 
     def locate(self, indices: int | Indices) -> Location:
@@ -173,9 +174,9 @@ class Dataset:
                 centres[here, axis] = along.start + along.step * digit
         return Location(rows, centres) if checked.ndim else Location(int(rows[0]), centres[0])
 
-    def stats(self, field: str, channel_axis: int | None = None) -> _stats.Stats:
+    def stats(self, field: str, channel_axis: int | None = None) -> Stats:
         """Of a field's finite values, overall or for each index of `channel_axis`, an axis of one sample."""
-        return _stats.stats(self._view, field, channel_axis)
+        return stats(self._view, field, channel_axis)
 
     def select(self, *fields: str) -> "Dataset":
         """These fields alone. The others are never read."""
@@ -199,7 +200,7 @@ class Dataset:
 
         They are random unless `shuffle` is false. Samples with equal values of the field `by` stay together.
         """
-        parts = _split.split(self._view, sizes, seed_of(seed), flag(shuffle, "shuffle"), by)
+        parts = split(self._view, sizes, seed_of(seed), flag(shuffle, "shuffle"), by)
         return [self._of(part) for part in parts]
 
     def windows(
@@ -215,7 +216,7 @@ class Dataset:
         at centre `c` covers `c - s//2` to `c - s//2 + s - 1`. `boundary` is "valid", or a mode of `numpy.pad`: "wrap",
         "reflect", "edge" or "constant".
         """
-        return self._of(_windows.windows(self._view, sizes, stride, boundary, axes))
+        return self._of(windows(self._view, sizes, stride, boundary, axes))
 
     def sequences(self, offsets: Mapping[str, Any], stride: int = 1, within: str | None = None) -> "Dataset":
         """One sample per row at which all `offsets` fit.
@@ -223,7 +224,7 @@ class Dataset:
         A range or list stacks those rows of a field, and an integer takes one; other fields come from offset 0. A
         sequence never crosses a seam of `concat` or a change in the field `within`.
         """
-        return self._of(_sequences.sequences(self._view, offsets, stride, within))
+        return self._of(sequences(self._view, offsets, stride, within))
 
 
 def warn_if_overridden(dataset: Dataset, reader: str) -> None:
@@ -243,10 +244,10 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise WrongTypeError("concat takes a list of one or more sf.Dataset.")
     first = parts[0].fields
-    known: dict[str, _meaning.Meaning] = {}
+    known: dict[str, Meaning] = {}
     for number, part in enumerate(parts):
         warn_if_overridden(part, "concat")
-        own = Schema(f"part {number}", part.fields, _meaning.of_view(part._view))
+        own = Schema(f"part {number}", part.fields, of_view(part._view))
         earlier = Schema("part 0" if number == 1 else "the parts before it", first, known)
         for difference in differences(earlier, own):
             remedy = "Select the fields that they share, or convert them alike"
@@ -255,6 +256,6 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
             elif difference.aspect == "time":
                 remedy = "Convert their sources together, or leave the field out with select"
             raise InvalidError(f"{difference.between(earlier.name, own.name)}. {remedy}.")
-        known = _meaning.merged([known, own.meanings])
+        known = merged([known, own.meanings])
     node = Node("concat", tuple(part._view.node for part in parts), ())
     return Dataset._of(View(node, tuple(leaf for part in parts for leaf in part._view.leaves), dict(first)))

@@ -10,8 +10,8 @@ import numpy as np
 from shardfeed._batch.rows import labels
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Array, is_ragged
-from shardfeed._util.arguments import brief
-from shardfeed._util.text import integer, quote
+from shardfeed._util.arguments import integer
+from shardfeed._util.text import brief, quote
 from shardfeed._view import Axis, Tap, View
 
 from .windows import derived, resolve_specs

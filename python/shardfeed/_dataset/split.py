@@ -11,8 +11,8 @@ from shardfeed import _native
 from shardfeed._batch.rows import labels
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
-from shardfeed._util.arguments import brief, is_longer
-from shardfeed._util.text import quote
+from shardfeed._util.arguments import is_longer
+from shardfeed._util.text import brief, quote
 from shardfeed._view import Node, View
 
 MOST_PARTS = 1 << 20

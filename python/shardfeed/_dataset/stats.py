@@ -8,13 +8,15 @@ import numpy as np
 
 from shardfeed import _native
 from shardfeed._batch import budget as _budget
-from shardfeed._batch.reader import BYTE, Feed
+from shardfeed._batch.buffers import BYTE, pooled_arrays
+from shardfeed._batch.reader import Feed
 from shardfeed._batch.rows import unpadded
-from shardfeed._batch.stream import Stream, pooled_arrays
+from shardfeed._batch.stream import Stream
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, describe, is_string
+from shardfeed._util.arguments import integer, require_fields
 from shardfeed._util.progress import progress
-from shardfeed._util.text import integer, quote, require_fields
+from shardfeed._util.text import quote
 from shardfeed._view import View
 
 # Count, mean, sum of squared deviations, minimum and maximum.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardfeed._errors import InvalidError, WrongTypeError
-from shardfeed._fields import Field, check_names
-from shardfeed._util.arguments import brief, check_sample_size, per_axis
-from shardfeed._util.text import choice, integer, quote, require_fields
+from shardfeed._fields import Field, check_names, check_sample_size
+from shardfeed._util.arguments import choice, integer, per_axis, require_fields
+from shardfeed._util.text import brief, quote
 from shardfeed._view import Axis, Leaf, Node, Tap, View
 
 BOUNDARIES = ("valid", "wrap", "reflect", "edge", "constant")

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from shardfeed._batch.budget import Budget
-from shardfeed._batch.reader import Allocate, Batch
-from shardfeed._batch.stream import Batches, Stream, pooled_arrays
+from shardfeed._batch.buffers import Allocate, Batch, pooled_arrays
+from shardfeed._batch.stream import Batches, Stream
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import is_bfloat16
-from shardfeed._util.arguments import brief
+from shardfeed._util.text import brief
 from shardfeed._util.warn import warn
 
 # Batches whose copy is under way while the trainer works on another.

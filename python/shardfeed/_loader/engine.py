@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from shardfeed import _native
 from shardfeed._batch.budget import Budget
+from shardfeed._batch.buffers import pooled_arrays
 from shardfeed._batch.reader import Feed
-from shardfeed._batch.stream import Batches, Stream, pooled_arrays
+from shardfeed._batch.stream import Batches, Stream
 
 from .sampling import Place
 

@@ -9,23 +9,25 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shardfeed._batch import budget as _budget
-from shardfeed._batch.reader import Batch, Feed, Transforms
+from shardfeed._batch.buffers import Batch
+from shardfeed._batch.reader import Feed
 from shardfeed._batch.stream import Batches
 from shardfeed._dataset.dataset import Dataset, warn_if_overridden
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import INDEX, VALID, Field, is_ragged, unit_bytes
+from shardfeed._transforms.chains import Transforms
 from shardfeed._transforms.shared_draws import check_rows
-from shardfeed._util.arguments import brief, flag, is_longer
-from shardfeed._util.text import choice, integer, optional, parse_bytes, require_fields
+from shardfeed._util.arguments import choice, flag, integer, is_longer, parse_bytes, require_fields
+from shardfeed._util.extras import optional
+from shardfeed._util.text import brief
 from shardfeed._util.warn import warn
 
-from . import lightning as _lightning
-from . import ranks as _ranks
+from . import lightning
 from .engine import Engine, Setting
+from .output import _names, arrange
+from .ranks import detect, warn_if_one_of_many
 from .report import Meter, Report
 from .sampling import Place, Sampling
-
-DEEPEST_OUTPUT = 32
 
 
 class Loader:
@@ -165,9 +167,9 @@ class Loader:
     def _rank(self) -> tuple[int, int]:
         if self._given_rank:
             return self._given_rank
-        rank, ranks = _ranks.detect()
+        rank, ranks = detect()
         if ranks == 1 and not self._warned_alone:
-            self._warned_alone = _ranks.warn_if_one_of_many()
+            self._warned_alone = warn_if_one_of_many()
         return rank, ranks
 
     def _setting(self) -> Setting:
@@ -218,7 +220,7 @@ class Loader:
         if not isinstance(state, Mapping):
             raise WrongTypeError(f"this is not a state that Loader.state_dict made: {brief(state)}. Pass that dict.")
         place = self._sampling.load(state)
-        if _lightning.is_loading():  # it never asks past an epoch's last batch, and a hook may want to look at one
+        if lightning.is_loading():  # it never asks past an epoch's last batch, and a hook may want to look at one
             place = self._sampling.after(place, 0, *self._rank())
         self._upcoming, self._loaded, self._progress = place, place, None
 
@@ -269,29 +271,10 @@ class _Sampler:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        loader, loop = self._loader, _lightning.resuming_loop()
+        loader, loop = self._loader, lightning.resuming_loop()
         loader.set_epoch(epoch)
         if loop:
-            loader._upcoming = _lightning.resumed_place(loop, loader._sampling, loader._rank(), epoch, loader._loaded)
-
-
-def _names(output: Any, depth: int = 0) -> Iterator[str]:
-    if isinstance(output, str):
-        yield output
-    elif isinstance(output, tuple | list | dict) and depth < DEEPEST_OUTPUT:
-        for part in output.values() if isinstance(output, dict) else output:
-            yield from _names(part, depth + 1)
-    else:
-        raise WrongTypeError(f"output takes a field's name, or tuples and dicts of names, not {brief(output)}.")
-
-
-def arrange(output: Any, batch: Mapping[str, Any]) -> Any:
-    """Puts a batch's entries where `output` has their names."""
-    if isinstance(output, str):
-        return batch[output]
-    if isinstance(output, dict):
-        return {key: arrange(part, batch) for key, part in output.items()}
-    return tuple([arrange(part, batch) for part in output])
+            loader._upcoming = lightning.resumed_place(loop, loader._sampling, loader._rank(), epoch, loader._loaded)
 
 
 @dataclass

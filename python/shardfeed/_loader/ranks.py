@@ -3,21 +3,13 @@
 import functools
 import logging
 import os
-import sys
 
 from shardfeed._errors import InvalidError
-from shardfeed._util import launchers as _launchers
+from shardfeed._util import launchers
+from shardfeed._util.launchers import process_group
 from shardfeed._util.warn import warn
 
 log = logging.getLogger("shardfeed")
-
-
-def process_group() -> tuple[int, int] | None:
-    """The rank and the number of ranks in torch's group, if one has been started."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None
 
 
 def detect() -> tuple[int, int]:
@@ -37,7 +29,7 @@ def detect() -> tuple[int, int]:
 
 def warn_if_one_of_many() -> bool:
     """For a process that takes itself for the only rank. Returns whether it warned."""
-    if (tasks := _launchers.tasks()) > 1:
+    if (tasks := launchers.tasks()) > 1:
         warn(
             f"this process is one of {tasks} tasks started by srun or mpirun, but the loader takes it for rank 0 of 1, "
             "so every task reads the same samples. Start torch.distributed before you use the loader, set RANK and "

@@ -11,8 +11,9 @@ from shardfeed._batch.budget import Pattern
 from shardfeed._batch.stream import Past
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
+from shardfeed._util.arguments import choice, integer, parse_bytes, seed_of
 from shardfeed._util.cached import cached_property
-from shardfeed._util.text import choice, count_of, integer, parse_bytes, seed_of
+from shardfeed._util.text import count_of
 from shardfeed._view import View
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 256 << 10, 4 << 20

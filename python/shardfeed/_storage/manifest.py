@@ -12,7 +12,7 @@ from shardfeed._fields import Field, to_json
 from shardfeed._util.digests import compact
 from shardfeed._util.text import format_bytes
 
-from . import history as _history
+from .history import shortened, smallest
 
 # At most so many bytes go to the keys that Rust adds, and to the layout and the digests of each field and each axis.
 HEADER_BYTES = 512
@@ -71,7 +71,7 @@ def _room_for_history(fields: Mapping[str, Field], metadata: Mapping[str, Any]) 
 def check_fits(name: str, fields: Mapping[str, Field], metadata: Mapping[str, Any], history: list[Any]) -> None:
     """For use before any work. `name` is what the user calls the dataset, and `history` is what it has so far."""
     room = _room_for_history(fields, metadata) - STEP_BYTES
-    if len(compact(history)) > room and (excess := len(compact(_history.smallest(history))) - room) > 0:
+    if len(compact(history)) > room and (excess := len(compact(smallest(history))) - room) > 0:
         raise InvalidError(
             f"the metadata of {name} is too large by {format_bytes(excess)}: with the fields and the history, it may "
             "take 16 MiB as JSON. Store large values as a field, or in a file of their own."
@@ -86,6 +86,6 @@ def contents(
     known_lengths: list[tuple[int, int]],
 ) -> str:
     """What `Claim.commit` takes. The metadata and the history must be in plain JSON types."""
-    history = _history.shortened(history, _room_for_history(fields, metadata))
+    history = shortened(history, _room_for_history(fields, metadata))
     parts = {"rows": rows, "fields": to_json(fields), "metadata": metadata, "history": history}
     return compact(parts | {"known_lengths": known_lengths})

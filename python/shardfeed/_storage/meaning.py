@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardfeed._fields import Field
-from shardfeed._view import View
 
 from .store import Store
 
@@ -152,14 +151,3 @@ def of_store(store: Store) -> dict[str, Meaning]:
     if not any(BY_FIELD in step for step in conversions):
         return _by_source_key(store, conversions[0])
     return _known({name: _stated(store.metadata, name, is_label=name == "label") for name in store.fields})
-
-
-def of_view(view: View) -> dict[str, Meaning]:
-    """A view may show a stored field under another name."""
-    found = []
-    by_store = {id(store): of_store(store) for store in view.stores}
-    for leaf in {id(leaf): leaf for leaf in view.leaves if by_store[id(leaf.store)]}.values():
-        stored, columns = by_store[id(leaf.store)], list(leaf.store.columns)
-        names = {name: columns[leaf.taps[name].column] for name in view.fields}
-        found.append({name: stored[column] for name, column in names.items() if column in stored})
-    return merged(found)

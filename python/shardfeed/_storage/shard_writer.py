@@ -8,9 +8,9 @@ import numpy as np
 
 from shardfeed import _native
 from shardfeed._fields import Field, is_ragged, to_json, unit_bytes
+from shardfeed._util.paths import PathLike
 
 from .encoding import Encoded
-from .store import PathLike
 
 
 def check_storable(folder: PathLike, fields: Mapping[str, Field]) -> None:

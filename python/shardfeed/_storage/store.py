@@ -2,56 +2,20 @@
 
 import json
 import os
-import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from shardfeed import _native
-from shardfeed._errors import CorruptError, Error, InvalidError, NotFoundError, WrongTypeError, from_os
+from shardfeed._errors import CorruptError, Error, InvalidError, NotFoundError
 from shardfeed._fields import KEY, ORIGIN, Field, Shape, is_hidden, is_ragged
 from shardfeed._util.cached import cached_property
 from shardfeed._util.digests import digest_of
-from shardfeed._util.text import printable
-
-PathLike = str | os.PathLike[str]
+from shardfeed._util.paths import PathLike, check_path, size_of
 
 MANIFEST, JOURNAL, LOCK, MARKER = "manifest.json", ".unfinished", ".lock", ".writer"
-# The kinds of origin in docs/format.md.
-UNKNOWN, BY_FILE, BY_ROW, BY_KEY = range(4)
 HIDDEN = {KEY: Field("str"), ORIGIN: Field("uint64")}
-# `Path` leaves one slash of a URL's two. One letter before the colon is a drive.
-_URL = re.compile(r"([a-z][a-z0-9+.-]+(?:::[a-z0-9+.-]+)*:)/(/?)", re.IGNORECASE)
-
-
-def check_path(path: Any) -> str:
-    """A dataset's path as text. A URL is refused, since it would pass for a folder named after its scheme."""
-    name = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(name, str):
-        raise WrongTypeError(f"a dataset's path must be a str or a Path, not {repr(path)[:60]}.")
-    try:
-        is_possible = b"\0" not in os.fsencode(name)
-    except UnicodeError:
-        is_possible = False
-    if not is_possible:
-        raise InvalidError(f"the path {name!r} has a character that no file's name can have. Choose another.")
-    if (url := _URL.match(name)) and (url[2] or not os.path.isdir(url[1])):
-        raise InvalidError(
-            f"{printable(url[1])}//{printable(name[url.end() :])} is a URL, and a dataset is a folder on a local or "
-            "mounted file system. Give such a path, and copy the folder to or from the URL yourself."
-        )
-    return name
-
-
-def size_of(path: Path) -> int | None:
-    """None only if the file is certainly not there. Work is thrown away for that, so a failed look is an error."""
-    try:
-        return os.stat(path).st_size
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise from_os(error, f"read {path}") from None
 
 
 @lru_cache(maxsize=256)

@@ -13,19 +13,18 @@ import numpy as np
 from shardfeed import _native
 from shardfeed._errors import Error, ExistsError, InvalidError, WrongTypeError, from_os
 from shardfeed._fields import ORIGIN, Field
+from shardfeed._util.paths import PathLike, check_path, size_of
 from shardfeed._util.text import listing
 
-from . import manifest as _manifest
+from . import manifest
 from .agreement import check_appendable
 from .encoding import encode
 from .lock import Lock
 from .manifest import as_json
 from .meaning import from_metadata
+from .origins import Origin
 from .shard_writer import Shards
-from .store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, PathLike, Store, check_path, size_of
-
-# A kind of origin, a source's name, the row there of the first sample, and the number of samples.
-Origin = tuple[int, str, int, int]
+from .store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, Store
 
 
 @dataclass
@@ -124,9 +123,9 @@ class Output:
     def check_fits(self, fields: Mapping[str, Field], metadata: Mapping[str, Any]) -> None:
         """Refuses, before the work is done, metadata that would be too large to commit. It must be plain JSON."""
         if base := self.base:
-            _manifest.check_fits(self.name, {**base.columns, **fields}, {**base.metadata, **metadata}, base.history)
+            manifest.check_fits(self.name, {**base.columns, **fields}, {**base.metadata, **metadata}, base.history)
         else:
-            _manifest.check_fits(self.name, fields, metadata, [])
+            manifest.check_fits(self.name, fields, metadata, [])
 
     def commit(
         self, rows: Rows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
@@ -181,7 +180,7 @@ class Output:
         base = self.base
         known = [(0, 0) if lengths is None else (base.rows, lengths) for lengths in base.lengths] if base else []
         self._tried_commit = True
-        self._claim.commit(_manifest.contents(rows, fields, metadata, history, known), pieces)
+        self._claim.commit(manifest.contents(rows, fields, metadata, history, known), pieces)
 
     def _fill(self, names: set[str], rows: range, numbers: Mapping[str, int]) -> list[tuple[bytes, list[int] | None]]:
         """Writes neutral values of the library's own fields, for the side of an append that lacks them."""

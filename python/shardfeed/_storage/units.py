@@ -7,7 +7,7 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from shardfeed._util.text import optional
+from shardfeed._util.extras import optional
 
 # Between the units of the layers of a stacked field.
 LAYERS = " | "

@@ -7,12 +7,14 @@ from typing import Any, Self
 
 from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
 from shardfeed._fields import Field, check_names, describe
-from shardfeed._util.text import listing, parse_bytes, quote
+from shardfeed._util.arguments import parse_bytes
+from shardfeed._util.paths import PathLike, check_path
+from shardfeed._util.text import listing, quote
 
 from .encoding import BadValueError, encode, field_of
 from .manifest import check_metadata
+from .origins import UNKNOWN
 from .shard_writer import Shards, check_storable
-from .store import UNKNOWN, PathLike, check_path
 from .transaction import Output, Rows
 
 

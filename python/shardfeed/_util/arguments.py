@@ -1,23 +1,19 @@
-"""Checks of arguments that the loader, the views and the transforms share."""
+"""Checks the arguments of public functions. `what` is the argument as a message calls it."""
 
-import reprlib
-from collections.abc import Sequence, Sized
+import difflib
+import operator
+import re
+from collections.abc import Collection, Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
-from shardfeed._errors import InvalidError, WrongTypeError
-from shardfeed._fields import Field, describe
+from shardfeed._errors import InvalidError, UnknownFieldError, WrongTypeError
 
-from .text import format_bytes, integer, quote
+from .text import brief, listing, quote
 
 # As in docs/format.md.
-MOST_AXES, LARGEST_SAMPLE = 32, 1 << 40
-
-
-def brief(value: Any) -> str:
-    """A value for a message, however large it is."""
-    return reprlib.repr(value)
+MOST_AXES = 32
 
 
 def flag(value: Any, what: str) -> bool:
@@ -42,10 +38,47 @@ def per_axis(value: Any, what: str, least: int | None = None, most: int = 2**40,
     return tuple(integer(n, what, least, most) for n in value)
 
 
-def check_sample_size(name: str, field: Field) -> None:
-    size = float(np.prod([n or 1 for n in field.shape], dtype=float)) * field.dtype.itemsize
-    if size > LARGEST_SAMPLE:
-        raise InvalidError(
-            f"one sample of field {quote(name)} would be {describe(field)}, which is over the limit of "
-            f"{format_bytes(LARGEST_SAMPLE)}. Use smaller sizes."
+def parse_bytes(value: int | float | str, what: str) -> int:
+    """Reads a size such as 4096, "64MB" or "1.5 GiB". A bare "M" or "G" is binary, as for most shell tools."""
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b)?", str(value).strip().lower())
+    if match:
+        number, prefix, binary, byte = match.groups()
+        base = 1000 if byte and not binary else 1024
+        if 1 <= (size := float(number) * base ** (" kmgt".index(prefix or " "))) < 2**62:
+            return int(size)
+    raise InvalidError(f'{what} is {value!r}, which is not a size. Give bytes, or text such as "256MiB" or "2GB".')
+
+
+def integer(value: Any, what: str, least: int | None = None, most: int = 2**62) -> int:
+    try:
+        number = (
+            None
+            if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value)
+            else operator.index(value)
         )
+    except TypeError:
+        number = None
+    if number is None:
+        raise WrongTypeError(f"{what} must be an integer, not {value!r}.")
+    if least is not None and number < least:
+        raise InvalidError(f"{what} must be at least {least}, not {number}.")
+    if abs(number) > most:
+        raise InvalidError(f"{what} must be at most {most}, not {number}.")
+    return number
+
+
+def seed_of(value: Any) -> int:
+    return integer(value, "seed", most=2**64 - 1) % 2**64
+
+
+def choice(value: Any, what: str, allowed: Collection[Any]) -> None:
+    if not isinstance(value, str | int | None) or value not in allowed:
+        raise InvalidError(f"{what} is {value!r}. Use one of {', '.join(map(repr, allowed))}.")
+
+
+def require_fields(names: Iterable[object], known: Collection[str], where: str) -> None:
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f" Did you mean {quote(close[0])}?" if close else ""
+            raise UnknownFieldError(f"{where}: there is no field {quote(name)}. There are {listing(known, 20)}.{hint}")

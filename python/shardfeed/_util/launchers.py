@@ -1,7 +1,8 @@
-"""What SLURM and mpirun say, in the environment, about the tasks that they started."""
+"""What SLURM, mpirun and torch.distributed say about the processes of a job."""
 
 import os
 import re
+import sys
 
 # Open MPI, MPICH and Intel MPI, and MVAPICH.
 MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
@@ -37,3 +38,11 @@ def cores_per_task(local: int) -> int:
     own = 0 if number(*MPI_LOCAL_SIZES) and max(_step_layout(), default=0) == 1 else number("SLURM_CPUS_PER_TASK")
     on_node = number("SLURM_CPUS_ON_NODE")
     return own or (on_node and max(1, on_node // local))
+
+
+def process_group() -> tuple[int, int] | None:
+    """The rank and the number of ranks in torch's group, if one has been started."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None

@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardfeed._loader import ranks as _ranks
-
-from . import launchers as _launchers
+from . import launchers
 
 ROOT = Path("/")
 
@@ -71,7 +69,7 @@ def cores_per_rank() -> int:
     """This rank's share. The cores that a launcher has bound a task to are that task's share already."""
     (tasks, in_task), own = _local_layout(), _bound_cores()
     if tasks > 1:
-        own = min(own, _launchers.cores_per_task(tasks) or _machine_cores() // tasks)
+        own = min(own, launchers.cores_per_task(tasks) or _machine_cores() // tasks)
     return max(1, min([own // in_task, *(quota // (tasks * in_task) for quota in _quotas())]))
 
 
@@ -98,18 +96,18 @@ def available_memory() -> int:
 
 def _local_layout() -> tuple[int, int]:
     """The tasks that srun or mpirun started on this machine, and the ranks in each."""
-    tasks = _launchers.local_tasks()
-    if ranks := _launchers.number("LOCAL_WORLD_SIZE"):
+    tasks = launchers.local_tasks()
+    if ranks := launchers.number("LOCAL_WORLD_SIZE"):
         # Without torchrun, a script has copied the launcher's own number.
         copied = ranks == tasks and "TORCHELASTIC_RUN_ID" not in os.environ
         return tasks or 1, 1 if copied else ranks
-    if (tasks := tasks or _launchers.number("SLURM_NTASKS_PER_NODE")) > 1:
+    if (tasks := tasks or launchers.number("SLURM_NTASKS_PER_NODE")) > 1:
         return tasks, 1
     if "LOCAL_RANK" not in os.environ:
         return 1, 1
     # Lightning tells no more than this, and when it spawns or forks, not even WORLD_SIZE.
-    world = _launchers.number("WORLD_SIZE") or (_ranks.process_group() or (0, 1))[1]
-    return 1, min(8, max(1, world // (_launchers.number("SLURM_NNODES") or 1)))
+    world = launchers.number("WORLD_SIZE") or (launchers.process_group() or (0, 1))[1]
+    return 1, min(8, max(1, world // (launchers.number("SLURM_NNODES") or 1)))
 
 
 def local_ranks() -> int:

@@ -13,7 +13,7 @@ from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, RangeError
 from shardfeed._loader.loader import Loader, _Pass
 from shardfeed._loader.sampling import Place
-from shardfeed._util.text import integer
+from shardfeed._util.arguments import integer
 
 from ._batches import numpy_loader
 from ._keras_calls import Call, current_call, current_iterator

@@ -7,8 +7,8 @@ import tensorflow as tf
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import WrongTypeError
 from shardfeed._fields import Field
-from shardfeed._loader.loader import arrange
-from shardfeed._util.arguments import brief
+from shardfeed._loader.output import arrange
+from shardfeed._util.text import brief
 
 from ._batches import numpy_loader
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from shardfeed._util.text import optional
+from shardfeed._util.extras import optional
 
 # Each field's name, number and type. A star marks a repeated one.
 _MESSAGES = {

@@ -2,11 +2,14 @@
 
 import bisect
 import itertools
+from dataclasses import dataclass
 
-from shardfeed._convert.run.copy import Part, Span
-from shardfeed._fields import unit_bytes
+from shardfeed._convert.sources.table import Table
+from shardfeed._fields import KEY, Field, unit_bytes
+from shardfeed._storage.store import HIDDEN
 
 from .plan import Plan
+from .schema import Column
 
 # A plan is cut into at least so many parts, for balance, unless they would be smaller than `SMALLEST`.
 PARTS = 32
@@ -21,6 +24,30 @@ COLUMN_WORK = 512 << 10
 OPENING_COST = 200_000
 # The second pass of a shuffle has at least so many parts, unless they would be smaller than `SMALLEST`.
 MIXED_PARTS = 8
+# A table, and some of its rows.
+Span = tuple[Table, int, int]
+
+
+@dataclass
+class Part:
+    """Some consecutive rows of a plan, with all that a worker needs to read them."""
+
+    start: int
+    rows: int
+    sides: list[list[Span]]
+    columns: dict[str, Column]
+    # Whether each sample's key in its source is stored with it.
+    keyed: bool
+    skip_bad: bool
+    # For each side, the sample that its fields were first seen in.
+    model: list[str]
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        fields = {name: column.field for name, column in self.columns.items()}
+        if self.keyed:
+            fields[KEY] = HIDDEN[KEY]
+        return fields
 
 
 def cost(plan: Plan) -> int:

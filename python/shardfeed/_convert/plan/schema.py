@@ -15,8 +15,9 @@ from shardfeed._fields import Field, describe, is_bfloat16, is_string
 from shardfeed._storage.agreement import Schema, differences
 from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings
 from shardfeed._storage.units import LAYERS, is_time
+from shardfeed._util.arguments import require_fields
 from shardfeed._util.cached import cached_property
-from shardfeed._util.text import listing, quote, require_fields
+from shardfeed._util.text import listing, quote
 
 from .adjustments import towards
 from .select import Choice, Opened, choose

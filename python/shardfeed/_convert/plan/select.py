@@ -4,10 +4,11 @@ from collections import Counter
 from fnmatch import fnmatchcase
 
 from shardfeed._convert.options import Options, Request
-from shardfeed._convert.sources.paths import natural
 from shardfeed._convert.sources.table import Table
 from shardfeed._errors import InvalidError
-from shardfeed._util.text import listing, quote, require_fields
+from shardfeed._util.arguments import require_fields
+from shardfeed._util.sorting import natural
+from shardfeed._util.text import listing, quote
 
 # A source of a join, opened.
 Opened = tuple[Request, list[Table]]

@@ -18,16 +18,16 @@ from shardfeed._convert.sources.records.images import Images
 from shardfeed._convert.workers import Workers
 from shardfeed._errors import DiskError, InvalidError
 from shardfeed._fields import ORIGIN, Field, is_string, to_json
-from shardfeed._storage import meaning as _meaning
 from shardfeed._storage.agreement import check_appendable
 from shardfeed._storage.manifest import as_json
+from shardfeed._storage.meaning import BY_FIELD, merged, of_store, restated
 from shardfeed._storage.store import HIDDEN, JOURNAL, Store
 from shardfeed._storage.transaction import Output, Rows
 from shardfeed._util.progress import say
 from shardfeed._util.text import count_of, format_bytes, quote
 
-from . import runner
-from . import shuffle as mixing
+from . import runner, shuffle
+from .copy import CopyTask
 from .fingerprint import Identity
 from .journal import Written
 
@@ -63,8 +63,8 @@ class Conversion:
         if not rows.count:
             raise InvalidError(f"no sample could be read. The first fault: {skipped[0]}.")
         self._check_unchanged(identity_now())
-        store = self.output.commit(rows, self._metadata(skipped), self.identity.entry | {_meaning.BY_FIELD: True})
-        mixing.remove(self.output.path / mixing.FOLDER)
+        store = self.output.commit(rows, self._metadata(skipped), self.identity.entry | {BY_FIELD: True})
+        shuffle.remove(self.output.path / shuffle.FOLDER)
 
         if skipped:
             _say_skipped(skipped)
@@ -77,9 +77,9 @@ class Conversion:
         """Under an append, the first sources go on speaking for all, as they do within one conversion."""
         metadata = self.plan.metadata
         if base := self.output.base:
-            before = _meaning.of_store(base)
-            after = _meaning.merged([self.plan.meanings, before])
-            metadata = _meaning.restated(metadata | base.metadata, before, after)
+            before = of_store(base)
+            after = merged([self.plan.meanings, before])
+            metadata = restated(metadata | base.metadata, before, after)
         if skipped:
             metadata["skipped"] = _with_skipped(metadata.get("skipped"), skipped)
         return metadata
@@ -96,7 +96,9 @@ class Conversion:
         parts = Parts(self.plan, rows_per_part(self.plan, self.shard_size))
         copied = parts[0].fields if len(parts) else {}
         if self.plan.options.shuffle is None:
-            results = stored = self._write(self.output, "converting", parts.__getitem__, parts.bounds)
+            results = stored = self._write(
+                self.output, "converting", lambda number: CopyTask(parts[number]), parts.bounds
+            )
         else:
             copied[ORIGIN] = HIDDEN[ORIGIN]
             store, results = self._sort(parts, copied, self.plan.options.shuffle)
@@ -155,10 +157,10 @@ class Conversion:
 
         run_bytes = sorted_run_bytes(self.plan)
 
-        def task(number: int) -> mixing.Sorting:
-            return mixing.Sorting(parts[number], self.plan.rows, seed, run_bytes)
+        def task(number: int) -> shuffle.Sorting:
+            return shuffle.Sorting(parts[number], self.plan.rows, seed, run_bytes)
 
-        folder = self.output.path / mixing.FOLDER
+        folder = self.output.path / shuffle.FOLDER
         (self.output.path / JOURNAL).touch()  # marks the folder as an unfinished dataset's
         try:
             with runner.writing(folder, self.workers, append=False, overwrite=True, quiet=self.quiet) as out:
@@ -166,21 +168,21 @@ class Conversion:
                 store = out.commit(_rows(fields, list(fields), results, results), {}, {}, resumable=True)
         except InvalidError as error:
             if is_lasting(error):
-                mixing.remove(folder)
+                shuffle.remove(folder)
             raise
         return store, results
 
     def _merge(self, store: Store, sorted_parts: list[Written], seed: int) -> list[Written]:
         """The second pass, from that dataset into the output."""
-        starts = mixing.run_bounds(store)
+        starts = shuffle.run_bounds(store)
         skipped = np.array([row for written in sorted_parts for row, _ in written.skipped], np.int64)
         base = self.output.base.rows if self.output.base else 0
         size = sum(map(store.native.field_bytes, range(len(store.columns))))
         bounds = mixed_bounds(self.plan, size)
 
-        def task(number: int) -> mixing.Merging:
+        def task(number: int) -> shuffle.Merging:
             start, stop = bounds[number], bounds[number + 1]
-            return mixing.Merging(store, starts, start, stop, self.plan.rows, seed, skipped, base)
+            return shuffle.Merging(store, starts, start, stop, self.plan.rows, seed, skipped, base)
 
         return self._write(self.output, "mixing", task, bounds)
 

@@ -15,46 +15,29 @@ from shardfeed._convert.decode.images.decoder import Picture
 from shardfeed._convert.decode.images.pairs import CROPPED_APART, cropped_apart, turned_apart
 from shardfeed._convert.faults import Bad, reading
 from shardfeed._convert.plan.adjustments import adjusted
+from shardfeed._convert.plan.partition import Part
 from shardfeed._convert.plan.schema import Column
 from shardfeed._convert.remedies import RemediableError
-from shardfeed._convert.sources.table import Chunk, Table, chunk_length
+from shardfeed._convert.sources.table import Chunk, chunk_length
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe, is_bfloat16, is_string
 from shardfeed._storage.encoding import BadValueError, Encoded, encode
+from shardfeed._storage.origins import Origin
 from shardfeed._storage.shard_writer import Shards
 from shardfeed._storage.store import HIDDEN
-from shardfeed._storage.transaction import Origin
 from shardfeed._util.text import quote
 
 from .coercion import coerce
 from .journal import Written
 
-# A table, and some of its rows.
-Span = tuple[Table, int, int]
-
 
 @dataclass
-class Part:
-    start: int
-    rows: int
-    sides: list[list[Span]]
-    columns: dict[str, Column]
-    # Whether each sample's key in its source is stored with it.
-    keyed: bool
-    skip_bad: bool
-    # For each side, the sample that its fields were first seen in.
-    model: list[str]
-
-    @property
-    def fields(self) -> dict[str, Field]:
-        fields = {name: column.field for name, column in self.columns.items()}
-        if self.keyed:
-            fields[KEY] = HIDDEN[KEY]
-        return fields
+class CopyTask:
+    part: Part
 
     def write(self, folder: Path, shard_size: int) -> Written:
         written = Written()
-        shards = Shards(folder, self.fields, shard_size)
+        shards = Shards(folder, self.part.fields, shard_size)
         for columns, rows in self.encoded(folder, written):
             shards.write(columns, len(rows))
         written.pieces = shards.finish()
@@ -73,25 +56,25 @@ class Part:
                 if not len(kept):
                     continue
                 self._count_losses(chunks, written)
-                columns = [self._encode(name, chunks, kept, written) for name in self.columns]
-                if self.keyed:
+                columns = [self._encode(name, chunks, kept, written) for name in self.part.columns]
+                if self.part.keyed:
                     columns.append(encode(HIDDEN[KEY], chunks[0][KEY], rounding=False))
-                yield columns, self.start + kept
-        if at != self.rows:
-            table, _, _ = self.sides[0][0]
+                yield columns, self.part.start + kept
+        if at != self.part.rows:
+            table, _, _ = self.part.sides[0][0]
             raise InvalidError(
-                f"{table.name} gave {at:,} samples where {self.rows:,} were planned. Did it change meanwhile?"
+                f"{table.name} gave {at:,} samples where {self.part.rows:,} were planned. Did it change meanwhile?"
             )
         written.rows = at - len(written.skipped)
-        origins = [origin for table, start, stop in self.sides[0] for origin in table.origins(start, stop)]
-        written.origins = _without(origins, [row - self.start for row, _ in written.skipped])
+        origins = [origin for table, start, stop in self.part.sides[0] for origin in table.origins(start, stop)]
+        written.origins = _without(origins, [row - self.part.start for row, _ in written.skipped])
 
     def _read_side(self, side: int, scratch: Path) -> Generator[Chunk, None, None]:
         keys = list(
-            dict.fromkeys(key for column in self.columns.values() if column.side == side for key in column.keys)
+            dict.fromkeys(key for column in self.part.columns.values() if column.side == side for key in column.keys)
         )
-        keyed = self.keyed and side == 0
-        for table, start, stop in self.sides[side]:
+        keyed = self.part.keyed and side == 0
+        for table, start, stop in self.part.sides[side]:
             wanted = keys or list(table.fields)[:1]  # the first side is always read, since it gives the origins
             if keyed and table.has_keys(start, stop):
                 wanted = [*wanted, KEY]
@@ -106,10 +89,10 @@ class Part:
 
     def _joined(self, scratch: Path) -> Generator[list[Chunk], None, None]:
         """A chunk for each side, all cut to the same rows. That of a side which gives no field is empty."""
-        used = sorted({0} | {column.side for column in self.columns.values()})
+        used = sorted({0} | {column.side for column in self.part.columns.values()})
         with ExitStack() as stack:
             readers = {side: stack.enter_context(closing(self._read_side(side, scratch))) for side in used}
-            held: list[Chunk] = [{} for _ in self.sides]
+            held: list[Chunk] = [{} for _ in self.part.sides]
             while True:
                 for side, reader in readers.items():
                     held[side] = held[side] or next(reader, {})
@@ -120,7 +103,7 @@ class Part:
                 held = [{key: rows[count:] for key, rows in chunk.items() if len(rows) > count} for chunk in held]
 
     def _where(self, side: int, row: int) -> str:
-        for table, start, stop in self.sides[side]:
+        for table, start, stop in self.part.sides[side]:
             if row < stop - start:
                 return table.where(start + row)
             row -= stop - start
@@ -143,7 +126,7 @@ class Part:
 
     def _count_losses(self, chunks: list[Chunk], written: Written) -> None:
         losses = [CROPPED_APART for pictures in _pictures_by_row(chunks) if cropped_apart(pictures)]
-        for name, column in self.columns.items():
+        for name, column in self.part.columns.items():
             values = chunks[column.side][column.keys[0]]
             if isinstance(values[0], Picture):
                 losses += [f"of {quote(name)} {loss}" for picture in values for loss in getattr(picture, "losses", ())]
@@ -152,11 +135,11 @@ class Part:
 
     def _skip(self, faults: dict[int, tuple[str, Bad]], chunks: list[Chunk], rows: Array, written: Written) -> Array:
         """Takes the faulty samples out of the chunks. Returns those of `rows` that stay."""
-        if not self.skip_bad:
+        if not self.part.skip_bad:
             where, bad = faults[min(faults)]
             raise bad.error(where)
         written.skipped += [
-            (self.start + int(rows[row]), f"{where}: {bad.fault}") for row, (where, bad) in sorted(faults.items())
+            (self.part.start + int(rows[row]), f"{where}: {bad.fault}") for row, (where, bad) in sorted(faults.items())
         ]
         good = [row for row in range(len(rows)) if row not in faults]
         for chunk in chunks:
@@ -165,7 +148,7 @@ class Part:
         return rows[good]
 
     def _encode(self, name: str, chunks: list[Chunk], rows: Array, written: Written) -> Encoded:
-        column = self.columns[name]
+        column = self.part.columns[name]
         try:
             layers = []
             for key in column.keys:
@@ -179,11 +162,11 @@ class Part:
             raise self._refusal(name, cause, error.kind, chunks[column.side][key][error.row]) from None
 
     def _refusal(self, name: str, cause: str, kind: str, value: Any) -> InvalidError:
-        column = self.columns[name]
+        column = self.part.columns[name]
         field = column.layer
         if kind == "shape" and np.ndim(value) == len(field.shape):
             purpose = "to keep both, or --resize HxW" if isinstance(value, Picture) else "to keep both"
-            cause += f", but {self.model[column.side]} has {field.shape}"
+            cause += f", but {self.part.model[column.side]} has {field.shape}"
             return RemediableError(cause, remedies.ragged(name, purpose))
         if kind == "type" and (dtype := _holding(field, value)):
             return RemediableError(cause, remedies.cast(name, dtype, "or another type that holds it"))

@@ -8,11 +8,12 @@ from shardfeed._convert.options import Options
 from shardfeed._convert.sources.paths import Side, Sources
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import Error
-from shardfeed._storage import history as _history
+from shardfeed._storage.history import added_already, folded_with_references, has_sources, has_work
 from shardfeed._storage.manifest import as_json
-from shardfeed._storage.store import MANIFEST, PathLike, Store, check_path, size_of
+from shardfeed._storage.store import MANIFEST, Store
 from shardfeed._util.cached import cached_property
 from shardfeed._util.digests import digest_of
+from shardfeed._util.paths import PathLike, check_path, size_of
 from shardfeed._util.text import listing
 from shardfeed._view import View
 
@@ -84,7 +85,7 @@ class Identity:
 
     def _has(self, entry: Any, *rest: Any) -> bool:
         same = isinstance(entry, dict) and entry.get("options") == self._outline["options"]
-        return same and _history.has_work(entry, [self._outline["digest"], *rest])
+        return same and has_work(entry, [self._outline["digest"], *rest])
 
     def _is_earlier(self, entry: Any) -> bool:
         """Whether it matches as far as 0.1.0 noted its sources."""
@@ -103,7 +104,7 @@ class Identity:
             with contextlib.suppress(LookupError, TypeError, ValueError):
                 if self._has(entry, contents, _digest_of_files(self._stamps.referred(entry["referred"]["paths"]))):
                     return True
-        elif not (isinstance(entry, dict) and _history.folded_with_references(entry, self._outline["digest"])):
+        elif not (isinstance(entry, dict) and folded_with_references(entry, self._outline["digest"])):
             return False
         return self._has(entry, contents, _digest_of_files(self._referred))
 
@@ -131,7 +132,7 @@ class Identity:
 
     def repeated(self, history: list[Any]) -> list[str]:
         """The files that an earlier step has added already."""
-        return [stamp[0] for stamp in _history.added_already(history, self._stamps.files)]
+        return [stamp[0] for stamp in added_already(history, self._stamps.files)]
 
     def difference(self, entry: Any) -> str:
         if not isinstance(entry, dict) or not isinstance(entry.get("options"), dict):
@@ -176,7 +177,7 @@ def had_sources(history: list[Any], sides: list[Side], options: Options) -> bool
     """Whether a dataset was made from sources of these names, with these options."""
     sources, summary = _patterns(sides), as_json(options.summary())
     steps = (step for step in history if isinstance(step, dict) and step.get("options") == summary)
-    return any(_history.has_sources(step, sources) for step in steps)
+    return any(has_sources(step, sources) for step in steps)
 
 
 def existing(path: PathLike) -> Store | None:

@@ -10,9 +10,8 @@ from typing import Any
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, check_names, describe, to_json
 from shardfeed._storage.encoding import BadValueError, Encoded, encode, field_of
+from shardfeed._storage.origins import BY_FILE, BY_ROW, Origin
 from shardfeed._storage.shard_writer import Shards
-from shardfeed._storage.store import BY_FILE, BY_ROW
-from shardfeed._storage.transaction import Origin
 from shardfeed._util.text import listing, quote
 
 from .journal import Written

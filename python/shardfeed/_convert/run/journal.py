@@ -8,8 +8,9 @@ from typing import Any
 
 from shardfeed import _native
 from shardfeed._errors import from_os
-from shardfeed._storage.store import JOURNAL, size_of
-from shardfeed._storage.transaction import Origin
+from shardfeed._storage.origins import Origin
+from shardfeed._storage.store import JOURNAL
+from shardfeed._util.paths import size_of
 
 # A journal from 0.1.0 names the same work without these.
 LATER_KEYS = ("contents", "referred")

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 from shardfeed._convert.faults import is_lasting
 from shardfeed._convert.workers import Workers
 from shardfeed._errors import DiskError, Error
-from shardfeed._storage.store import JOURNAL, PathLike
+from shardfeed._storage.store import JOURNAL
 from shardfeed._storage.transaction import Output
+from shardfeed._util.paths import PathLike
 from shardfeed._util.progress import progress, say
 
 from .journal import Journal, Written, read_journal

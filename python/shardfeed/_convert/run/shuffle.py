@@ -13,6 +13,7 @@ import numpy as np
 from shardfeed import _native
 from shardfeed._batch.reader import Feed
 from shardfeed._batch.rows import bounded_batches, hidden_values, read_encoded
+from shardfeed._convert.plan.partition import Part
 from shardfeed._convert.sources.table import rows_per_chunk
 from shardfeed._dataset.split import permuted
 from shardfeed._fields import ORIGIN, Array
@@ -21,7 +22,7 @@ from shardfeed._storage.shard_writer import Shards
 from shardfeed._storage.store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, Store
 from shardfeed._view import View
 
-from .copy import Part
+from .copy import CopyTask
 from .journal import Written
 
 # Where the first pass writes, inside the output.
@@ -103,7 +104,7 @@ class Sorting:
         written = Written()
         chunks: list[list[Encoded]] = []
         held = 0
-        for columns, planned in self.part.encoded(folder, written):
+        for columns, planned in CopyTask(self.part).encoded(folder, written):
             # A chunk may borrow from a source that is closed before the run ends.
             chunks.append([column._replace(values=np.array(column.values)) for column in columns])
             chunks[-1].append(encode(HIDDEN[ORIGIN], planned, rounding=False))

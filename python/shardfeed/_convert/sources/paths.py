@@ -12,21 +12,9 @@ from typing import Any
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, NotFoundError, WrongTypeError, from_os
 from shardfeed._storage.store import MANIFEST
+from shardfeed._util.sorting import natural, without_numbers
 
 from .libraries import data_files
-
-_DIGITS = re.compile(rb"[0-9]+")
-
-
-def _with_length(number: re.Match[bytes]) -> bytes:
-    digits = number[0].lstrip(b"0")
-    return b"0%03d%s" % (len(digits), digits)
-
-
-def natural(name: str | bytes | Path) -> bytes:
-    """A sort key under which sim_2 comes before sim_10."""
-    raw = os.fsencode(name).replace(b"/", b"\1")
-    return _DIGITS.sub(_with_length, raw) + b"\0" + raw
 
 
 @dataclass
@@ -46,9 +34,7 @@ def misordered(side: Side) -> tuple[str, str] | None:
     collations: list[Callable[[str], str]] = [str, lambda name: re.sub(r"[\W_]", "", name).lower()]
     if not any(names == sorted(names, key=collation) for collation in collations):
         return None
-    in_one_series = (
-        pair for pair in itertools.pairwise(names) if len({_DIGITS.sub(b"", os.fsencode(name)) for name in pair}) == 1
-    )
+    in_one_series = (pair for pair in itertools.pairwise(names) if len({without_numbers(name) for name in pair}) == 1)
     return next((pair for pair in in_one_series if natural(pair[0]) > natural(pair[1])), None)
 
 

@@ -13,8 +13,7 @@ from shardfeed._convert.faults import check_length
 from shardfeed._convert.remedies import Advice
 from shardfeed._fields import Array, Field, unit_bytes
 from shardfeed._storage.meaning import Meaning
-from shardfeed._storage.store import BY_KEY, BY_ROW
-from shardfeed._storage.transaction import Origin
+from shardfeed._storage.origins import BY_KEY, BY_ROW, Origin
 
 # By key: an array with a row per sample, or a list of samples' values. Never empty.
 Chunk = dict[str, Any]

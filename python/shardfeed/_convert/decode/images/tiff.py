@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfeed._errors import MissingExtraError
 from shardfeed._fields import Array
-from shardfeed._util.text import optional
+from shardfeed._util.extras import optional
 
 from . import pillow
 from .header import ORIENTATION, Header, orientation_of

@@ -12,10 +12,10 @@ import numpy as np
 
 from shardfeed._convert.faults import explain, passing_over, raise_if_not_damage
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.paths import natural
 from shardfeed._convert.sources.table import Empty, Essential, Spot
 from shardfeed._errors import Error, InvalidError
 from shardfeed._storage.meaning import Meaning
+from shardfeed._util.sorting import natural
 from shardfeed._util.text import quote
 
 from . import cf

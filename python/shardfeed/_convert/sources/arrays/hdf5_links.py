@@ -15,7 +15,7 @@ from h5py import h5d, h5l, h5o, h5s
 
 from shardfeed._convert.faults import raise_if_not_damage
 from shardfeed._errors import InvalidError
-from shardfeed._storage.store import size_of
+from shardfeed._util.paths import size_of
 from shardfeed._util.text import quote
 
 # The variables that name folders in which HDF5 looks for each kind of file.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.options import Request
-from shardfeed._util.text import optional
+from shardfeed._util.extras import optional
 
 from .contents import Contents
 from .numpy import from_objects, object_array

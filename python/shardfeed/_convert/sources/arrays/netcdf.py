@@ -12,7 +12,7 @@ import numpy as np
 from shardfeed._convert.faults import UnreadableError
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.table import Empty
-from shardfeed._util.text import optional
+from shardfeed._util.extras import optional
 
 from . import cf
 from .contents import Contents, Slices, Stored, small_attributes

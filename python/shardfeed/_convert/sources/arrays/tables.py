@@ -13,7 +13,6 @@ import numpy as np
 
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, Remedy
-from shardfeed._convert.sources.paths import natural
 from shardfeed._convert.sources.table import (
     UNPACKING_COST,
     Chunk,
@@ -28,8 +27,8 @@ from shardfeed._convert.sources.table import (
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field
 from shardfeed._storage.meaning import UNKNOWN
-from shardfeed._storage.store import BY_FILE
-from shardfeed._storage.transaction import Origin
+from shardfeed._storage.origins import BY_FILE, Origin
+from shardfeed._util.sorting import natural
 from shardfeed._util.text import listing
 
 from .contents import SMALL_VALUES, Arrays, Contents, Opener, Stored, without_sparse_parts

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.paths import natural
 from shardfeed._errors import InvalidError
 from shardfeed._fields import as_dtype
 from shardfeed._storage.encoding import as_array
-from shardfeed._util.text import optional
+from shardfeed._util.extras import optional
+from shardfeed._util.sorting import natural
 
 from .contents import Arrays, Contents
 from .flat import flat_array

@@ -11,10 +11,11 @@ import numpy as np
 
 from shardfeed._convert.faults import passing_over
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.paths import natural
 from shardfeed._convert.sources.table import Essential
 from shardfeed._errors import InvalidError
-from shardfeed._util.text import optional, quote
+from shardfeed._util.extras import optional
+from shardfeed._util.sorting import natural
+from shardfeed._util.text import quote
 
 from . import cf
 from .contents import Contents, Slices, Stored, small_attributes

@@ -14,7 +14,8 @@ from shardfeed._convert.remedies import Advice
 from shardfeed._convert.sources.table import UNPACKING_COST, Chunk, may_name_samples, rows_per_chunk
 from shardfeed._fields import Field
 from shardfeed._storage.meaning import Meaning
-from shardfeed._util.text import optional, quote
+from shardfeed._util.extras import optional
+from shardfeed._util.text import quote
 
 from .arrow_types import class_names, dtype_of, is_list, leaves, nested, numbers
 from .table import PROBES, RecordTable

@@ -11,10 +11,8 @@ from shardfeed._batch.reader import Feed
 from shardfeed._batch.rows import bounded_batches, hidden_values, read, sources_of, unpadded
 from shardfeed._convert.sources.table import Chunk, Table, steps
 from shardfeed._fields import KEY, ORIGIN, Array
-from shardfeed._storage import meaning as _meaning
-from shardfeed._storage.store import BY_KEY
-from shardfeed._storage.transaction import Origin
-from shardfeed._view import View
+from shardfeed._storage.origins import BY_KEY, Origin
+from shardfeed._view import View, of_view
 
 
 class Samples(Table):
@@ -24,7 +22,7 @@ class Samples(Table):
         self.rows = len(view)
         self.fields = dict(view.fields)
         self.metadata = metadata
-        self.meanings = _meaning.of_view(view)
+        self.meanings = of_view(view)
         self.cost = sum(map(view.sample_bytes, view.fields))
         # Otherwise each sample's origin has to be spelled out.
         self._in_order = view.node.kind == "rows" and ORIGIN not in view.stores[0].columns

@@ -18,8 +18,7 @@ from shardfeed._convert.sources.widening import common_shape
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe
 from shardfeed._storage.meaning import Meaning
-from shardfeed._storage.store import BY_KEY
-from shardfeed._storage.transaction import Origin
+from shardfeed._storage.origins import BY_KEY, Origin
 from shardfeed._util.text import listing, quote
 
 from .image_survey import Look, choose_decoder, is_named_as_mask, look_at, reading_of

@@ -18,8 +18,7 @@ from shardfeed._convert.sources.arrays.numpy import raw_name
 from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, Keyed
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
-from shardfeed._storage.store import BY_KEY
-from shardfeed._storage.transaction import Origin
+from shardfeed._storage.origins import BY_KEY, Origin
 from shardfeed._util.text import listing, quote
 
 from .lmdb_keys import in_natural_order, without_extras

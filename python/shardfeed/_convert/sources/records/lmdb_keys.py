@@ -6,9 +6,9 @@ from collections import Counter
 
 import numpy as np
 
-from shardfeed._convert.sources.paths import natural
 from shardfeed._convert.sources.table import Keyed
 from shardfeed._fields import Array
+from shardfeed._util.sorting import natural
 
 from .table import spread
 

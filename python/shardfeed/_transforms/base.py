@@ -1,0 +1,19 @@
+"""What all transforms share. A transform only describes itself to the compiler; Rust does the work."""
+
+from abc import ABC, abstractmethod
+
+from .compiler import Draft
+
+
+class Transform(ABC):
+    @abstractmethod
+    def _apply(self, draft: Draft, key: int) -> None:
+        """`key` names this transform's random draws."""
+
+    def _drawn_axes(self) -> tuple[int, ...]:
+        """The axes that random draws act on. They must match between fields that share the draws."""
+        return ()
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={value}" for name, value in vars(self).items() if not name.startswith("_"))
+        return f"{type(self).__name__}({', '.join(shown)})"
