@@ -179,7 +179,7 @@ def test_parts_are_not_resumed_if_their_source_was_interpreted_in_another_way(he
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         # 0.1.0 did not note the fields.
         patch.setattr(Conversion, "_work", lambda *args: {k: v for k, v in work(*args).items() if k != "fields"})
-        patch.setattr("shardfeed._storage.transaction.Output.commit", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("shardfeed._storage.transaction.Transaction.commit", mock.Mock(side_effect=KeyboardInterrupt))
         sf.convert("a", "d")
     before = shards("d")
     with pytest.warns(UserWarning, match="another version of shardfeed read its sources in another way"):

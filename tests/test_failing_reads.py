@@ -214,9 +214,9 @@ def test_a_source_that_is_cut_short_while_it_is_read(kind):
         torch.save(torch.from_numpy(values), "a.pt"), Path("a.pt").rename("a")
     code = f"""
         import os, pytest, shardfeed as sf
-        from shardfeed._storage.shard_writer import Shards
-        write = Shards.write
-        Shards.write = lambda *arguments: (write(*arguments), os.truncate("a", 1 << 20))
+        from shardfeed._storage.shard_writer import ShardWriter
+        write = ShardWriter.write
+        ShardWriter.write = lambda *arguments: (write(*arguments), os.truncate("a", 1 << 20))
         with pytest.raises(sf.Error, match="cut short|while it was being written"):
             sf.convert("a", "d", workers=1, raw={{"x": ("uint8", (1 << 19,))}} if {kind == "raw"} else None)
     """

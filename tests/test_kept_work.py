@@ -106,7 +106,7 @@ def test_parts_that_end_together_with_a_failing_one_are_kept():
 def test_a_commit_that_is_refused_keeps_the_parts(monkeypatch):
     job = Job()
     with monkeypatch.context() as patch, pytest.raises(sf.Error, match="16 MiB"):
-        patch.setattr("shardfeed._storage.transaction.Output.check_fits", lambda *arguments: None)
+        patch.setattr("shardfeed._storage.transaction.Transaction.check_fits", lambda *arguments: None)
         job.run(metadata=HUGE)
     assert len(job.calls) == 6
     assert job.run() == list(range(6)) and job.calls == []

@@ -66,9 +66,9 @@ def test_what_fits_stays_resident_and_labels_come_first(make, values):
 
 
 def test_windows_read_only_their_rows(make, monkeypatch):
-    def without_lookahead(feed, order, epoch, past, settings, counters):
+    def without_lookahead(reader, order, epoch, past, settings, counters):
         """Or the bytes would depend on how many later epochs were read before they are counted."""
-        return start(feed, order, epoch, past, json.dumps(json.loads(settings) | {"lookahead": 0}), counters)
+        return start(reader, order, epoch, past, json.dumps(json.loads(settings) | {"lookahead": 0}), counters)
 
     start = _native.Pipeline
     monkeypatch.setattr(_native, "Pipeline", without_lookahead)

@@ -6,19 +6,20 @@ from types import ModuleType
 
 # By the module that a pickle names: where its names are now. "old=new" is a name that has changed.
 _MOVED = {
-    "_budget": {"_batch.budget": "Wishes"},
+    "_budget": {"_batch.budget": "Wishes=IoOptions"},
     "_convert.items": {"_convert.run.items": "ItemError"},
     "_convert.table": {"_convert.faults": "UnreadableError"},
     "_dataset": {"_dataset.dataset": "Dataset Location concat"},
     "_loader": {"_loader.loader": "Loader _Pass _Progress _Sampler"},
     "_report": {"_loader.report": "Report"},
-    "_sampling": {"_loader.sampling": "Place Sampling"},
+    "_sampling": {"_loader.sampling": "Place=ResumePoint Sampling"},
     "_stats": {"_dataset.stats": "Stats"},
     "_store": {"_storage.store": "_reopen _reopen_same"},
     "_transforms": {
         "_transforms.geometry": "CenterCrop Permute RandomCrop RandomFlip",
         "_transforms.scaling": "Cast MinMax Standardize",
     },
+    "_view": {"_view": "Tap=Selection"},
     "_windows": {"_dataset.windows": "From"},
     "_writer": {"_storage.writer": "Writer"},
     "_convert.command": {"_convert.convert": "convert"},

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _native
 from ._fields import Array, Field, is_ragged, unit_bytes
-from ._storage.meaning import Meaning, merged, of_store
+from ._storage.meaning import Meaning, merged, stored_meanings
 from ._storage.store import Store
 from ._util.cached import cached_property
 
@@ -147,7 +147,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Tap:
+class Selection:
     """A field of a leaf: `rows` rows of a column, from `first_row` rows after the sample's, cut by `axes`.
 
     Axis 0 counts those rows.
@@ -162,10 +162,14 @@ class Tap:
 @dataclass(frozen=True)
 class Leaf:
     store: Store
-    taps: Mapping[str, Tap]
+    selections: Mapping[str, Selection]
     # If samples are windows: the coordinates of the centres along each axis.
     centres: tuple[range, ...] = ()
     sequenced: bool = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from 0.1.0 call the selections "taps"."""
+        vars(self).update({"selections" if name == "taps" else name: value for name, value in state.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,12 +182,14 @@ class View:
     def of(store: Store, fields: dict[str, Field] | None = None) -> "View":
         """All rows of a store, with its visible fields unless others are given."""
         fields = dict(store.fields) if fields is None else fields
-        taps = {
-            name: Tap(column, (Axis(0, 1, shown=False), *(Axis(n, size) for n, size in enumerate(stored.shape, 1))))
+        selections = {
+            name: Selection(
+                column, (Axis(0, 1, shown=False), *(Axis(n, size) for n, size in enumerate(stored.shape, 1)))
+            )
             for column, (name, stored) in enumerate(store.columns.items())
             if name in fields
         }
-        return View(Node("rows", (), (store.rows,)), (Leaf(store, taps),), fields)
+        return View(Node("rows", (), (store.rows,)), (Leaf(store, selections),), fields)
 
     def __len__(self) -> int:
         return len(self.node)
@@ -205,7 +211,7 @@ class View:
         """Stored bytes in one sample of a field; the mean, for a ragged one."""
         if not is_ragged(self.fields[name]):
             return unit_bytes(self.fields[name])
-        total = sum(leaf.store.native.field_bytes(leaf.taps[name].column) for leaf in self.leaves)
+        total = sum(leaf.store.native.field_bytes(leaf.selections[name].column) for leaf in self.leaves)
         return max(1, total // max(1, sum(leaf.store.rows for leaf in self.leaves)))
 
     def digest(self) -> str:
@@ -220,27 +226,29 @@ class View:
                 summary.update(argument.data if isinstance(argument, np.ndarray) else f" {argument}".encode())
         for leaf in self.leaves:
             for name in sorted(self.fields):
-                tap = leaf.taps[name]
-                axes = [[axis.size, axis.moves] for axis in tap.axes]
-                summary.update(json.dumps([name, leaf.store.digests[tap.column], tap.first_row, axes]).encode())
+                selection = leaf.selections[name]
+                axes = [[axis.size, axis.moves] for axis in selection.axes]
+                summary.update(
+                    json.dumps([name, leaf.store.digests[selection.column], selection.first_row, axes]).encode()
+                )
         return summary.hexdigest()[:16]
 
     def layout_digest(self) -> str:
         """Differs if the same bytes make other samples: of other types or shapes, or cut into other rows."""
         summary, names = hashlib.sha256(), sorted(self.fields)
         for leaf in self.leaves:
-            for tap in map(leaf.taps.__getitem__, names):
-                shown = [axis.shown for axis in tap.axes]
-                summary.update(json.dumps([leaf.store.layout(tap.column), tap.rows, shown]).encode())
+            for selection in map(leaf.selections.__getitem__, names):
+                shown = [axis.shown for axis in selection.axes]
+                summary.update(json.dumps([leaf.store.layout(selection.column), selection.rows, shown]).encode())
         return summary.hexdigest()[:16]
 
 
-def of_view(view: View) -> dict[str, Meaning]:
+def view_meanings(view: View) -> dict[str, Meaning]:
     """A view may show a stored field under another name."""
     found = []
-    by_store = {id(store): of_store(store) for store in view.stores}
+    by_store = {id(store): stored_meanings(store) for store in view.stores}
     for leaf in {id(leaf): leaf for leaf in view.leaves if by_store[id(leaf.store)]}.values():
         stored, columns = by_store[id(leaf.store)], list(leaf.store.columns)
-        names = {name: columns[leaf.taps[name].column] for name in view.fields}
+        names = {name: columns[leaf.selections[name].column] for name in view.fields}
         found.append({name: stored[column] for name, column in names.items() if column in stored})
     return merged(found)

@@ -14,7 +14,7 @@ from shardfeed._view import View
 
 from . import footprint
 from .footprint import Group
-from .reader import Feed
+from .reader import BatchReader
 
 MIB = 1 << 20
 # Data that does not fit gets this share of the available memory. What is left is for a validation set, which may
@@ -40,7 +40,7 @@ IO_OF_ROUTE = {"map": "mmap", "cached": "pread", "uncached": "pread", "direct": 
 
 
 @dataclass(frozen=True)
-class Wishes:
+class IoOptions:
     """The loader's arguments that are about speed."""
 
     threads: int | None = None
@@ -124,13 +124,13 @@ def _choose_routes(view: View, io: str, streams: bool) -> _Routes:
 class _Planner:
     """Shares out memory, in this order: to batches, to staging, and to the resident part."""
 
-    def __init__(self, feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None) -> None:
-        self.view, self.pattern, self.wishes = feed.view, pattern, wishes
+    def __init__(self, reader: BatchReader, pattern: Pattern, io_options: IoOptions, replaces: Budget | None) -> None:
+        self.view, self.pattern, self.io_options = reader.view, pattern, io_options
         self.ranks, self.available = machine.local_ranks(), machine.available_memory()
         self.sample = sum(map(self.view.sample_bytes, self.view.fields))
-        self.batch = max(1, _allocated(feed.buffer_bytes(pattern.batch), pattern.pinned))
-        self.ragged = any(map(is_ragged, feed.fields.values()))
-        if (size := pattern.batch * (feed.fixed_bytes + INDEX_BYTES)) > machine.physical_memory():
+        self.batch = max(1, _allocated(reader.buffer_bytes(pattern.batch), pattern.pinned))
+        self.ragged = any(map(is_ragged, reader.fields.values()))
+        if (size := pattern.batch * (reader.fixed_bytes + INDEX_BYTES)) > machine.physical_memory():
             raise InvalidError(
                 f"a batch of {count_of(pattern.batch, 'sample')} takes at least {format_bytes(size)}, which is more memory than "
                 "this machine has. Use a smaller batch_size, or smaller samples."
@@ -145,16 +145,16 @@ class _Planner:
         self.claimed = sum(size for key, size in others.items() if key not in self.groups)
 
     def budget(self) -> Budget:
-        wishes, pattern = self.wishes, self.pattern
+        io_options, pattern = self.io_options, self.pattern
         helps = self.batch < SMALL_BATCH
         cores = machine.cores_per_rank()
-        workers = wishes.threads or (min(8, max(1, cores - 1)) if helps else min(16, cores))
+        workers = io_options.threads or (min(8, max(1, cores - 1)) if helps else min(16, cores))
         prefetch, spare = self._batches(workers)
         buffers = prefetch * self.batch + spare
 
         is_small = self.total < (1 - STREAMING_SHARE) * self.available
         fits = self.total <= self._room(buffers, FITTING_SHARE if is_small else STREAMING_SHARE)
-        routes = _choose_routes(self.view, wishes.io, streams=not fits)
+        routes = _choose_routes(self.view, io_options.io, streams=not fits)
         all_mapped = routes.resident == "map" and (fits or routes.streamed == "map")
         if all_mapped:
             staging, room = 0.0, float(self.total)
@@ -167,11 +167,11 @@ class _Planner:
         small_reads = pattern.random and self.sample < SMALL_READ
         grouped = (
             routes.streamed == "direct"
-            and (routes.resident == "map" or wishes.io == "direct")
+            and (routes.resident == "map" or io_options.io == "direct")
             and self.sample <= GROUPED_READ
         )
         # Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
-        worth_loading = fits or not (wishes.io == "mmap" or small_reads)
+        worth_loading = fits or not (io_options.io == "mmap" or small_reads)
         settings = {
             "workers": workers,
             "consumer_helps": helps,
@@ -186,34 +186,36 @@ class _Planner:
         }
         used = {IO_OF_ROUTE[route] for each in by_field.values() for route in each["routes"]}
         io = (
-            "+".join(name for name in ("mmap", "pread", "direct") if name in used) if wishes.io == "auto" else wishes.io
+            "+".join(name for name in ("mmap", "pread", "direct") if name in used)
+            if io_options.io == "auto"
+            else io_options.io
         )
-        if not wishes.memory:
+        if not io_options.memory:
             spare = max(spare, min(MOST_SPARE, 32 * self.batch))
         # These come out of the spare buffers, and only where memory is plentiful and the user has set no bound.
         plentiful = self.total + self.claimed + self.ranks * MOST_SPARE < self.available / 2
         burst = 0
-        if plentiful and not (wishes.memory or wishes.prefetch):
+        if plentiful and not (io_options.memory or io_options.prefetch):
             burst = min(3, max(0, MOST_SPARE // self.batch - 1))
         share = sum(resident.values()) / self.total if self.total else 1.0
-        if wishes.memory:
-            unused = wishes.memory - int(staging) - sum(resident.values()) - spare
+        if io_options.memory:
+            unused = io_options.memory - int(staging) - sum(resident.values()) - spare
             # torch keeps freed pinned blocks of every size, and the smaller sizes add up to as much as the largest.
             room_ahead, least_ahead = max(prefetch * self.batch, unused // (2 if pattern.pinned else 1)), 0
         else:
             room_ahead, least_ahead = (
                 max((prefetch + burst) * self.batch, MOST_SPARE),
-                prefetch if wishes.prefetch else 2,
+                prefetch if io_options.prefetch else 2,
             )
-        copies = spare // self.batch if wishes.memory and pattern.copied else None
+        copies = spare // self.batch if io_options.memory and pattern.copied else None
         return Budget(
             settings, prefetch, burst, spare, resident, share, io, room_ahead, least_ahead, pattern.pinned, copies
         )
 
     def _batches(self, workers: int) -> tuple[int, int]:
         """How many to make ahead, and the bytes of returned ones to allow for."""
-        memory, batch = self.wishes.memory, self.batch
-        prefetch = self.wishes.prefetch or min(2 * workers + 2, max(2, USUAL_AHEAD // batch))
+        memory, batch = self.io_options.memory, self.batch
+        prefetch = self.io_options.prefetch or min(2 * workers + 2, max(2, USUAL_AHEAD // batch))
         prefetch = min(prefetch, max(2, self.available // self.ranks // 2 // batch))
         if not memory:
             return prefetch, 2 * batch
@@ -229,7 +231,7 @@ class _Planner:
     def _room(self, own: float, share: float = STREAMING_SHARE) -> float:
         """For resident data, if each rank's buffers take `own` bytes."""
         shared = min(share * self.available, FITTING_SHARE * self.available - self.claimed) - self.ranks * own
-        return min(shared, self.wishes.memory - own) if self.wishes.memory else shared
+        return min(shared, self.io_options.memory - own) if self.io_options.memory else shared
 
     def _least_staging(self) -> float:
         if not self.pattern.window:
@@ -240,17 +242,17 @@ class _Planner:
     def _staging_and_room(self, buffers: int, routes: _Routes) -> tuple[float, float]:
         """Bytes for reads to land in, and for the resident part."""
         window, least = self.pattern.window, self._least_staging()
-        limit = self.wishes.memory or STREAMING_SHARE * self.available / self.ranks
+        limit = self.io_options.memory or STREAMING_SHARE * self.available / self.ranks
         if least + buffers > limit and window:
             raise self._too_little("the shuffle window", least + buffers, limit, "pass a smaller shuffle_window")
-        if least + buffers > limit and self.wishes.memory:
+        if least + buffers > limit and self.io_options.memory:
             raise self._too_little("reading ahead", least + buffers, limit, 'use io="mmap"')
         wanted = 2 * least if window else min(max(USUAL_STAGING, 2 * least), limit / 4)
         staging = max(least, min(wanted, limit - buffers))
-        if self.ragged and self.wishes.memory:
-            buffers = max(buffers, min(self.wishes.memory // 4, MOST_SPARE))  # for batches with one long sample
+        if self.ragged and self.io_options.memory:
+            buffers = max(buffers, min(self.io_options.memory // 4, MOST_SPARE))  # for batches with one long sample
         room = self._room(buffers + staging)
-        if self.wishes.io == "direct":
+        if self.io_options.io == "direct":
             return staging, min(room, self.total / 100)  # labels should not cost a read each
         all_staging = self.ranks * staging
         if window and routes.resident == "map" and staging == wanted and 0 < room < self.total - all_staging:
@@ -276,17 +278,17 @@ class _Planner:
         return by_field, resident
 
     def _part_that_fits(self, group: Group, room: float) -> int:
-        if self.wishes.io == "direct" or room <= 0:
+        if self.io_options.io == "direct" or room <= 0:
             return 0
         return int(len(self.view) * room / group.unshared)
 
     def _too_little(self, what: str, needed: float, limit: float, remedy: str) -> InvalidError:
         size = format_bytes(limit)
-        has = f"memory= allows {size}" if self.wishes.memory else f"only {size} are available"
+        has = f"memory= allows {size}" if self.io_options.memory else f"only {size} are available"
         return InvalidError(f"{what} needs {format_bytes(needed)} of memory, but {has}. Allow more, or {remedy}.")
 
 
-def plan(feed: Feed, pattern: Pattern, wishes: Wishes, replaces: Budget | None = None) -> Budget:
-    budget = _Planner(feed, pattern, wishes, replaces).budget()
+def plan(reader: BatchReader, pattern: Pattern, io_options: IoOptions, replaces: Budget | None = None) -> Budget:
+    budget = _Planner(reader, pattern, io_options, replaces).budget()
     _live.add(weakref.ref(budget, _live.discard))
     return budget

@@ -46,13 +46,13 @@ def groups(view: View) -> dict[Any, Group]:
     slack = PAGE if is_scattered(view) else 0
     unordered = _is_unordered(view)
     for name in view.fields:
-        columns = [(leaf.store.id, leaf.taps[name].column) for leaf in view.leaves]
+        columns = [(leaf.store.id, leaf.selections[name].column) for leaf in view.leaves]
         key = (len(view), *columns)
         if key not in found:
             sizes: dict[Any, int] = {}
             touched = dict.fromkeys(columns, 0)
             for leaf, rows, column in zip(view.leaves, reach, columns, strict=True):
-                sizes[column] = leaf.store.native.field_bytes(leaf.taps[name].column)
+                sizes[column] = leaf.store.native.field_bytes(leaf.selections[name].column)
                 touched[column] += sizes[column] * rows // max(1, leaf.store.rows) + slack * rows
             footprint = sum(min(touched[column], size) for column, size in sizes.items())
             found[key] = Group([], footprint, sum(touched.values()) if unordered else footprint)

@@ -11,18 +11,18 @@ from shardfeed._errors import CorruptError, InvalidError
 from shardfeed._fields import Field, check_sample_size, is_ragged, is_string, unit_bytes
 from shardfeed._storage.encoding import BadValueError, as_array, convert
 from shardfeed._transforms.base import Transform
-from shardfeed._transforms.chains import Transforms, _chains
-from shardfeed._transforms.compiler import Draft
+from shardfeed._transforms.chains import Transforms, transform_chains
+from shardfeed._transforms.compiler import Compiler
 from shardfeed._transforms.geometry import RandomCrop
-from shardfeed._transforms.shared_draws import Use, check_shapes
+from shardfeed._transforms.shared_draws import RandomUse, check_shapes
 from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import quote
-from shardfeed._view import Tap, View
+from shardfeed._view import Selection, View
 
 from .buffers import INT64, Allocate, Batch
 
 
-class Feed:
+class BatchReader:
     def __init__(
         self,
         view: View,
@@ -35,18 +35,18 @@ class Feed:
         # What each field has become.
         self.fields: dict[str, Field] = {}
         # Each later use of a random transform's draws, with the first.
-        self.shared: list[tuple[Use, Use]] = []
+        self.shared: list[tuple[RandomUse, RandomUse]] = []
         if isinstance(pad_value, Mapping):
             require_fields(pad_value, view.fields, "pad_value")
-        chains, uses, ingredients = _chains(view, transforms), dict[int, Use](), []
+        chains, uses, ingredients = transform_chains(view, transforms), dict[int, RandomUse](), []
         for name in self.view.fields:
             pad = pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value
             recipes, leaves = dict[str, _native.Recipe](), []
             for leaf in view.leaves:
-                tap = leaf.taps[name]
-                if (key := repr((tap.axes, tap.first_row, tap.rows))) not in recipes:
-                    recipes[key] = self._compile(name, tap, chains[name], pad, uses)
-                leaves.append((leaf.store.native, tap.column, recipes[key]))
+                selection = leaf.selections[name]
+                if (key := repr((selection.axes, selection.first_row, selection.rows))) not in recipes:
+                    recipes[key] = self._compile(name, selection, chains[name], pad, uses)
+                leaves.append((leaf.store.native, selection.column, recipes[key]))
             ingredients.append(leaves)
             if chains[name]:
                 check_sample_size(name, self.fields[name])
@@ -59,25 +59,25 @@ class Feed:
         self._strings = [name for name, field in self.fields.items() if is_string(field)]
 
     def _compile(
-        self, name: str, tap: Tap, chain: list[tuple[Transform, int]], pad: Any, uses: dict[int, Use]
+        self, name: str, selection: Selection, chain: list[tuple[Transform, int]], pad: Any, uses: dict[int, RandomUse]
     ) -> _native.Recipe:
         """`uses` remembers what each random transform was first applied to."""
         stored = self.view.fields[name]
-        draft, doing = Draft(tap, stored), "transforms"
+        compiler, doing = Compiler(selection, stored), "transforms"
         try:
             for transform, key in chain:
                 doing = type(transform).__name__
                 if is_string(stored):
                     raise InvalidError(f"it holds {stored.dtype.name}. Transforms apply to numbers")
-                if axes := draft.axes(transform._drawn_axes()):
-                    varying = [draft.stored_varying(axis) for axis in axes]
-                    use = Use(name, draft.shape, axes, varying, isinstance(transform, RandomCrop))
+                if axes := compiler.axes(transform._drawn_axes()):
+                    varying = [compiler.stored_varying(axis) for axis in axes]
+                    use = RandomUse(name, compiler.shape, axes, varying, isinstance(transform, RandomCrop))
                     if (first := uses.setdefault(key, use)).field != name and (first, use) not in self.shared:
                         check_shapes(first, use)
                         self.shared.append((first, use))
-                transform._apply(draft, key)
-            field = self.fields[name] = Field(draft.dtype, draft.shape)
-            return _native.Recipe(draft.to_json(_padding(field, pad)))
+                transform._apply(compiler, key)
+            field = self.fields[name] = Field(compiler.dtype, compiler.shape)
+            return _native.Recipe(compiler.to_json(_padding(field, pad)))
         except BadValueError as error:
             raise InvalidError(
                 f"pad_value for field {quote(name)} {error}. Pass a dict with a value by field."

@@ -17,43 +17,43 @@ from shardfeed._util.text import quote
 from shardfeed._view import View
 
 from .buffers import Batch, plain_array
-from .reader import Feed
+from .reader import BatchReader
 
 MOST_PADDED = 16 << 20
 
 
-def _unfinished(feed: Feed, indices: Array) -> Batch:
+def _unfinished(reader: BatchReader, indices: Array) -> Batch:
     """Its strings are still bytes and lengths."""
     indices = np.ascontiguousarray(indices, np.uint64)
-    batch, buffers = feed.allocate(len(indices), feed.native.measure(indices), plain_array)
-    feed.native.read(indices, buffers)
+    batch, buffers = reader.allocate(len(indices), reader.native.measure(indices), plain_array)
+    reader.native.read(indices, buffers)
     return batch
 
 
-def read(feed: Feed, indices: Array) -> Batch:
+def read_batch(reader: BatchReader, indices: Array) -> Batch:
     """The indices must be in range."""
-    return feed.finish(_unfinished(feed, indices))
+    return reader.finish(_unfinished(reader, indices))
 
 
-def bounded_batches(feed: Feed, indices: Array) -> Iterator[Array]:
+def bounded_batches(reader: BatchReader, indices: Array) -> Iterator[Array]:
     """Cuts indices into batches that stay small when padded, even beside one very long row."""
-    ragged = [field for field in feed.fields.values() if is_ragged(field)]
-    longest = feed.native.measure(np.ascontiguousarray(indices, np.uint64))
+    ragged = [field for field in reader.fields.values() if is_ragged(field)]
+    longest = reader.native.measure(np.ascontiguousarray(indices, np.uint64))
     padded = sum(
         unit_bytes(field) * math.prod(sizes) for field, sizes in zip(ragged, longest, strict=True) if field.shape
     )
     if len(indices) > 1 and len(indices) * padded > MOST_PADDED:
         for half in np.array_split(indices, 2):
-            yield from bounded_batches(feed, half)
+            yield from bounded_batches(reader, half)
     else:
         yield indices
 
 
-def read_encoded(feed: Feed, indices: Array) -> dict[str, Encoded]:
+def read_encoded(reader: BatchReader, indices: Array) -> dict[str, Encoded]:
     """As the samples are written, without a Python object for each."""
-    batch = _unfinished(feed, indices)
+    batch = _unfinished(reader, indices)
     columns = {}
-    for name, field in feed.fields.items():
+    for name, field in reader.fields.items():
         if not is_ragged(field):
             columns[name] = encode(field, batch[name], rounding=False)
             continue
@@ -78,9 +78,9 @@ def _filled(field: Field, shape: tuple[int, ...], lengths: Array) -> Array:
     return mask
 
 
-def unpadded(feed: Feed, batch: Batch, name: str) -> Any:
+def unpadded(reader: BatchReader, batch: Batch, name: str) -> Any:
     """A batch's values of one field: a list of each sample's own if they are ragged."""
-    shape = feed.fields[name].shape
+    shape = reader.fields[name].shape
     if None not in shape:
         return batch[name]
     rows = []
@@ -98,8 +98,10 @@ def labels(view: View, name: str, argument: str) -> Array:
     field = view.fields[name]
     if None in field.shape or (not is_string(field) and unit_bytes(field) != field.dtype.itemsize):
         raise InvalidError(f"{argument}= needs one value per sample, and field {quote(name)} is {describe(field)}.")
-    feed, step = Feed(view.select(name)), 1 << 20
-    chunks = (read(feed, np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step))
+    reader, step = BatchReader(view.select(name)), 1 << 20
+    chunks = (
+        read_batch(reader, np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step)
+    )
     if is_string(field):
         numbers: dict[Any, int] = {}
         return np.array([numbers.setdefault(value, len(numbers)) for chunk in chunks for value in chunk], np.int64)
@@ -114,7 +116,7 @@ def labels(view: View, name: str, argument: str) -> Array:
 def hidden_values(store: Store, name: str, rows: Array) -> Any:
     """Of one of the library's own fields, which the store need not have."""
     if name in store.columns:
-        return read(Feed(View.of(store, {name: HIDDEN[name]})), rows)[name]
+        return read_batch(BatchReader(View.of(store, {name: HIDDEN[name]})), rows)[name]
     return rows.astype(np.uint64) if name == ORIGIN else [""] * len(rows)
 
 

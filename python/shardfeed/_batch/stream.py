@@ -15,7 +15,7 @@ from shardfeed._fields import INDEX, VALID, is_ragged, is_string, unit_bytes
 
 from .budget import Budget
 from .buffers import INT64, Allocate, Batch
-from .reader import Feed
+from .reader import BatchReader
 
 Past = tuple[tuple[int, int], ...]
 BOOL = np.dtype(bool)
@@ -33,7 +33,7 @@ class Stream:
 
     def __init__(
         self,
-        feed: Feed,
+        reader: BatchReader,
         order: _native.Order,
         start: tuple[int, Past],
         budget: Budget,
@@ -44,13 +44,13 @@ class Stream:
         valid: bool = False,
     ) -> None:
         settings = json.dumps(budget.settings | {"extras": {"index": index, "valid": valid}})
-        self._pipeline = _native.Pipeline(feed.native, order, *start, settings, counters)
-        self._feed, self._allocate, self._depth, self._burst = feed, allocate, budget.prefetch, budget.burst
+        self._pipeline = _native.Pipeline(reader.native, order, *start, settings, counters)
+        self._reader, self._allocate, self._depth, self._burst = reader, allocate, budget.prefetch, budget.burst
         self._budget, self._handed_out = budget, 0.0
         self._extras = [(name, dtype) for name, dtype, on in [(INDEX, INT64, index), (VALID, BOOL, valid)] if on]
         self._pending: deque[Batch] = deque()
         # Bytes per element of each ragged field's varying axes; 0 for strings, whose total Rust measures.
-        self._units = [0 if is_string(f) else unit_bytes(f) for f in feed.fields.values() if is_ragged(f)]
+        self._units = [0 if is_string(f) else unit_bytes(f) for f in reader.fields.values() if is_ragged(f)]
         # The bytes of each pending batch if they are ragged, and the plan of one that had no room yet.
         self._sizes: deque[int] = deque()
         self._planned: tuple[int, list[list[int]]] | None = None
@@ -59,7 +59,7 @@ class Stream:
 
     def _has_room(self, samples: int, sizes: list[list[int]], needed: bool) -> bool:
         """For a ragged batch, whose size is known only once it is planned: one long sample pads all the others."""
-        budget, size = self._budget, samples * self._feed.fixed_bytes
+        budget, size = self._budget, samples * self._reader.fixed_bytes
         for number, unit in enumerate(self._units):
             size += math.prod(sizes[number]) * (samples * unit or 1)
         if budget.pinned:
@@ -77,7 +77,7 @@ class Stream:
                 samples, sizes = self._planned or self._pipeline.plan()
                 if sizes and not self._has_room(samples, sizes, needed):
                     return
-                batch, buffers = self._feed.allocate(samples, sizes, self._allocate)
+                batch, buffers = self._reader.allocate(samples, sizes, self._allocate)
             except Error as error:
                 self._failure = error
                 return
@@ -104,7 +104,7 @@ class Stream:
             trainer_is_slower = not waited and perf_counter() - self._handed_out > LONG_STEP
             self._top_up(self._depth + self._burst * trainer_is_slower)
         self._handed_out = perf_counter()
-        return self._feed.finish(batch)
+        return self._reader.finish(batch)
 
     def take(self) -> Batch:
         batch = self.poll(True)

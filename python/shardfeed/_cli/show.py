@@ -8,9 +8,9 @@ from shardfeed._dataset.split import permuted
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field, describe, is_string
 from shardfeed._storage.meaning import UNKNOWN
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 from shardfeed._util.text import printable
-from shardfeed._view import of_view
+from shardfeed._view import view_meanings
 
 # The histogram is of about this many values of each field, from at most this many samples.
 VALUES = 1 << 21
@@ -84,7 +84,7 @@ def _draw_histogram(axes: Any, name: str, field: Field, samples: list[Any]) -> t
 
 def _class_name(dataset: Dataset, name: str, value: Any) -> str | None:
     field = dataset.fields[name]
-    classes = of_view(dataset._view).get(name, UNKNOWN).classes
+    classes = view_meanings(dataset._view).get(name, UNKNOWN).classes
     if field.dtype.kind in "iu" and not field.shape and 0 <= value < len(classes):
         return classes[int(value)]
     return None
@@ -113,7 +113,7 @@ def show(dataset: str, output: str, fields: tuple[str, ...], samples: int, seed:
     Example:
       shardfeed show train.sf -o look.png
     """
-    matplotlib = optional("matplotlib", "show", "shardfeed show")
+    matplotlib = import_extra("matplotlib", "show", "shardfeed show")
     data = Dataset(dataset)
     if not len(data):
         raise InvalidError(f"{dataset} has no samples to show.")
@@ -123,7 +123,7 @@ def show(dataset: str, output: str, fields: tuple[str, ...], samples: int, seed:
     # Names are text, never mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 8}):
         size = (CELL_WIDTH * (len(shown) + 1), CELL_HEIGHT * len(data.fields) + TITLE_HEIGHT)
-        figure = optional("matplotlib.figure", "show", "shardfeed show").Figure(size, layout="constrained")
+        figure = import_extra("matplotlib.figure", "show", "shardfeed show").Figure(size, layout="constrained")
         grid = figure.subplots(len(data.fields), len(shown) + 1, squeeze=False)
         for row, name in zip(grid, data.fields, strict=True):
             _draw_field(row, data, name, shown, order)

@@ -4,7 +4,7 @@ import click
 
 from shardfeed._errors import CorruptError
 from shardfeed._storage.store import Store
-from shardfeed._storage.transaction import Output
+from shardfeed._storage.transaction import Transaction
 from shardfeed._util import machine
 from shardfeed._util.progress import progress
 from shardfeed._util.text import count_of, printable
@@ -15,11 +15,11 @@ MOST_THREADS = 8
 
 
 def _relink(dataset: str) -> Store:
-    output = Output(dataset, append=True, overwrite=False)
+    transaction = Transaction(dataset, append=True, overwrite=False)
     try:
-        return output.relink()
+        return transaction.relink()
     finally:
-        output.release()
+        transaction.release()
 
 
 def _how_to_convert_again(dataset: str) -> str:

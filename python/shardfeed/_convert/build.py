@@ -18,7 +18,7 @@ from shardfeed._storage.agreement import Schema, differences
 from shardfeed._storage.history import has_work
 from shardfeed._storage.manifest import as_json, check_metadata
 from shardfeed._storage.store import Store
-from shardfeed._storage.transaction import Rows, check_arguments
+from shardfeed._storage.transaction import NewRows, check_arguments
 from shardfeed._storage.writer import check_declared
 from shardfeed._util.arguments import parse_bytes
 from shardfeed._util.paths import PathLike
@@ -30,7 +30,7 @@ from .run import runner
 from .run.fingerprint import existing, is_complete
 from .run.item_digest import ItemDigest
 from .run.items import Items, mismatch
-from .run.journal import Written
+from .run.journal import PartResult
 from .workers import Workers
 
 # The items are cut into at least so many parts, for balance, of at most so many items.
@@ -87,7 +87,7 @@ def _contents(items: Any, listed: Sequence[Any]) -> str:
 
 
 @dataclass
-class _Identity:
+class _BuildFingerprint:
     """Tells whether a build is one that was done before."""
 
     entry: dict[str, Any]
@@ -132,9 +132,9 @@ class _Identity:
         )
 
 
-def _combine(results: list[Written]) -> Rows:
+def _combine(results: list[PartResult]) -> NewRows:
     """Parts find their fields apart, so they are compared here."""
-    rows = Rows({})
+    rows = NewRows({})
     model = ""
     for written in results:
         if not written.fields:
@@ -194,26 +194,28 @@ def build(
     entry |= as_json({"items": _summary(listed), "fields": to_json(declared), "names": names, "append": append})
     resumable = version is not None
     is_plain = dataset is None and (isinstance(listed, range) or all(map(_is_name_or_number, listed)))
-    identity = _Identity(entry, _contents(items, listed) if resumable else None, is_plain)
-    note = {"build": entry, "contents": identity.contents}
+    fingerprint = _BuildFingerprint(entry, _contents(items, listed) if resumable else None, is_plain)
+    note = {"build": entry, "contents": fingerprint.contents}
 
     store = existing(output)
-    if store and identity.is_done(store, output, overwrite=overwrite):
+    if store and fingerprint.is_done(store, output, overwrite=overwrite):
         return Dataset._of(View.of(store))
 
     with (
         pool,
-        runner.writing(output, pool, append=append, overwrite=overwrite, quiet=quiet, resumable=resumable) as out,
+        runner.writing(
+            output, pool, append=append, overwrite=overwrite, quiet=quiet, resumable=resumable
+        ) as transaction,
     ):
         # Another process may have finished it while this one waited.
-        if out.old and identity.is_done(out.old, output, overwrite=overwrite):
-            return Dataset._of(View.of(out.old))
-        if out.old and not (append or overwrite):
-            raise identity.refusal(out.old, output)
-        if out.base:
-            declared = out.base.fields | declared
-            out.check_appendable(declared, metadata)
-        out.check_fits(declared, metadata)
+        if transaction.old and fingerprint.is_done(transaction.old, output, overwrite=overwrite):
+            return Dataset._of(View.of(transaction.old))
+        if transaction.old and not (append or overwrite):
+            raise fingerprint.refusal(transaction.old, output)
+        if transaction.base:
+            declared = transaction.base.fields | declared
+            transaction.check_appendable(declared, metadata)
+        transaction.check_fits(declared, metadata)
         step = max(1, min(MOST_ITEMS, math.ceil(len(listed) / PARTS)))
         starts = range(0, len(listed), step)
         sizes = [min(step, len(listed) - start) for start in starts]
@@ -223,11 +225,13 @@ def build(
             return Items(start, listed[start : start + step], dataset, function, names, declared)
 
         # Without a version, "once" keeps the journal of any other run from matching.
-        work = note | {"base": out.base and out.base.id, "once": None if resumable else perf_counter()}
-        results = runner.run(out, work, task, sizes, pool, shard_size=size, heavy=True, quiet=quiet, title="building")
+        work = note | {"base": transaction.base and transaction.base.id, "once": None if resumable else perf_counter()}
+        results = runner.run(
+            transaction, work, task, sizes, pool, shard_size=size, heavy=True, quiet=quiet, title="building"
+        )
         rows = _combine(results)
-        out.check_appendable(rows.fields, metadata)
-        if resumable and not is_plain and (used := _contents(items, listed)) != identity.contents:
+        transaction.check_appendable(rows.fields, metadata)
+        if resumable and not is_plain and (used := _contents(items, listed)) != fingerprint.contents:
             note["used"] = used  # items that keep a cache or a count are no other items for having been used
-        store = out.commit(rows, metadata, note)
+        store = transaction.commit(rows, metadata, note)
     return Dataset._of(View.of(store))

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import CorruptError, ExistsError, NotFoundError
-from shardfeed._storage.meaning import of_store
+from shardfeed._storage.meaning import stored_meanings
 from shardfeed._storage.store import Store
 from shardfeed._util.arguments import flag, parse_bytes
 from shardfeed._util.paths import PathLike
@@ -20,7 +20,7 @@ from .options import parse_options
 from .plan.plan import make_plan
 from .run import runner
 from .run.conversion import Conversion
-from .run.fingerprint import Identity, existing, had_sources, is_complete
+from .run.fingerprint import Fingerprint, existing, had_sources, is_complete
 from .sources.paths import check_apart, find_sources, sides_of
 from .workers import Workers
 
@@ -69,48 +69,48 @@ def convert(
         warn(f"using {output} as it is, because its sources are gone: {error}")
         return Dataset._of(View.of(store))
     check_apart(found, folder)
-    identity = Identity(found, options, append)
+    fingerprint = Fingerprint(found, options, append)
 
     # Looking before locking lets a finished dataset be read-only.
     store = existing(output)
-    if store and _is_done(store, output, identity, append=append, overwrite=overwrite):
+    if store and _is_done(store, output, fingerprint, append=append, overwrite=overwrite):
         return _up_to_date(store, output, quiet)
 
     size = parse_bytes(shard_size, "shard_size")
     with (
         Workers(workers, executor) as pool,
-        runner.writing(output, pool, append=append, overwrite=overwrite, quiet=quiet) as out,
+        runner.writing(output, pool, append=append, overwrite=overwrite, quiet=quiet) as transaction,
     ):
         # Another process may have finished it while this one waited.
-        if out.old and _is_done(out.old, output, identity, append=append, overwrite=overwrite):
-            return _up_to_date(out.old, output, quiet)
-        if out.old and not (append or overwrite):
-            why = identity.difference(next(iter(out.old.history), None))
+        if transaction.old and _is_done(transaction.old, output, fingerprint, append=append, overwrite=overwrite):
+            return _up_to_date(transaction.old, output, quiet)
+        if transaction.old and not (append or overwrite):
+            why = fingerprint.difference(next(iter(transaction.old.history), None))
             raise ExistsError(
                 f"{output} holds a different dataset: {why}. Pass --overwrite to replace it, or --append to add to it."
             )
-        if out.base and (repeated := identity.repeated(out.base.history)):
+        if transaction.base and (repeated := fingerprint.repeated(transaction.base.history)):
             warn(f"{output} has the samples of {listing(repeated)} already, and will have them twice.")
-        plan = make_plan(found, options, pool, of_store(out.base) if out.base else {})
+        plan = make_plan(found, options, pool, stored_meanings(transaction.base) if transaction.base else {})
         if workers is not None and executor is not None:
             plan.remarks.warnings.append("--workers has no effect with --scheduler: the cluster has its own")
-        conversion = Conversion(plan, identity, out, pool, size, quiet)
-        store = conversion.run(lambda: Identity(found, options, append))
+        conversion = Conversion(plan, fingerprint, transaction, pool, size, quiet)
+        store = conversion.run(lambda: Fingerprint(found, options, append))
         return Dataset._of(View.of(store))
 
 
-def _is_done(store: Store, output: PathLike, identity: Identity, *, append: bool, overwrite: bool) -> bool:
+def _is_done(store: Store, output: PathLike, fingerprint: Fingerprint, *, append: bool, overwrite: bool) -> bool:
     if not store.history:
         return False
     if append:
-        same = any(identity.matches(entry) and entry.get("append") for entry in store.history)
+        same = any(fingerprint.matches(entry) and entry.get("append") for entry in store.history)
     else:
         # Overwriting also drops what has been appended since.
-        same = identity.matches(store.history[0]) and (not overwrite or len(store.history) == 1)
+        same = fingerprint.matches(store.history[0]) and (not overwrite or len(store.history) == 1)
     if not same:
         return False
     if is_complete(store):
-        doubt = identity.doubt(store, thorough=overwrite)
+        doubt = fingerprint.doubt(store, thorough=overwrite)
         if doubt and not overwrite:
             warn(f"using {output} as it is, but {doubt}. To convert it anew, pass --overwrite.")
         return not (doubt and overwrite)

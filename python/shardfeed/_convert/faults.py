@@ -23,7 +23,7 @@ class UnreadableError(InvalidError):
 
 
 @dataclass(frozen=True)
-class Bad:
+class BadValue:
     """In a chunk's list, stands for a value that could not be read. `fault` follows the sample's name."""
 
     fault: str

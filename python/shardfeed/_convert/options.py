@@ -16,7 +16,7 @@ from shardfeed._util.arguments import flag, integer, seed_of
 from shardfeed._util.cached import cached_property
 from shardfeed._util.paths import PathLike
 from shardfeed._util.text import quote
-from shardfeed._view import of_view
+from shardfeed._view import view_meanings
 
 LONGEST_SIDE = 1 << 16
 
@@ -124,7 +124,7 @@ def _parse_classes(source: PathLike | Dataset | None) -> tuple[tuple[str, ...], 
         raise InvalidError(
             f"--classes-from: {source} has no class names. Name a dataset that was made from a folder of classes."
         )
-    by_field = {name: each.classes for name, each in of_view(dataset._view).items() if each.classes}
+    by_field = {name: each.classes for name, each in view_meanings(dataset._view).items() if each.classes}
     return tuple(map(str, classes)), by_field if len(set(by_field.values())) > 1 else {}
 
 

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 from shardfeed._errors import DiskError, Error, WrongTypeError
 from shardfeed._util import machine
 from shardfeed._util.arguments import integer
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 
 Result = TypeVar("Result")
 MOST_WORKERS = 4096
@@ -85,7 +85,7 @@ class Workers:
 
     def _connect(self, address: str) -> Any:
         try:
-            client = optional("distributed", "dask", "--scheduler").Client(address, set_as_default=False)
+            client = import_extra("distributed", "dask", "--scheduler").Client(address, set_as_default=False)
             return self._stack.enter_context(client)
         except (OSError, ValueError) as error:
             raise DiskError(f"cannot reach the Dask scheduler at {address}: {error}. Check the address.") from None

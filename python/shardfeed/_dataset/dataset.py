@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from shardfeed._batch.reader import Feed
-from shardfeed._batch.rows import read, sources_of, unpadded
+from shardfeed._batch.reader import BatchReader
+from shardfeed._batch.rows import read_batch, sources_of, unpadded
 from shardfeed._errors import InvalidError, OutOfMemoryError, RangeError, WrongTypeError
 from shardfeed._fields import Array, Field, describe
 from shardfeed._storage.agreement import Schema, differences
@@ -22,7 +22,7 @@ from shardfeed._util.cached import cached_property
 from shardfeed._util.paths import PathLike
 from shardfeed._util.text import brief, count_of, format_bytes, listing, printable
 from shardfeed._util.warn import warn
-from shardfeed._view import Node, View, of_view
+from shardfeed._view import Node, View, view_meanings
 
 from .sequences import sequences
 from .split import split
@@ -55,11 +55,11 @@ class Dataset:
         return dataset
 
     @cached_property
-    def _feed(self) -> Feed:
-        return Feed(self._view)
+    def _reader(self) -> BatchReader:
+        return BatchReader(self._view)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_feed"}
+        return {name: value for name, value in vars(self).items() if name != "_reader"}
 
     def __len__(self) -> int:
         return len(self._view)
@@ -129,8 +129,8 @@ class Dataset:
         return np.where(array < 0, array + count, array)
 
     def _batch_at(self, indices: Array) -> dict[str, Any]:
-        self._check_room(indices.size, self._feed.fixed_bytes)
-        return read(self._feed, indices.reshape(-1))
+        self._check_room(indices.size, self._reader.fixed_bytes)
+        return read_batch(self._reader, indices.reshape(-1))
 
     def __getitem__(self, index: int | Indices) -> dict[str, Any]:
         """One sample, or several as a batch, in a dict of NumPy arrays that are the caller's own."""
@@ -143,7 +143,7 @@ class Dataset:
         if type(self).__getitem__ is not Dataset.__getitem__:
             return [self[index] for index in indices]
         batch = self._batch_at(self._indices(indices))
-        columns = [unpadded(self._feed, batch, name) for name in self._view.fields]
+        columns = [unpadded(self._reader, batch, name) for name in self._view.fields]
         return [dict(zip(self._view.fields, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -247,7 +247,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     known: dict[str, Meaning] = {}
     for number, part in enumerate(parts):
         warn_if_overridden(part, "concat")
-        own = Schema(f"part {number}", part.fields, of_view(part._view))
+        own = Schema(f"part {number}", part.fields, view_meanings(part._view))
         earlier = Schema("part 0" if number == 1 else "the parts before it", first, known)
         for difference in differences(earlier, own):
             remedy = "Select the fields that they share, or convert them alike"

@@ -12,7 +12,7 @@ from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Array, is_ragged
 from shardfeed._util.arguments import integer
 from shardfeed._util.text import brief, quote
-from shardfeed._view import Axis, Tap, View
+from shardfeed._view import Axis, Selection, View
 
 from .windows import derived, resolve_specs
 
@@ -49,7 +49,9 @@ def sequences(view: View, specs: Mapping[str, Any], stride: int, within: str | N
     node = view.node.runs((bounds[:-1] - low)[counts > 0], counts[counts > 0], stride, spreads=True)
     leaves = tuple(
         replace(
-            leaf, taps={n: _stack(leaf.taps[source.field], offsets[n]) for n, source in sources.items()}, sequenced=True
+            leaf,
+            selections={n: _stack(leaf.selections[source.field], offsets[n]) for n, source in sources.items()},
+            sequenced=True,
         )
         for leaf in view.leaves
     )
@@ -97,13 +99,13 @@ def _runs(offsets: range | list[int], first: int) -> list[list[int]]:
     return runs
 
 
-def _stack(tap: Tap, offsets: Offsets) -> Tap:
+def _stack(selection: Selection, offsets: Offsets) -> Selection:
     if isinstance(offsets, int):
-        return replace(tap, first_row=offsets)
+        return replace(selection, first_row=offsets)
     first, last = _ends(offsets)
     runs, rows = _runs(offsets, first), last - first + 1
     moves = () if runs == [[0, rows, 1]] else ({"take": runs},)
-    return Tap(tap.column, (Axis(0, len(offsets), moves), *tap.axes[1:]), first, rows)
+    return Selection(selection.column, (Axis(0, len(offsets), moves), *selection.axes[1:]), first, rows)
 
 
 def _breaks(view: View, within: str | None) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from shardfeed import _native
 from shardfeed._batch import budget as _budget
 from shardfeed._batch.buffers import BYTE, pooled_arrays
-from shardfeed._batch.reader import Feed
+from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import unpadded
 from shardfeed._batch.stream import Stream
 from shardfeed._errors import InvalidError
@@ -62,7 +62,7 @@ def stats(view: View, name: str, channel_axis: int | None) -> Stats:
 
 def _recorded(view: View, name: str) -> tuple[list[Moments], int] | None:
     """What the writer recorded, if the view is a whole dataset."""
-    store, column = view.leaves[0].store, view.leaves[0].taps[name].column
+    store, column = view.leaves[0].store, view.leaves[0].selections[name].column
     if view.node.kind != "rows" or len(view) != store.rows or (moments := store.native.moments(column)) is None:
         return None
     return [moments], store.native.field_bytes(column) // view.fields[name].dtype.itemsize
@@ -70,19 +70,19 @@ def _recorded(view: View, name: str) -> tuple[list[Moments], int] | None:
 
 def _scan(view: View, name: str, axis: int | None, channels: int) -> tuple[list[Moments], int]:
     """Each channel's moments, and the number of values in a channel."""
-    feed, field = Feed(view), view.fields[name]
+    reader, field = BatchReader(view), view.fields[name]
     moments, elements = _native.Moments(channels, field.dtype.name), 0
     if not len(view):
         return moments.result(), 0
     # One long sample pads all others in its batch.
     size = max(1, min(16 if None in field.shape else len(view), (2 << 20) // view.sample_bytes(name)))
-    budget = _budget.plan(feed, _budget.Pattern(size), _budget.Wishes())
+    budget = _budget.plan(reader, _budget.Pattern(size), _budget.IoOptions())
     order = _native.Order(len(view), len(view), 0, False, size, "even", 0, 1)
-    stream = Stream(feed, order, (0, ()), budget, pooled_arrays(budget.spare), _native.Counters())
+    stream = Stream(reader, order, (0, ()), budget, pooled_arrays(budget.spare), _native.Counters())
     try:
         with progress(f"statistics of {quote(name)}", len(view), delay=2) as advance:
             for start in range(0, len(view), size):
-                rows = unpadded(feed, stream.take(), name)
+                rows = unpadded(reader, stream.take(), name)
                 for values in [row[None] for row in rows] if isinstance(rows, list) else [rows]:
                     if values.size:
                         inner = 1 if axis is None else math.prod(values.shape[axis + 2 :])

@@ -9,7 +9,7 @@ from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Field, check_names, check_sample_size
 from shardfeed._util.arguments import choice, integer, per_axis, require_fields
 from shardfeed._util.text import brief, quote
-from shardfeed._view import Axis, Leaf, Node, Tap, View
+from shardfeed._view import Axis, Leaf, Node, Selection, View
 
 BOUNDARIES = ("valid", "wrap", "reflect", "edge", "constant")
 
@@ -90,8 +90,8 @@ def windows(view: View, specs: Mapping[str, Any], stride: Any, boundary: Any, ax
         centres.append(range(widest // 2, grid[axis] - (widest - 1) // 2, integer(step, "stride", 1)))
     count = math.prod(map(len, centres))
 
-    def cut(name: str, tap: Tap) -> Tap:
-        cuts = [_within(axis, count) for axis in tap.axes]
+    def cut(name: str, selection: Selection) -> Selection:
+        cuts = [_within(axis, count) for axis in selection.axes]
         shown = [number for number, axis in enumerate(cuts) if axis.shown]
         for number, position in enumerate(over.get(name, ())):
             size, axis, along = sizes[name][number] if sizes[name] else 1, cuts[shown[position]], centres[number]
@@ -104,11 +104,13 @@ def windows(view: View, specs: Mapping[str, Any], stride: Any, boundary: Any, ax
                 "radix": math.prod(map(len, centres[number + 1 :])),
             }
             cuts[shown[position]] = Axis(axis.source, size, (*axis.moves, {"window": move}), bool(sizes[name]))
-        return replace(tap, axes=tuple(cuts))
+        return replace(selection, axes=tuple(cuts))
 
     leaves = tuple(
         replace(
-            leaf, taps={n: cut(n, leaf.taps[source.field]) for n, source in sources.items()}, centres=tuple(centres)
+            leaf,
+            selections={n: cut(n, leaf.selections[source.field]) for n, source in sources.items()},
+            centres=tuple(centres),
         )
         for leaf in view.leaves
     )
@@ -124,9 +126,11 @@ def _within(axis: Axis, count: int) -> Axis:
 
 
 def derived(view: View, node: Node, leaves: tuple[Leaf, ...], sources: Mapping[str, From]) -> View:
-    """The view whose fields are those of `sources`, in the shapes that the leaves' taps give them."""
+    """The view whose fields are those of `sources`, in the shapes that the leaves' selections give them."""
     fields = {
-        name: Field(view.fields[source.field].dtype, [axis.size for axis in leaves[0].taps[name].axes if axis.shown])
+        name: Field(
+            view.fields[source.field].dtype, [axis.size for axis in leaves[0].selections[name].axes if axis.shown]
+        )
         for name, source in sources.items()
     }
     check_names(fields)

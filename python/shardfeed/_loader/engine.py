@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from shardfeed import _native
 from shardfeed._batch.budget import Budget
 from shardfeed._batch.buffers import pooled_arrays
-from shardfeed._batch.reader import Feed
+from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.stream import Batches, Stream
 
-from .sampling import Place
+from .sampling import ResumePoint
 
 if TYPE_CHECKING:
     from .device import Target
 
 
-class Setting(NamedTuple):
+class Placement(NamedTuple):
     """What a loader finds out anew for each pass. A look at one batch may come before a trainer sets these up."""
 
     rank: int
@@ -30,15 +30,15 @@ class Engine:
 
     def __init__(
         self,
-        setting: Setting,
-        feed: Feed,
+        setting: Placement,
+        reader: BatchReader,
         order: _native.Order,
         budget: Budget,
         extras: dict[str, bool],
         counters: _native.Counters,
     ) -> None:
         self.process, self.setting, self.order = os.getpid(), setting, order
-        self._feed, self._budget, self._extras, self._counters = feed, budget, extras, counters
+        self._reader, self._budget, self._extras, self._counters = reader, budget, extras, counters
         self._delivery = None
         if setting.target:
             from .device import Delivery
@@ -47,15 +47,15 @@ class Engine:
         self._allocate = self._delivery.allocate if self._delivery else pooled_arrays(budget.spare)
         self._open: weakref.WeakSet[Batches] = weakref.WeakSet()
         # A finished pass leaves its batches running, on the guess that the next epoch comes next.
-        self.guess: list[tuple[Place, Batches]] = []
+        self.guess: list[tuple[ResumePoint, Batches]] = []
 
-    def batches(self, place: Place) -> Batches:
+    def batches(self, point: ResumePoint) -> Batches:
         while self.guess:
             guessed, batches = self.guess.pop()
-            if guessed == place:
+            if guessed == point:
                 return batches
             batches.close()
-        stream = Stream(self._feed, self.order, place, self._budget, self._allocate, self._counters, **self._extras)
+        stream = Stream(self._reader, self.order, point, self._budget, self._allocate, self._counters, **self._extras)
         batches = self._delivery.wrap(stream) if self._delivery else stream
         self._open.add(batches)
         return batches

@@ -8,7 +8,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from .sampling import Place, Sampling
+from .sampling import ResumePoint, Sampling
 
 
 def _calling_loop(method: str) -> Any:
@@ -38,9 +38,9 @@ def _recount(counts: Any, steps: int) -> None:
         setattr(counts, name, getattr(counts, name) + change)
 
 
-def resumed_place(loop: Any, sampling: Sampling, rank: tuple[int, int], epoch: int, loaded: Place) -> Place:
+def resumed_point(loop: Any, sampling: Sampling, rank: tuple[int, int], epoch: int, loaded: ResumePoint) -> ResumePoint:
     """Where the loader goes on in this epoch. Corrects Lightning's count where that would cut the epoch short."""
-    progress, start = loop.epoch_loop.batch_progress, Place(epoch)
+    progress, start = loop.epoch_loop.batch_progress, ResumePoint(epoch)
     counts = progress.current
     if progress.is_last_batch and counts.processed == counts.ready:
         _recount(counts, loop.max_batches)

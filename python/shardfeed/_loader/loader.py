@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shardfeed._batch import budget as _budget
 from shardfeed._batch.buffers import Batch
-from shardfeed._batch.reader import Feed
+from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.stream import Batches
 from shardfeed._dataset.dataset import Dataset, warn_if_overridden
 from shardfeed._errors import InvalidError, WrongTypeError
@@ -18,16 +18,16 @@ from shardfeed._fields import INDEX, VALID, Field, is_ragged, unit_bytes
 from shardfeed._transforms.chains import Transforms
 from shardfeed._transforms.shared_draws import check_rows
 from shardfeed._util.arguments import choice, flag, integer, is_longer, parse_bytes, require_fields
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 from shardfeed._util.text import brief
 from shardfeed._util.warn import warn
 
 from . import lightning
-from .engine import Engine, Setting
-from .output import _names, arrange
-from .ranks import detect, warn_if_one_of_many
+from .engine import Engine, Placement
+from .output import arrange, output_names
+from .ranks import current_rank, warn_if_one_of_many
 from .report import Meter, Report
-from .sampling import Place, Sampling
+from .sampling import ResumePoint, Sampling
 
 
 class Loader:
@@ -83,7 +83,7 @@ class Loader:
             ranks = integer(world_size, "world_size", 1, 2**23)
             self._given_rank = integer(rank, "rank", 0, ranks - 1), ranks
         if to == "torch":
-            optional("torch", "torch", 'A Loader without to="numpy"')
+            import_extra("torch", "torch", 'A Loader without to="numpy"')
         if isinstance(weights, range) and is_longer(weights, len(dataset) + len(dataset._view.leaves)):
             raise InvalidError(f"weights is {weights!r}. Give one for each of the {len(dataset):,} samples.")
 
@@ -93,48 +93,48 @@ class Loader:
         self._recipe = (_copied(transforms), _copied(pad_value), flag(verify, "verify"))
         self._extras = {"index": flag(with_index, "with_index"), "valid": pad_last}
         self._output = output
-        self._wishes = _budget.Wishes(
+        self._wishes = _budget.IoOptions(
             None if threads is None else integer(threads, "threads", 1, 1024),
             None if prefetch is None else integer(prefetch, "prefetch", 1, 65536),
             None if memory is None else parse_bytes(memory, "memory"),
             io,
         )
         # Where the next pass starts, and how far the latest has come, unless it has ended.
-        self._upcoming, self._progress = Place(0), None
+        self._upcoming, self._progress = ResumePoint(0), None
         self._prepare()
-        check_rows(dataset._view, self._feed.shared)
+        check_rows(dataset._view, self._reader.shared)
 
     _progress: "_Progress | None"
-    _loaded = Place(0)
+    _loaded = ResumePoint(0)
     _warned_alone = False
 
     def _prepare(self) -> None:
         """Sets up all that is not pickled."""
         view = self._dataset._view
-        self._feed = Feed(view, *self._recipe)
+        self._reader = BatchReader(view, *self._recipe)
         if self._output is not None:
-            if not (wanted := list(_names(self._output))):
+            if not (wanted := list(output_names(self._output))):
                 raise InvalidError(f"output={self._output!r} names no field. Name some, or leave it out to get all.")
             require_fields(wanted, self._columns(), "output")
             # Fields that are left out are never read, and so do not count towards memory.
             if kept := [name for name in view.fields if name in wanted or f"{name}_lengths" in wanted]:
-                self._feed = Feed(view, *self._recipe, only=kept)
+                self._reader = BatchReader(view, *self._recipe, only=kept)
         target = None
         if self._to == "torch":
             from .device import expected_target
 
             target = expected_target(self._device, self._pin_memory)
-        self._budget = self._plan(Setting(*self._given_rank or (0, 1), target))
-        self._meter = Meter(sum(map(view.sample_bytes, self._feed.fields)), self._sampling.shuffle is True)
+        self._budget = self._plan(Placement(*self._given_rank or (0, 1), target))
+        self._meter = Meter(sum(map(view.sample_bytes, self._reader.fields)), self._sampling.shuffle is True)
         self._engine: Engine | None = None
         self._closed = False
 
-    def _plan(self, setting: Setting, replaces: _budget.Budget | None = None) -> _budget.Budget:
+    def _plan(self, setting: Placement, replaces: _budget.Budget | None = None) -> _budget.Budget:
         turns = self._sampling.order(setting.rank, setting.ranks).turns(())
         pattern = replace(self._sampling.pattern(setting.ranks), batch=min(self._sampling.batch, turns))
         if setting.target and setting.target.pinned:
             pattern = replace(pattern, pinned=True, copied=setting.target.streamed)
-        return _budget.plan(self._feed, pattern, self._wishes, replaces)
+        return _budget.plan(self._reader, pattern, self._wishes, replaces)
 
     if not TYPE_CHECKING:  # a type checker would take any name for an attribute
 
@@ -153,7 +153,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            name: value for name, value in vars(self).items() if name not in ("_feed", "_budget", "_meter", "_engine")
+            name: value for name, value in vars(self).items() if name not in ("_reader", "_budget", "_meter", "_engine")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -162,22 +162,22 @@ class Loader:
 
     def _columns(self) -> dict[str, Field]:
         extras = {INDEX: (Field("int64"), self._extras["index"]), VALID: (Field("bool"), self._extras["valid"])}
-        return dict(self._feed.columns()) | {name: field for name, (field, on) in extras.items() if on}
+        return dict(self._reader.columns()) | {name: field for name, (field, on) in extras.items() if on}
 
     def _rank(self) -> tuple[int, int]:
         if self._given_rank:
             return self._given_rank
-        rank, ranks = detect()
+        rank, ranks = current_rank()
         if ranks == 1 and not self._warned_alone:
             self._warned_alone = warn_if_one_of_many()
         return rank, ranks
 
-    def _setting(self) -> Setting:
+    def _setting(self) -> Placement:
         if self._to == "numpy":
-            return Setting(*self._rank(), None)
+            return Placement(*self._rank(), None)
         from .device import current_target
 
-        return Setting(*self._rank(), current_target(self._device, self._pin_memory))
+        return Placement(*self._rank(), current_target(self._device, self._pin_memory))
 
     @property
     def dataset(self) -> Dataset:
@@ -200,7 +200,7 @@ class Loader:
 
     def __len__(self) -> int:
         """Batches in a whole epoch. It is the same on every rank."""
-        return self._sampling.batches_left(Place(0), *self._rank())
+        return self._sampling.batches_left(ResumePoint(0), *self._rank())
 
     def __iter__(self) -> Iterator[Any]:
         return _Pass(self)
@@ -208,21 +208,21 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Picks the next pass's epoch. A loaded state keeps its position if this is its epoch."""
         if integer(epoch, "epoch", 0) != self._upcoming.epoch:
-            self._upcoming = Place(int(epoch))
+            self._upcoming = ResumePoint(int(epoch))
         self._progress = None
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out: small, JSON-able, and the same on every rank."""
-        return self._sampling.save(self._progress.place() if self._progress else self._upcoming)
+        return self._sampling.save(self._progress.point() if self._progress else self._upcoming)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved place. The batch size and the number of ranks may have changed."""
         if not isinstance(state, Mapping):
             raise WrongTypeError(f"this is not a state that Loader.state_dict made: {brief(state)}. Pass that dict.")
-        place = self._sampling.load(state)
+        point = self._sampling.load(state)
         if lightning.is_loading():  # it never asks past an epoch's last batch, and a hook may want to look at one
-            place = self._sampling.after(place, 0, *self._rank())
-        self._upcoming, self._loaded, self._progress = place, place, None
+            point = self._sampling.after(point, 0, *self._rank())
+        self._upcoming, self._loaded, self._progress = point, point, None
 
     def report(self) -> Report:
         """How fast the passes so far were, and what limited them."""
@@ -241,14 +241,14 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, setting: Setting) -> Engine:
+    def _start(self, setting: Placement) -> Engine:
         if self._closed:
             raise InvalidError("the loader is closed. Make a new one.")
         if self._engine is None or self._engine.process != os.getpid() or self._engine.setting != setting:
             # Other loaders may have been made, and memory taken, since this one was.
             self._engine, self._budget = None, self._plan(setting, self._budget)
             order = self._sampling.order(setting.rank, setting.ranks)
-            self._engine = Engine(setting, self._feed, order, self._budget, self._extras, self._meter.counters)
+            self._engine = Engine(setting, self._reader, order, self._budget, self._extras, self._meter.counters)
         return self._engine
 
 
@@ -274,16 +274,16 @@ class _Sampler:
         loader, loop = self._loader, lightning.resuming_loop()
         loader.set_epoch(epoch)
         if loop:
-            loader._upcoming = lightning.resumed_place(loop, loader._sampling, loader._rank(), epoch, loader._loaded)
+            loader._upcoming = lightning.resumed_point(loop, loader._sampling, loader._rank(), epoch, loader._loaded)
 
 
 @dataclass
 class _Progress:
-    start: Place
+    start: ResumePoint
     ranks: int
     turns: int = 0
 
-    def place(self) -> Place:
+    def point(self) -> ResumePoint:
         return self.start.after(self.ranks, self.turns)
 
 
@@ -293,9 +293,9 @@ class _Pass:
     Given a `start`, it goes from there and leaves the loader's own place alone.
     """
 
-    _setting: Setting
+    _setting: Placement
 
-    def __init__(self, loader: Loader, start: Place | None = None) -> None:
+    def __init__(self, loader: Loader, start: ResumePoint | None = None) -> None:
         self._loader, self._start = loader, start
         self._lock, self._process = threading.Lock(), os.getpid()
         self._progress: _Progress | None = None
@@ -328,7 +328,7 @@ class _Pass:
         if not self._start:
             loader._progress = None
             if not self._left and progress.start.past:
-                loader._upcoming = Place(progress.start.epoch + 1)
+                loader._upcoming = ResumePoint(progress.start.epoch + 1)
         return progress
 
     def _next(self) -> Any:
@@ -344,7 +344,7 @@ class _Pass:
         batches, self._batches = self._batches, None
         try:
             if batches is None or loader._closed:
-                batches = loader._start(self._setting).batches(progress.place())
+                batches = loader._start(self._setting).batches(progress.point())
             batch = batches.take()
         except BaseException:
             if batches:
@@ -355,14 +355,14 @@ class _Pass:
             samples = self._left
         if loader._progress is not progress and not self._start:
             if not progress.turns:
-                loader._upcoming = Place(progress.start.epoch + 1)
+                loader._upcoming = ResumePoint(progress.start.epoch + 1)
             loader._progress = progress
         progress.turns += samples
         self._left -= samples
         if self._left:
             self._batches = batches
         elif (engine := loader._engine) and engine.setting == self._setting:
-            engine.guess.append((Place(progress.start.epoch + 1), batches))
+            engine.guess.append((ResumePoint(progress.start.epoch + 1), batches))
         self._measure(batch, samples, asked)
         return batch if loader._output is None else arrange(loader._output, batch)
 

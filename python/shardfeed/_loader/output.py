@@ -9,12 +9,12 @@ from shardfeed._util.text import brief
 DEEPEST_OUTPUT = 32
 
 
-def _names(output: Any, depth: int = 0) -> Iterator[str]:
+def output_names(output: Any, depth: int = 0) -> Iterator[str]:
     if isinstance(output, str):
         yield output
     elif isinstance(output, tuple | list | dict) and depth < DEEPEST_OUTPUT:
         for part in output.values() if isinstance(output, dict) else output:
-            yield from _names(part, depth + 1)
+            yield from output_names(part, depth + 1)
     else:
         raise WrongTypeError(f"output takes a field's name, or tuples and dicts of names, not {brief(output)}.")
 

@@ -12,7 +12,7 @@ from shardfeed._util.warn import warn
 log = logging.getLogger("shardfeed")
 
 
-def detect() -> tuple[int, int]:
+def current_rank() -> tuple[int, int]:
     """The rank and the number of ranks."""
     if group := process_group():
         return _announce(*group, "torch.distributed")

@@ -19,18 +19,18 @@ from shardfeed._view import View
 SMALLEST_BLOCK, LARGEST_BLOCK = 256 << 10, 4 << 20
 
 
-class Place(NamedTuple):
+class ResumePoint(NamedTuple):
     """An epoch, and what is behind us in it: for each number of ranks in turn, how many samples each rank took."""
 
     epoch: int
     past: Past = ()
 
-    def after(self, ranks: int, turns: int) -> "Place":
+    def after(self, ranks: int, turns: int) -> "ResumePoint":
         if not turns:
             return self
         if self.past and self.past[-1][0] == ranks:
-            return Place(self.epoch, (*self.past[:-1], (ranks, self.past[-1][1] + turns)))
-        return Place(self.epoch, (*self.past, (ranks, turns)))
+            return ResumePoint(self.epoch, (*self.past[:-1], (ranks, self.past[-1][1] + turns)))
+        return ResumePoint(self.epoch, (*self.past, (ranks, turns)))
 
 
 class Sampling:
@@ -92,15 +92,15 @@ class Sampling:
             len(self._view), self._epoch_size, self._seed, self._shuffle, self.batch, self._tail, rank, ranks
         )
 
-    def batches_left(self, place: Place, rank: int, ranks: int) -> int:
-        return -(-self.order(rank, ranks).turns(place.past) // self.batch)
+    def batches_left(self, point: ResumePoint, rank: int, ranks: int) -> int:
+        return -(-self.order(rank, ranks).turns(point.past) // self.batch)
 
-    def after(self, place: Place, batches: int, rank: int, ranks: int) -> Place:
+    def after(self, point: ResumePoint, batches: int, rank: int, ranks: int) -> ResumePoint:
         """The place so many batches on, through the ends of epochs."""
-        if batches >= (left := self.batches_left(place, rank, ranks)):
-            epochs, batches = divmod(batches - left, max(1, self.batches_left(Place(0), rank, ranks)))
-            place = Place(place.epoch + 1 + epochs)
-        return place.after(ranks, batches * self.batch)
+        if batches >= (left := self.batches_left(point, rank, ranks)):
+            epochs, batches = divmod(batches - left, max(1, self.batches_left(ResumePoint(0), rank, ranks)))
+            point = ResumePoint(point.epoch + 1 + epochs)
+        return point.after(ranks, batches * self.batch)
 
     def pattern(self, ranks: int) -> Pattern:
         window = min(self._blocks[1], -(-self._epoch_size // ranks)) if self._blocks else 0
@@ -125,18 +125,18 @@ class Sampling:
         """Not among the settings, because states and pickled loaders from 0.1.0 have those without it."""
         return self._view.layout_digest()
 
-    def save(self, place: Place) -> dict[str, Any]:
-        past = place.past
+    def save(self, point: ResumePoint) -> dict[str, Any]:
+        past = point.past
         if past and not self._blocks:  # only a block shuffle needs to know who took what
             past = ((1, min(self._epoch_size, sum(ranks * turns for ranks, turns in past))),)
         return {
             **self._settings,
             "layout": self._layout,
-            "epoch": place.epoch,
+            "epoch": point.epoch,
             "taken": [list(stint) for stint in past],
         }
 
-    def load(self, state: Mapping[str, Any]) -> Place:
+    def load(self, state: Mapping[str, Any]) -> ResumePoint:
         try:
             differences = [
                 f"{name} is {state[name]!r} in the state, but {value!r} here"
@@ -144,7 +144,7 @@ class Sampling:
                 if state[name] != value
             ]
             past = tuple((integer(ranks, "ranks", 1), integer(turns, "samples", 0)) for ranks, turns in state["taken"])
-            place = Place(integer(state["epoch"], "epoch", 0), past)
+            point = ResumePoint(integer(state["epoch"], "epoch", 0), past)
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidError(
                 f"this is not a state that Loader.state_dict made ({type(error).__name__}: {error})."
@@ -156,4 +156,4 @@ class Sampling:
                 f"this state is from other data or other sampling: {'; '.join(differences)}. "
                 "Make the loader as it was made then, or start an epoch afresh with set_epoch."
             )
-        return place
+        return point

@@ -9,7 +9,7 @@ from shardfeed._errors import InvalidError
 from shardfeed._fields import Field, describe, is_string
 from shardfeed._util.text import listing, printable, quote
 
-from .meaning import UNKNOWN, Meaning, Meanings, NamedAxis, of_store
+from .meaning import UNKNOWN, Meaning, Meanings, NamedAxis, stored_meanings
 from .store import Store
 from .units import is_time, same_unit
 
@@ -118,7 +118,7 @@ def check_appendable(
     """
     if base is None:
         return
-    old, new = Schema(name, base.fields, of_store(base)), Schema("the new samples", fields, meanings)
+    old, new = Schema(name, base.fields, stored_meanings(base)), Schema("the new samples", fields, meanings)
     for difference in differences(old, new, strict=named_classes):
         if difference.aspect == "classes":
             known = old.meanings.get(difference.field, UNKNOWN).classes

@@ -121,7 +121,7 @@ def _without_lists(step: Any) -> Any:
     return step
 
 
-def smallest(history: list[Any]) -> list[Any]:
+def smallest_history(history: list[Any]) -> list[Any]:
     """With only what is needed to tell whether some work was done before."""
     return [*map(_without_lists, history[:1]), *_fold(history[1:], 0)]
 
@@ -131,4 +131,4 @@ def shortened(history: list[Any], room: int) -> list[Any]:
     whole = [step for step in history[1:] if not (isinstance(step, dict) and FOLDED in step)]
     if len(whole) > MOST_STEPS or (len(whole) > 1 and len(compact(whole)) > MOST_BYTES):
         history = [history[0], *_fold(history[1:-1], FILE_MARK_BYTES), history[-1]]
-    return history if len(compact(history)) <= room else smallest(history)
+    return history if len(compact(history)) <= room else smallest_history(history)

@@ -12,7 +12,7 @@ from shardfeed._fields import Field, to_json
 from shardfeed._util.digests import compact
 from shardfeed._util.text import format_bytes
 
-from .history import shortened, smallest
+from .history import shortened, smallest_history
 
 # At most so many bytes go to the keys that Rust adds, and to the layout and the digests of each field and each axis.
 HEADER_BYTES = 512
@@ -71,7 +71,7 @@ def _room_for_history(fields: Mapping[str, Field], metadata: Mapping[str, Any]) 
 def check_fits(name: str, fields: Mapping[str, Field], metadata: Mapping[str, Any], history: list[Any]) -> None:
     """For use before any work. `name` is what the user calls the dataset, and `history` is what it has so far."""
     room = _room_for_history(fields, metadata) - STEP_BYTES
-    if len(compact(history)) > room and (excess := len(compact(smallest(history))) - room) > 0:
+    if len(compact(history)) > room and (excess := len(compact(smallest_history(history))) - room) > 0:
         raise InvalidError(
             f"the metadata of {name} is too large by {format_bytes(excess)}: with the fields and the history, it may "
             "take 16 MiB as JSON. Store large values as a field, or in a file of their own."

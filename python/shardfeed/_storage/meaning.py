@@ -144,7 +144,7 @@ def _by_source_key(store: Store, step: dict[str, Any]) -> dict[str, Meaning]:
     return _known(meanings)
 
 
-def of_store(store: Store) -> dict[str, Meaning]:
+def stored_meanings(store: Store) -> dict[str, Meaning]:
     conversions = [step for step in store.history if isinstance(step, dict) and "options" in step]
     if not conversions:
         return from_metadata(store.metadata, store.fields)

@@ -18,7 +18,7 @@ def check_storable(folder: PathLike, fields: Mapping[str, Field]) -> None:
     _native.ShardWriter(Path(folder), json.dumps(to_json(fields)))
 
 
-class Shards:
+class ShardWriter:
     def __init__(self, folder: Path, fields: Mapping[str, Field], shard_size: int) -> None:
         self._folder, self._schema, self._limit = folder, json.dumps(to_json(fields)), shard_size
         # A ragged row also takes an offset.

@@ -23,12 +23,12 @@ from .lock import Lock
 from .manifest import as_json
 from .meaning import from_metadata
 from .origins import Origin
-from .shard_writer import Shards
+from .shard_writer import ShardWriter
 from .store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, Store
 
 
 @dataclass
-class Rows:
+class NewRows:
     """Samples that are on disk and not yet committed."""
 
     fields: dict[str, Field]
@@ -50,7 +50,7 @@ def check_arguments(path: PathLike, *, append: bool, overwrite: bool) -> str:
     return name
 
 
-class Output:
+class Transaction:
     """Locks and claims the folder. `waiting` is called before waiting for another writer; without it that is an error."""
 
     def __init__(
@@ -128,7 +128,7 @@ class Output:
             manifest.check_fits(self.name, fields, metadata, [])
 
     def commit(
-        self, rows: Rows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
+        self, rows: NewRows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
     ) -> Store:
         """`note` goes into the manifest's history, with a digest that tells these rows from others.
 
@@ -138,7 +138,7 @@ class Output:
         return Store(self.path)
 
     def commit_without_opening(
-        self, rows: Rows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
+        self, rows: NewRows, metadata: Mapping[str, Any], note: Mapping[str, Any], *, resumable: bool = False
     ) -> None:
         self.has_all_rows = True
         base = self.base
@@ -186,7 +186,7 @@ class Output:
         """Writes neutral values of the library's own fields, for the side of an append that lacks them."""
         pieces: list[tuple[bytes, list[int] | None]] = []
         for name in sorted(names):
-            shards = Shards(self.path, {name: HIDDEN[name]}, 256 << 20)
+            shards = ShardWriter(self.path, {name: HIDDEN[name]}, 256 << 20)
             for start in rows[:: 1 << 20]:
                 some = np.arange(start, min(start + (1 << 20), rows.stop), dtype=np.uint64)
                 shards.write(

@@ -7,7 +7,7 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 
 # Between the units of the layers of a stacked field.
 LAYERS = " | "
@@ -97,7 +97,7 @@ def _fraction(date: str) -> Fraction:
 
 def _epoch(date: str, calendar: str) -> Any:
     """In whole seconds. cftime would drop nanoseconds, and an hour without minutes."""
-    cftime = optional("cftime", "netcdf", "Comparing times that count from different dates")
+    cftime = import_extra("cftime", "netcdf", "Comparing times that count from different dates")
     calendar = calendar.lower() or "standard"
     date = _HOUR_ALONE.sub(r"\g<0>:00", _FRACTION.sub("", date))
     epoch = cftime.num2date(0, f"days since {date}", calendar)

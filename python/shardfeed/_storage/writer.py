@@ -14,8 +14,8 @@ from shardfeed._util.text import listing, quote
 from .encoding import BadValueError, encode, field_of
 from .manifest import check_metadata
 from .origins import UNKNOWN
-from .shard_writer import Shards, check_storable
-from .transaction import Output, Rows
+from .shard_writer import ShardWriter, check_storable
+from .transaction import NewRows, Transaction
 
 
 def check_declared(path: PathLike, fields: Mapping[str, Field] | None) -> dict[str, Field]:
@@ -46,17 +46,17 @@ class Writer:
         self._declared = check_declared(check_path(path), fields)
         self._metadata, self._shard_size = check_metadata(metadata), parse_bytes(shard_size, "shard_size")
         self._fields: dict[str, Field] = {}
-        self._shards: Shards | None = None
+        self._shards: ShardWriter | None = None
         self._failed = False
-        self._output = Output(path, append=append, overwrite=overwrite)
-        self._abandon = weakref.finalize(self, _abandon, self._output)
+        self._transaction = Transaction(path, append=append, overwrite=overwrite)
+        self._abandon = weakref.finalize(self, _abandon, self._transaction)
         try:
-            if self._output.old and not (append or overwrite):
+            if self._transaction.old and not (append or overwrite):
                 raise ExistsError(f"{path} already holds a dataset. Pass append=True or overwrite=True.")
-            if base := self._output.base:
+            if base := self._transaction.base:
                 self._declared = base.fields | self._declared
-                self._output.check_appendable(self._declared, self._metadata)
-            self._output.check_fits(self._declared, self._metadata)
+                self._transaction.check_appendable(self._declared, self._metadata)
+            self._transaction.check_fits(self._declared, self._metadata)
         except BaseException:
             self._end(sweep=False)
             raise
@@ -68,10 +68,10 @@ class Writer:
     def add_batch(self, samples: Mapping[str, Any]) -> None:
         """Adds samples, given for each field as an array or a list. If any is refused, none is added."""
         if not self._abandon.alive:
-            raise InvalidError(f"the writer of {self._output.name} is closed.")
-        if self._output.is_inherited:
+            raise InvalidError(f"the writer of {self._transaction.name} is closed.")
+        if self._transaction.is_inherited:
             raise InvalidError(
-                f"the writer of {self._output.name} belongs to the process that this one was forked from. "
+                f"the writer of {self._transaction.name} belongs to the process that this one was forked from. "
                 "Add the samples there, or use sf.build, which runs a function in several processes."
             )
         counts = {name: _count(name, rows) for name, rows in _checked(samples).items()}
@@ -97,9 +97,9 @@ class Writer:
         if self._shards is None:
             if fields != self._declared:  # those were checked at the start
                 check_names(fields)
-                self._output.check_appendable(fields, self._metadata)
-                self._output.check_fits(fields, self._metadata)
-            self._fields, self._shards = fields, Shards(self._output.path, fields, self._shard_size)
+                self._transaction.check_appendable(fields, self._metadata)
+                self._transaction.check_fits(fields, self._metadata)
+            self._fields, self._shards = fields, ShardWriter(self._transaction.path, fields, self._shard_size)
         try:
             self._shards.write(columns, count)
         except BaseException:
@@ -109,20 +109,20 @@ class Writer:
 
     def close(self) -> None:
         """Commits the dataset. Once this returns, it is on disk. In a forked child it does nothing."""
-        if self._output.is_inherited:
+        if self._transaction.is_inherited:
             return
         if self._failed:
-            raise InvalidError(f"a write to {self._output.name} failed earlier, so nothing was stored.")
+            raise InvalidError(f"a write to {self._transaction.name} failed earlier, so nothing was stored.")
         if not self._abandon.alive:
             return
         try:
             if not (fields := self._fields or self._declared):
                 raise InvalidError(
-                    f"no sample was added to {self._output.name}. To write an empty dataset, pass fields=."
+                    f"no sample was added to {self._transaction.name}. To write an empty dataset, pass fields=."
                 )
             count, pieces = (self._shards.rows, self._shards.finish()) if self._shards else (0, [])
-            rows = Rows(fields, count, [(piece, list(fields)) for piece in pieces], [(UNKNOWN, "", 0, count)])
-            self._output.commit_without_opening(rows, self._metadata, {})
+            rows = NewRows(fields, count, [(piece, list(fields)) for piece in pieces], [(UNKNOWN, "", 0, count)])
+            self._transaction.commit_without_opening(rows, self._metadata, {})
         except BaseException:
             self._failed = True
             self._end(sweep=True)
@@ -133,8 +133,8 @@ class Writer:
         self._shards = None
         if self._abandon.detach():
             if sweep:
-                self._output.sweep()
-            self._output.release()
+                self._transaction.sweep()
+            self._transaction.release()
 
     def __enter__(self) -> Self:
         return self
@@ -160,8 +160,10 @@ def _count(name: str, rows: Any) -> int:
     return len(rows)
 
 
-def _abandon(output: Output) -> None:
-    if not output.is_inherited:
-        output.sweep()
-        output.release()
-        warnings.warn(f"the writer of {output.name} was never closed, so its samples were not stored.", stacklevel=1)
+def _abandon(transaction: Transaction) -> None:
+    if not transaction.is_inherited:
+        transaction.sweep()
+        transaction.release()
+        warnings.warn(
+            f"the writer of {transaction.name} was never closed, so its samples were not stored.", stacklevel=1
+        )

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 
-from .compiler import Draft
+from .compiler import Compiler
 
 
 class Transform(ABC):
     @abstractmethod
-    def _apply(self, draft: Draft, key: int) -> None:
+    def _apply(self, compiler: Compiler, key: int) -> None:
         """`key` names this transform's random draws."""
 
     def _drawn_axes(self) -> tuple[int, ...]:

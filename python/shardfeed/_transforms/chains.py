@@ -15,7 +15,7 @@ from .base import Transform
 Transforms = Mapping[Any, Transform | Sequence[Transform]]
 
 
-def _chains(view: View, transforms: Transforms | None) -> dict[str, list[tuple[Transform, int]]]:
+def transform_chains(view: View, transforms: Transforms | None) -> dict[str, list[tuple[Transform, int]]]:
     """Each field's transforms in order, each with the key of its draws, which the fields of one entry share."""
     if transforms is None or (isinstance(transforms, list | tuple) and not transforms):
         transforms = {}

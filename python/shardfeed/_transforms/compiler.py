@@ -1,4 +1,4 @@
-"""Compiles a tap and its transforms into as few passes over a sample as give the same values."""
+"""Compiles a selection and its transforms into as few passes over a sample as give the same values."""
 
 import json
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field, Shape, is_string
-from shardfeed._view import Axis, Move, Tap
+from shardfeed._view import Axis, Move, Selection
 
 
 @dataclass
@@ -45,12 +45,12 @@ class _Pass:
         return {"axis_after": end, "subtract": subtract, "multiply": multiply, "add": add, "nan": scale.nan}
 
 
-class Draft:
+class Compiler:
     """A sample so far. Transforms add to it, and raise `InvalidError` with a cause and a remedy if they cannot."""
 
-    def __init__(self, tap: Tap, field: Field) -> None:
-        self._tap, self._stored = tap, field
-        self._passes = [_Pass(list(tap.axes), [])]
+    def __init__(self, selection: Selection, field: Field) -> None:
+        self._tap, self._stored = selection, field
+        self._passes = [_Pass(list(selection.axes), [])]
         self.dtype = field.dtype
 
     @property

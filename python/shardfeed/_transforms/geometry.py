@@ -9,7 +9,7 @@ from shardfeed._util.arguments import per_axis
 from shardfeed._util.text import brief
 
 from .base import Transform
-from .compiler import Draft
+from .compiler import Compiler
 
 Ints = int | Sequence[int]
 
@@ -24,10 +24,10 @@ class Permute(Transform):
     def __init__(self, *axes: Ints) -> None:
         self.axes = tuple(axis for each in axes for axis in _axes(each))
 
-    def _apply(self, draft: Draft, key: int) -> None:
-        if len(self.axes) != len(draft.shape):
-            raise InvalidError(f"a sample has shape {draft.shape}. Name each of its {len(draft.shape)} axes once")
-        draft.permute(draft.axes(self.axes))
+    def _apply(self, compiler: Compiler, key: int) -> None:
+        if len(self.axes) != len(compiler.shape):
+            raise InvalidError(f"a sample has shape {compiler.shape}. Name each of its {len(compiler.shape)} axes once")
+        compiler.permute(compiler.axes(self.axes))
 
 
 class _Crop(Transform):
@@ -38,10 +38,12 @@ class _Crop(Transform):
         if not len(self.axes) == len(self.size) == len(self._pad):
             raise InvalidError(f"size={size} and pad={pad} do not fit axes={axes}. Give one number, or one per axis.")
 
-    def _cuts(self, draft: Draft) -> list[tuple[int, int, int]]:
-        cuts = list(zip(draft.axes(self.axes), self.size, self._pad, strict=True))
-        if any((length := draft.shape[axis]) is not None and size > length + 2 * pad for axis, size, pad in cuts):
-            raise InvalidError(f"that crop does not fit a sample of shape {draft.shape}. Check the axes, or crop less")
+    def _cuts(self, compiler: Compiler) -> list[tuple[int, int, int]]:
+        cuts = list(zip(compiler.axes(self.axes), self.size, self._pad, strict=True))
+        if any((length := compiler.shape[axis]) is not None and size > length + 2 * pad for axis, size, pad in cuts):
+            raise InvalidError(
+                f"that crop does not fit a sample of shape {compiler.shape}. Check the axes, or crop less"
+            )
         return cuts
 
 
@@ -51,9 +53,9 @@ class CenterCrop(_Crop):
     def __init__(self, size: Ints, axes: Ints) -> None:
         super().__init__(size, axes, 0)
 
-    def _apply(self, draft: Draft, key: int) -> None:
-        for axis, size, _ in self._cuts(draft):
-            draft.move(axis, {"center_crop": {"size": size}}, size)
+    def _apply(self, compiler: Compiler, key: int) -> None:
+        for axis, size, _ in self._cuts(compiler):
+            compiler.move(axis, {"center_crop": {"size": size}}, size)
 
 
 class RandomCrop(_Crop):
@@ -65,9 +67,9 @@ class RandomCrop(_Crop):
     def _drawn_axes(self) -> tuple[int, ...]:
         return self.axes
 
-    def _apply(self, draft: Draft, key: int) -> None:
-        for number, (axis, size, pad) in enumerate(self._cuts(draft)):
-            draft.move(axis, {"random_crop": {"size": size, "pad": pad, "key": key + number}}, size, pads=pad > 0)
+    def _apply(self, compiler: Compiler, key: int) -> None:
+        for number, (axis, size, pad) in enumerate(self._cuts(compiler)):
+            compiler.move(axis, {"random_crop": {"size": size, "pad": pad, "key": key + number}}, size, pads=pad > 0)
 
 
 class RandomFlip(Transform):
@@ -82,6 +84,6 @@ class RandomFlip(Transform):
     def _drawn_axes(self) -> tuple[int, ...]:
         return self.axes
 
-    def _apply(self, draft: Draft, key: int) -> None:
-        for number, axis in enumerate(draft.axes(self.axes)):
-            draft.move(axis, {"flip": {"chance": self.p, "key": key + number}}, draft.shape[axis])
+    def _apply(self, compiler: Compiler, key: int) -> None:
+        for number, axis in enumerate(compiler.axes(self.axes)):
+            compiler.move(axis, {"flip": {"chance": self.p, "key": key + number}}, compiler.shape[axis])

@@ -13,7 +13,7 @@ from shardfeed._util.arguments import is_longer
 from shardfeed._util.text import brief
 
 from .base import Transform
-from .compiler import Draft
+from .compiler import Compiler
 
 MOST_PARAMETERS = 1 << 24
 
@@ -44,19 +44,19 @@ class _Scaling(Transform):
     def _factor(self, work: np.dtype[Any]) -> Array:
         return np.asarray(self._width / self._spread)
 
-    def _apply(self, draft: Draft, key: int) -> None:
-        if draft.dtype.kind == "c":
+    def _apply(self, compiler: Compiler, key: int) -> None:
+        if compiler.dtype.kind == "c":
             raise InvalidError("complex values cannot be scaled. Store their parts as real numbers")
-        result = draft.dtype if is_float(draft.dtype) else np.dtype(np.float32)
+        result = compiler.dtype if is_float(compiler.dtype) else np.dtype(np.float32)
         with np.errstate(over="ignore"):
             extreme = max(np.abs(self._offset).max(), np.abs(self._width / self._spread).max())
         if not np.isfinite(extreme):
             raise InvalidError("its range is too narrow to divide by. Use a wider one")
-        exact = np.can_cast(draft.dtype, np.float32) and extreme < 1e38
+        exact = np.can_cast(compiler.dtype, np.float32) and extreme < 1e38
         work = np.dtype(np.float32 if exact else np.float64)
-        draft.cast(work)
-        draft.scale(self._offset, self._factor(work), np.array(self._base), self._nan)
-        draft.cast(result)
+        compiler.cast(work)
+        compiler.scale(self._offset, self._factor(work), np.array(self._base), self._nan)
+        compiler.cast(result)
 
     def invert(self, values: Any) -> Any:
         """Undoes the scaling, for an array or a tensor (on any device) that the parameters broadcast against."""
@@ -125,9 +125,9 @@ class Cast(Transform):
     def __init__(self, dtype: Any) -> None:
         self.dtype = as_dtype(dtype)
 
-    def _apply(self, draft: Draft, key: int) -> None:
-        if self.dtype.kind in "US" or (self.dtype.kind == "c") != (draft.dtype.kind == "c"):
+    def _apply(self, compiler: Compiler, key: int) -> None:
+        if self.dtype.kind in "US" or (self.dtype.kind == "c") != (compiler.dtype.kind == "c"):
             raise InvalidError(
-                f"{draft.dtype.name} cannot become {self.dtype.name}. Cast real to real, or complex to complex"
+                f"{compiler.dtype.name} cannot become {self.dtype.name}. Cast real to real, or complex to complex"
             )
-        draft.cast(self.dtype)
+        compiler.cast(self.dtype)

@@ -15,7 +15,7 @@ from shardfeed._util.text import quote
 from shardfeed._util.warn import warn
 from shardfeed._view import Axis, Leaf, View
 
-from .compiler import Draft
+from .compiler import Compiler
 
 CHUNK = 1 << 16
 MOST_PAIRINGS = 1000
@@ -23,7 +23,7 @@ MOST_PAIRINGS = 1000
 Pairing = tuple[tuple[int, ...], tuple[int, ...]]
 
 
-class Use(NamedTuple):
+class RandomUse(NamedTuple):
     """A random transform as one field meets it."""
 
     field: str
@@ -34,7 +34,7 @@ class Use(NamedTuple):
     crops: bool
 
 
-def check_shapes(first: Use, second: Use) -> None:
+def check_shapes(first: RandomUse, second: RandomUse) -> None:
     """Raises `InvalidError`, worded to follow the name of the second field."""
     own, other = ([use.shape[axis] for axis in use.axes] for use in (second, first))
     if second.crops and own != other:
@@ -84,7 +84,7 @@ def _are_scaled(lengths: list[tuple[int | None, int | None]], *, rounded: bool) 
     return max(((m - 1) / n for m, n in fixed), default=0) < min(((m + 1) / n for m, n in fixed), default=1)
 
 
-def check_rows(view: View, pairs: Sequence[tuple[Use, Use]]) -> None:
+def check_rows(view: View, pairs: Sequence[tuple[RandomUse, RandomUse]]) -> None:
     """Refuses a sample whose fields differ in length on a ragged axis that they are cropped on together."""
     compared = [
         (first.field, i, second.field, j)
@@ -115,14 +115,14 @@ def _lengths(view: View) -> Iterator[tuple[int, dict[str, Array]]]:
     no_rows = Axis(0, 0, ({"take": []},), shown=False)
 
     def source(leaf: Leaf, name: str, field: Field) -> tuple[_native.Store, int, _native.Recipe]:
-        tap = leaf.taps[name]
-        draft = Draft(replace(tap, axes=(no_rows, *tap.axes[1:])), field)
-        return leaf.store.native, tap.column, _native.Recipe(draft.to_json(bytes(field.dtype.itemsize)))
+        selection = leaf.selections[name]
+        compiler = Compiler(replace(selection, axes=(no_rows, *selection.axes[1:])), field)
+        return leaf.store.native, selection.column, _native.Recipe(compiler.to_json(bytes(field.dtype.itemsize)))
 
     sources = [[source(leaf, name, field) for leaf in view.leaves] for name, field in view.fields.items()]
-    feed = _native.Feed(view.node.native, sources, False)
+    reader = _native.Feed(view.node.native, sources, False)
     for start in range(0, len(view), CHUNK):
         indices = np.arange(start, min(start + CHUNK, len(view)), dtype=np.uint64)
         found = {name: np.empty((len(indices), f.shape.count(None)), np.int64) for name, f in view.fields.items()}
-        feed.read(indices, [buffer for lengths in found.values() for buffer in (bytearray(), lengths)])
+        reader.read(indices, [buffer for lengths in found.values() for buffer in (bytearray(), lengths)])
         yield start, found

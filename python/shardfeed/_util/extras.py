@@ -6,7 +6,7 @@ from typing import Any
 from shardfeed._errors import MissingExtraError
 
 
-def optional(module: str, extra: str, purpose: str) -> Any:
+def import_extra(module: str, extra: str, purpose: str) -> Any:
     """Imports a library that comes with an extra."""
     try:
         return importlib.import_module(module)

@@ -12,7 +12,7 @@ def _with_length(number: re.Match[bytes]) -> bytes:
     return b"0%03d%s" % (len(digits), digits)
 
 
-def natural(name: str | bytes | Path) -> bytes:
+def natural_key(name: str | bytes | Path) -> bytes:
     """A sort key under which sim_2 comes before sim_10."""
     raw = os.fsencode(name).replace(b"/", b"\1")
     return _DIGITS.sub(_with_length, raw) + b"\0" + raw

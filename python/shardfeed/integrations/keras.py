@@ -12,7 +12,7 @@ import keras
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, RangeError
 from shardfeed._loader.loader import Loader, _Pass
-from shardfeed._loader.sampling import Place
+from shardfeed._loader.sampling import ResumePoint
 from shardfeed._util.arguments import integer
 
 from ._batches import numpy_loader
@@ -21,19 +21,19 @@ from ._keras_calls import Call, current_call, current_iterator
 __all__ = ["KerasDataset"]
 
 
-def _after(loader: Loader, place: Place, batches: int) -> Place:
-    return loader._sampling.after(place, batches, *loader._rank())
+def _after(loader: Loader, point: ResumePoint, batches: int) -> ResumePoint:
+    return loader._sampling.after(point, batches, *loader._rank())
 
 
-def _whole(place: Place) -> Place:
+def _whole(point: ResumePoint) -> ResumePoint:
     """The start of the first epoch that has not been begun."""
-    return Place(place.epoch + bool(place.past))
+    return ResumePoint(point.epoch + bool(point.past))
 
 
 class _Reader:
     """The batches from a place on, through all later epochs."""
 
-    def __init__(self, loader: Loader, start: Place) -> None:
+    def __init__(self, loader: Loader, start: ResumePoint) -> None:
         self.start, self.taken = start, 0
         self._loader, self._epoch = loader, start.epoch
         self._batches: Iterator[Any] = _Pass(loader, start)
@@ -41,7 +41,7 @@ class _Reader:
     def take(self) -> Any:
         if (batch := next(self._batches, None)) is None:
             self._epoch += 1
-            self._batches = _Pass(self._loader, Place(self._epoch))
+            self._batches = _Pass(self._loader, ResumePoint(self._epoch))
             batch = next(self._batches)
         self.taken += 1
         return batch
@@ -52,7 +52,7 @@ class _Run:
     """Serves one `fit`, `evaluate` or `predict`."""
 
     adapter: "weakref.ref[Any]"
-    start: Place
+    start: ResumePoint
     # Under `steps_per_epoch` one reader serves Keras's iterators in turn. Otherwise each has its own, from `start`:
     # on TensorFlow they may read ahead, also those that Keras throws away.
     goes_on: bool
@@ -92,9 +92,9 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         # The latest for training, and the latest for anything else.
         self._runs: dict[bool, _Run] = {}
         # Where the loader stood when the current epoch began, and where it will stand afterwards.
-        self._move: tuple[Place, Place] | None = None
+        self._move: tuple[ResumePoint, ResumePoint] | None = None
         # Where training left the loader.
-        self._left_at: Place | None = None
+        self._left_at: ResumePoint | None = None
         # For requests from others than Keras, who may also begin and end epochs.
         self._reader: _Reader | None = None
         self._running = False
@@ -156,22 +156,22 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
             if call.fit and call.fit.initial_epoch and batches:
                 # Keras cuts an epoch short where its iterator ends.
                 epoch, within = divmod(call.fit.initial_epoch, -(-batches // (steps or batches)))
-                loader._upcoming = _after(loader, Place(epoch), within * (steps or 0))
-        place = loader._upcoming if steps else _whole(loader._upcoming)
-        if run is None or not steps or place != self._left_at:
-            run = self._runs[True] = _Run(weakref.ref(call.adapter), place, bool(steps), run.steps if run else 0)
+                loader._upcoming = _after(loader, ResumePoint(epoch), within * (steps or 0))
+        point = loader._upcoming if steps else _whole(loader._upcoming)
+        if run is None or not steps or point != self._left_at:
+            run = self._runs[True] = _Run(weakref.ref(call.adapter), point, bool(steps), run.steps if run else 0)
         taken = min(steps or batches, batches - run.steps)
         run.steps = (run.steps + taken) % max(1, batches)
-        self._left_at = _after(loader, place, taken)
+        self._left_at = _after(loader, point, taken)
         self._move = loader._upcoming, self._left_at
 
     def _begin_other(self, call: Call) -> None:
-        place, fit = _whole(self.loader._upcoming), call.fit
+        point, fit = _whole(self.loader._upcoming), call.fit
         if fit and fit.initial_epoch and fit.data is not self:
-            place = Place(fit.epoch)
-        self._runs[False] = _Run(weakref.ref(call.adapter), place, goes_on=False)
+            point = ResumePoint(fit.epoch)
+        self._runs[False] = _Run(weakref.ref(call.adapter), point, goes_on=False)
         if call.purpose != "build" and not (fit and fit.steps and fit.data is self):
-            self._move = self.loader._upcoming, Place(place.epoch + 1)
+            self._move = self.loader._upcoming, ResumePoint(point.epoch + 1)
 
     def __getitem__(self, index: int) -> Any:
         batches = len(self)
@@ -187,7 +187,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
             start = _whole(self.loader._upcoming)
             if self._running:
                 index = self._reader.taken % batches if self._reader else 0
-            place = _after(self.loader, start, index)
-            if not self._reader or _after(self.loader, self._reader.start, self._reader.taken) != place:
-                self._reader = _Reader(self.loader, place)
+            point = _after(self.loader, start, index)
+            if not self._reader or _after(self.loader, self._reader.start, self._reader.taken) != point:
+                self._reader = _Reader(self.loader, point)
             return self._reader.take()

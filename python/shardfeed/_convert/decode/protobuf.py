@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 
 # Each field's name, number and type. A star marks a repeated one.
 _MESSAGES = {
@@ -23,7 +23,7 @@ _MESSAGES = {
 
 
 def _library(module: str) -> Any:
-    return optional(f"google.protobuf.{module}", "protobuf", "Reading TFRecord or Caffe data")
+    return import_extra(f"google.protobuf.{module}", "protobuf", "Reading TFRecord or Caffe data")
 
 
 def _declare_field(declared: Any, name: str, number: str, kind: str) -> None:

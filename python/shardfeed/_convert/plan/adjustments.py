@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfeed._convert.faults import Bad
+from shardfeed._convert.faults import BadValue
 from shardfeed._fields import Array
 from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.units import UNCHANGED, Recount, recount
@@ -56,7 +56,8 @@ def adjusted(rows: Any, adjustment: Adjustment) -> Any:
     """Of a chunk's column. Missing values stay missing."""
     if isinstance(rows, list):
         return [
-            row if row is None or isinstance(row, Bad) else adjusted(np.asanyarray(row), adjustment) for row in rows
+            row if row is None or isinstance(row, BadValue) else adjusted(np.asanyarray(row), adjustment)
+            for row in rows
         ]
     if np.ma.is_masked(rows):
         return np.ma.masked_array(adjustment(rows.filled(0)), rows.mask)

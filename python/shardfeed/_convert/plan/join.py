@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shardfeed._convert.sources.table import Keyed, Table
+from shardfeed._convert.sources.table import PackedKeys, Table
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
 from shardfeed._util.text import quote
@@ -61,7 +61,7 @@ def _check_rows(
             )
     if not keyed:
         return
-    keys = Keyed.unpack(np.asarray(_keys_of(keyed[0])))
+    keys = PackedKeys.unpack(np.asarray(_keys_of(keyed[0])))
     for tables in by_row:
         confirmed = check_against_keys(tables, keyed[0], keys)
         if not confirmed and not keyed[0][0].keys_are_optional() and keys != sorted(keys):
@@ -112,7 +112,7 @@ def _are_numbered_alike(sides: list[list[Table]], keys: list[Array]) -> bool:
     """Files named x_1 and y_1 have no stem in common, but their numbers pair them."""
     if any(len(tables) != len(own) for tables, own in zip(sides, keys, strict=True)):
         return False
-    names = [Keyed.unpack(own) for own in keys]
+    names = [PackedKeys.unpack(own) for own in keys]
     if len(set(names[0])) < len(names[0]):
         names = list(map(_stems, sides))
     return all(_are_named_alike(names[0], own) for own in names[1:])

@@ -4,31 +4,31 @@ import os
 from pathlib import Path
 
 from shardfeed import _native
-from shardfeed._convert.sources.table import Spot, Table
+from shardfeed._convert.sources.table import FileOffset, Table
 from shardfeed._errors import InvalidError
 from shardfeed._fields import is_ragged, unit_bytes
 from shardfeed._util.text import quote
 
-from .schema import Column
+from .schema import PlannedField
 
 # Fields that cannot be linked are copied if together they are at most a label's bytes, or one in so many of a sample's.
 LABEL_BYTES = 8
 SMALL_SHARE = 10
 
 
-def _obstacle(name: str, column: Column, tables: list[Table]) -> str | None:
+def _obstacle(name: str, column: PlannedField, tables: list[Table]) -> str | None:
     key = column.keys[0]
     for table in tables:
         as_stored = table.fields[key] == column.field and not column.stacked and not is_ragged(column.field)
-        spot = table.spot(key) if as_stored else "it is cast, stacked, ragged or text"
+        file_offset = table.file_offset(key) if as_stored else "it is cast, stacked, ragged or text"
         if key in table.adjustments:
-            spot = "its numbers have to be counted as those of the first file are"
-        if not isinstance(spot, Spot):
-            return f"{quote(name)} in {table.name} cannot be linked: {spot}"
+            file_offset = "its numbers have to be counted as those of the first file are"
+        if not isinstance(file_offset, FileOffset):
+            return f"{quote(name)} in {table.name} cannot be linked: {file_offset}"
     return None
 
 
-def choose_links(sides: list[list[Table]], columns: dict[str, Column]) -> tuple[list[str], list[str]]:
+def choose_links(sides: list[list[Table]], columns: dict[str, PlannedField]) -> tuple[list[str], list[str]]:
     """The fields to link, and notes for the plan."""
     linked, obstacles = [], {}
     for name, column in columns.items():
@@ -46,7 +46,7 @@ def choose_links(sides: list[list[Table]], columns: dict[str, Column]) -> tuple[
     return linked, notes
 
 
-def link_pieces(sides: list[list[Table]], linked: list[Column], folder: Path) -> list[bytes]:
+def link_pieces(sides: list[list[Table]], linked: list[PlannedField], folder: Path) -> list[bytes]:
     """Pieces for a dataset in `folder`, whose fields are numbered as in `linked`."""
     pieces = []
     for side, tables in enumerate(sides):
@@ -58,11 +58,13 @@ def link_pieces(sides: list[list[Table]], linked: list[Column], folder: Path) ->
     return pieces
 
 
-def _arrays_by_file(table: Table, columns: dict[int, Column]) -> dict[Path, list[tuple[int, int, int]]]:
+def _arrays_by_file(table: Table, columns: dict[int, PlannedField]) -> dict[Path, list[tuple[int, int, int]]]:
     """Each array's field number, offset and size."""
     by_file: dict[Path, list[tuple[int, int, int]]] = {}
     for number, column in columns.items():
-        spot = table.spot(column.keys[0])
-        assert isinstance(spot, Spot)
-        by_file.setdefault(spot.path, []).append((number, spot.offset, table.rows * unit_bytes(column.field)))
+        file_offset = table.file_offset(column.keys[0])
+        assert isinstance(file_offset, FileOffset)
+        by_file.setdefault(file_offset.path, []).append(
+            (number, file_offset.offset, table.rows * unit_bytes(column.field))
+        )
     return by_file

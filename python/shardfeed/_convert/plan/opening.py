@@ -11,9 +11,9 @@ from shardfeed._convert.remedies import Advice, RemediableError, Remedy
 from shardfeed._convert.sources import libraries
 from shardfeed._convert.sources.paths import Found, Side, Sources, misordered
 from shardfeed._convert.sources.records import arrow
-from shardfeed._convert.sources.records.dataset import Samples
-from shardfeed._convert.sources.records.images import Images
-from shardfeed._convert.sources.records.tfrecord import Records
+from shardfeed._convert.sources.records.dataset import DatasetTable
+from shardfeed._convert.sources.records.images import ImageTable
+from shardfeed._convert.sources.records.tfrecord import TFRecordTable
 from shardfeed._convert.sources.registry import DATA_ENDINGS, KNOWN, looks_like_image, open_source
 from shardfeed._convert.sources.splits import check_splits, merged_splits
 from shardfeed._convert.sources.table import Empty, Essential, Single, Table
@@ -113,7 +113,7 @@ def _images_of(found: Found, request: Request) -> list[Path]:
 def _open_data(found: Found, request: Request, workers: Workers, remarks: Remarks) -> tuple[list[Table], list[Path]]:
     """The tables, and the files that they were read from."""
     if images := _images_of(found, request):
-        return [Images(images, found.folder, request)], images
+        return [ImageTable(images, found.folder, request)], images
     hidden = libraries.bookkeeping(found.files, found.folder)
     found = replace(found, files=[file for file in found.files if file not in hidden])
     tables: list[Table] = []
@@ -142,7 +142,7 @@ def _open_found(found: Found, request: Request, workers: Workers, remarks: Remar
     if found.leftovers:
         remarks.notes.append(f"passed over {listing(found.leftovers, 3)}, as Hugging Face's own reader does")
     if tables and found.folder:
-        by_library = isinstance(tables[0], arrow.Columns | Records) or "classes" in tables[0].metadata
+        by_library = isinstance(tables[0], arrow.ArrowTable | TFRecordTable) or "classes" in tables[0].metadata
         if warning := check_splits(found.folder, read, by_library=by_library):
             remarks.warnings.append(warning)
         endings = {file.suffix for file in read if file.suffix[1:].isalpha()}
@@ -194,16 +194,18 @@ def open_side(side: Side, sources: Sources, request: Request, workers: Workers, 
     request = replace(request, several=sum(len(each.files) for each in sources if isinstance(each, Found)) > 1)
     tables: list[Table] = []
     # Tables of columns, each with the folder that was named for it, or else its own.
-    columns: dict[arrow.Columns, Path] = {}
+    columns: dict[arrow.ArrowTable, Path] = {}
     for source in sources:
         if isinstance(source, Dataset):
             warn_if_overridden(source, "convert")
-            tables.append(Samples(source._view, source.metadata))
+            tables.append(DatasetTable(source._view, source.metadata))
         else:
             with reading(side):
                 opened = _open_found(source, request, workers, remarks)
             tables += opened
-            columns |= {each: source.folder or each.path.parent for each in opened if isinstance(each, arrow.Columns)}
+            columns |= {
+                each: source.folder or each.path.parent for each in opened if isinstance(each, arrow.ArrowTable)
+            }
     if columns:
         with reading(side):
             arrow.complete(list(columns), columns.values())

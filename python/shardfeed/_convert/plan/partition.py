@@ -9,7 +9,7 @@ from shardfeed._fields import KEY, Field, unit_bytes
 from shardfeed._storage.store import HIDDEN
 
 from .plan import Plan
-from .schema import Column
+from .schema import PlannedField
 
 # A plan is cut into at least so many parts, for balance, unless they would be smaller than `SMALLEST`.
 PARTS = 32
@@ -35,7 +35,7 @@ class Part:
     start: int
     rows: int
     sides: list[list[Span]]
-    columns: dict[str, Column]
+    columns: dict[str, PlannedField]
     # Whether each sample's key in its source is stored with it.
     keyed: bool
     skip_bad: bool

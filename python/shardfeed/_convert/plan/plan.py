@@ -28,7 +28,7 @@ class Plan:
     options: Options
     # Each source of a join, as the tables that are concatenated in it.
     sides: list[list[Table]]
-    columns: dict[str, schema.Column]
+    columns: dict[str, schema.PlannedField]
     remarks: Remarks
     linked: list[str] = field(default_factory=list)
     # The bytes to write, if a trial has measured them.
@@ -90,7 +90,7 @@ def _shortened(lines: list[str], noun: str) -> list[str]:
     return lines[:SHOWN_NOTES] + more
 
 
-def _described(column: schema.Column) -> str:
+def _described(column: schema.PlannedField) -> str:
     facts, meaning = [describe(column.field)], column.meaning
     if meaning.unit and not column.stacked:
         facts.append(f"in {meaning.unit}")

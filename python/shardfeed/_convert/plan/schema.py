@@ -29,7 +29,7 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Column:
+class PlannedField:
     """A field of the result: its source among those joined, and its key there, or the keys that are stacked."""
 
     side: int
@@ -128,7 +128,7 @@ def _meaning(name: str, keys: tuple[str, ...], tables: list[Table], options: Opt
     return Meaning(LAYERS.join(units) if any(units) else "", axes=layers[0].axes, layers=keys, along=layers[0].along)
 
 
-def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], options: Options) -> Column:
+def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], options: Options) -> PlannedField:
     """Applies --ragged, --cast and --stack to what the tables give."""
     found = _common(name, keys, tables, options)
     shape = list(found.shape)
@@ -148,7 +148,7 @@ def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], op
                 f"--stack {name}: {quote(keys[0])} holds strings, which cannot be stacked. Narrow the pattern."
             )
         shape.insert(0, len(keys))
-    return Column(side, keys, Field(dtype, shape), stacked=name in options.stack, cast=name in options.cast)
+    return PlannedField(side, keys, Field(dtype, shape), stacked=name in options.stack, cast=name in options.cast)
 
 
 def _by_field_names(options: Options, sides: list[Opened], chosen: dict[str, Choice]) -> Options:
@@ -159,7 +159,7 @@ def _by_field_names(options: Options, sides: list[Opened], chosen: dict[str, Cho
     return replace(options, cast=cast, ragged=tuple(names.get(name, name) for name in options.ragged))
 
 
-def _check_classes(columns: dict[str, Column], options: Options) -> None:
+def _check_classes(columns: dict[str, PlannedField], options: Options) -> None:
     """Class names that are not for a certain field must fit at least one."""
     named = {name: column.meaning.classes for name, column in columns.items() if column.meaning.classes}
     if not options.classes_by_field and options.classes in named.values():
@@ -172,7 +172,7 @@ def _check_classes(columns: dict[str, Column], options: Options) -> None:
             )
 
 
-def columns(sides: list[Opened], options: Options, base: Meanings) -> dict[str, Column]:
+def columns(sides: list[Opened], options: Options, base: Meanings) -> dict[str, PlannedField]:
     """`base` has the meanings in the dataset that is appended to."""
     chosen = choose(sides, options)
     options = _by_field_names(options, sides, chosen)

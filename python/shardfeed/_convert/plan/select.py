@@ -7,7 +7,7 @@ from shardfeed._convert.options import Options, Request
 from shardfeed._convert.sources.table import Table
 from shardfeed._errors import InvalidError
 from shardfeed._util.arguments import require_fields
-from shardfeed._util.sorting import natural
+from shardfeed._util.sorting import natural_key
 from shardfeed._util.text import listing, quote
 
 # A source of a join, opened.
@@ -70,7 +70,7 @@ class _Offer:
         return {member: (side, (key,)) for member, (side, key) in places.items()}
 
     def stack(self, name: str, pattern: str) -> Choice:
-        found = [self.names[each] for each in sorted(self.names, key=natural) if fnmatchcase(each, pattern)]
+        found = [self.names[each] for each in sorted(self.names, key=natural_key) if fnmatchcase(each, pattern)]
         sides = {side for side, _ in found}
         if len(sides) != 1:
             raise InvalidError(

@@ -7,7 +7,7 @@ from shardfeed._convert.remedies import flag_of
 from shardfeed._convert.sources.table import Table
 from shardfeed._util.text import quote
 
-from .schema import Column
+from .schema import PlannedField
 
 # Why each of these has no effect, if no source uses it.
 _REASONS = {
@@ -21,7 +21,7 @@ _REASONS_BY_NAME = {"mask": "it is not read from images", "raw": "it is not read
 
 
 def unused_flags(
-    options: Options, sides: list[list[Table]], columns: dict[str, Column], linked: list[str]
+    options: Options, sides: list[list[Table]], columns: dict[str, PlannedField], linked: list[str]
 ) -> Iterator[str]:
     used = {entry for tables in sides for table in tables for entry in table.used}
     for argument, reason in _REASONS.items():

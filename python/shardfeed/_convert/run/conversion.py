@@ -14,22 +14,22 @@ from shardfeed._convert.faults import is_lasting
 from shardfeed._convert.plan.link import link_pieces
 from shardfeed._convert.plan.partition import Parts, cost, mixed_bounds, rows_per_part, sorted_run_bytes
 from shardfeed._convert.plan.plan import Plan
-from shardfeed._convert.sources.records.images import Images
+from shardfeed._convert.sources.records.images import ImageTable
 from shardfeed._convert.workers import Workers
 from shardfeed._errors import DiskError, InvalidError
 from shardfeed._fields import ORIGIN, Field, is_string, to_json
 from shardfeed._storage.agreement import check_appendable
 from shardfeed._storage.manifest import as_json
-from shardfeed._storage.meaning import BY_FIELD, merged, of_store, restated
+from shardfeed._storage.meaning import BY_FIELD, merged, restated, stored_meanings
 from shardfeed._storage.store import HIDDEN, JOURNAL, Store
-from shardfeed._storage.transaction import Output, Rows
+from shardfeed._storage.transaction import NewRows, Transaction
 from shardfeed._util.progress import say
 from shardfeed._util.text import count_of, format_bytes, quote
 
 from . import runner, shuffle
 from .copy import CopyTask
-from .fingerprint import Identity
-from .journal import Written
+from .fingerprint import Fingerprint
+from .journal import PartResult
 
 # Less work than this is done before a worker process has started.
 HEAVY = 256 << 20
@@ -41,18 +41,18 @@ STORED_FAULT_BYTES = 4 << 20
 @dataclass
 class Conversion:
     plan: Plan
-    identity: Identity
-    output: Output
+    fingerprint: Fingerprint
+    transaction: Transaction
     workers: Workers
     shard_size: int
     quiet: bool
 
-    def run(self, identity_now: Callable[[], Identity]) -> Store:
-        by_folders = isinstance(self.plan.sides[0][0], Images) and bool(self.plan.meanings)
+    def run(self, fingerprint_now: Callable[[], Fingerprint]) -> Store:
+        by_folders = isinstance(self.plan.sides[0][0], ImageTable) and bool(self.plan.meanings)
         check_appendable(
-            self.output.base, self.output.name, self.plan.fields, self.plan.meanings, named_classes=by_folders
+            self.transaction.base, self.transaction.name, self.plan.fields, self.plan.meanings, named_classes=by_folders
         )
-        self.output.check_fits(self.plan.fields, as_json(self._metadata([])))
+        self.transaction.check_fits(self.plan.fields, as_json(self._metadata([])))
         if text := "\n".join(self.plan.warnings()) if self.quiet else str(self.plan):
             say(text)
         rows, results = self._copy()
@@ -62,9 +62,9 @@ class Conversion:
         skipped = self.plan.remarks.skipped + [fault for written in results for _, fault in written.skipped]
         if not rows.count:
             raise InvalidError(f"no sample could be read. The first fault: {skipped[0]}.")
-        self._check_unchanged(identity_now())
-        store = self.output.commit(rows, self._metadata(skipped), self.identity.entry | {BY_FIELD: True})
-        shuffle.remove(self.output.path / shuffle.FOLDER)
+        self._check_unchanged(fingerprint_now())
+        store = self.transaction.commit(rows, self._metadata(skipped), self.fingerprint.entry | {BY_FIELD: True})
+        shuffle.remove(self.transaction.path / shuffle.FOLDER)
 
         if skipped:
             _say_skipped(skipped)
@@ -76,28 +76,28 @@ class Conversion:
     def _metadata(self, skipped: list[str]) -> dict[str, Any]:
         """Under an append, the first sources go on speaking for all, as they do within one conversion."""
         metadata = self.plan.metadata
-        if base := self.output.base:
-            before = of_store(base)
+        if base := self.transaction.base:
+            before = stored_meanings(base)
             after = merged([self.plan.meanings, before])
             metadata = restated(metadata | base.metadata, before, after)
         if skipped:
             metadata["skipped"] = _with_skipped(metadata.get("skipped"), skipped)
         return metadata
 
-    def _check_unchanged(self, now: Identity) -> None:
-        if not now.matches(self.identity.entry):
+    def _check_unchanged(self, now: Fingerprint) -> None:
+        if not now.matches(self.fingerprint.entry):
             raise InvalidError(
-                f"{self.output.name} was not finished: while it was being written, "
-                f"{now.difference(self.identity.entry)}. Run it again."
+                f"{self.transaction.name} was not finished: while it was being written, "
+                f"{now.difference(self.fingerprint.entry)}. Run it again."
             )
 
-    def _copy(self) -> tuple[Rows, list[Written]]:
+    def _copy(self) -> tuple[NewRows, list[PartResult]]:
         """Writes the fields that are not linked. Returns them, and the results of reading the sources."""
         parts = Parts(self.plan, rows_per_part(self.plan, self.shard_size))
         copied = parts[0].fields if len(parts) else {}
         if self.plan.options.shuffle is None:
             results = stored = self._write(
-                self.output, "converting", lambda number: CopyTask(parts[number]), parts.bounds
+                self.transaction, "converting", lambda number: CopyTask(parts[number]), parts.bounds
             )
         else:
             copied[ORIGIN] = HIDDEN[ORIGIN]
@@ -105,30 +105,35 @@ class Conversion:
             stored = self._merge(store, results, self.plan.options.shuffle)
         return _rows(self.plan.fields | copied, list(copied), results, stored), results
 
-    def _link(self, rows: Rows) -> None:
+    def _link(self, rows: NewRows) -> None:
         plan = self.plan
         rows.count = plan.rows
         rows.origins = [origin for table in plan.sides[0] for origin in table.origins(0, table.rows)]
-        pieces = link_pieces(plan.sides, [plan.columns[name] for name in plan.linked], self.output.path)
+        pieces = link_pieces(plan.sides, [plan.columns[name] for name in plan.linked], self.transaction.path)
         rows.pieces += [(piece, plan.linked) for piece in pieces]
 
     def _write(
-        self, output: Output, title: str, tasks: Callable[[int], runner.Task], bounds: list[int], copies: int = 1
-    ) -> list[Written]:
+        self,
+        transaction: Transaction,
+        title: str,
+        tasks: Callable[[int], runner.Task],
+        bounds: list[int],
+        copies: int = 1,
+    ) -> list[PartResult]:
         def check_space(rows: int) -> None:
             needed = copies * self.plan.size() * rows // self.plan.rows
-            free = shutil.disk_usage(output.path).free
+            free = shutil.disk_usage(transaction.path).free
             if needed > free:
                 raise DiskError(
-                    f"{self.output.name} needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free. "
+                    f"{self.transaction.name} needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free. "
                     "Make room, choose another disk, or use --cast or --link."
                 )
 
-        if not (output.path / JOURNAL).exists():
+        if not (transaction.path / JOURNAL).exists():
             check_space(bounds[-1])  # before a journal is begun, so that a refusal leaves nothing behind
         return runner.run(
-            output,
-            self._work(output),
+            transaction,
+            self._work(transaction),
             tasks,
             np.diff(bounds).tolist(),
             self.workers,
@@ -140,19 +145,19 @@ class Conversion:
             explain=self._difference,
         )
 
-    def _work(self, output: Output) -> dict[str, Any]:
+    def _work(self, transaction: Transaction) -> dict[str, Any]:
         """What a journal's parts must have been written for. Another version may have interpreted a source otherwise."""
-        work = self.identity.entry | {"base": output.base and output.base.id}
+        work = self.fingerprint.entry | {"base": transaction.base and transaction.base.id}
         if any(table.interpreted or table.adjustments for tables in self.plan.sides for table in tables):
             work["fields"] = to_json(self.plan.fields)
         return work
 
     def _difference(self, work: Any) -> str:
-        if self.identity.matches(work) and work.get("fields") != self._work(self.output).get("fields"):
+        if self.fingerprint.matches(work) and work.get("fields") != self._work(self.transaction).get("fields"):
             return "another version of shardfeed read its sources in another way"
-        return self.identity.difference(work)
+        return self.fingerprint.difference(work)
 
-    def _sort(self, parts: Parts, fields: dict[str, Field], seed: int) -> tuple[Store, list[Written]]:
+    def _sort(self, parts: Parts, fields: dict[str, Field], seed: int) -> tuple[Store, list[PartResult]]:
         """The first pass of a shuffle, into a dataset of its own."""
 
         run_bytes = sorted_run_bytes(self.plan)
@@ -160,23 +165,23 @@ class Conversion:
         def task(number: int) -> shuffle.Sorting:
             return shuffle.Sorting(parts[number], self.plan.rows, seed, run_bytes)
 
-        folder = self.output.path / shuffle.FOLDER
-        (self.output.path / JOURNAL).touch()  # marks the folder as an unfinished dataset's
+        folder = self.transaction.path / shuffle.FOLDER
+        (self.transaction.path / JOURNAL).touch()  # marks the folder as an unfinished dataset's
         try:
-            with runner.writing(folder, self.workers, append=False, overwrite=True, quiet=self.quiet) as out:
-                results = self._write(out, "sorting", task, parts.bounds, copies=2)
-                store = out.commit(_rows(fields, list(fields), results, results), {}, {}, resumable=True)
+            with runner.writing(folder, self.workers, append=False, overwrite=True, quiet=self.quiet) as transaction:
+                results = self._write(transaction, "sorting", task, parts.bounds, copies=2)
+                store = transaction.commit(_rows(fields, list(fields), results, results), {}, {}, resumable=True)
         except InvalidError as error:
             if is_lasting(error):
                 shuffle.remove(folder)
             raise
         return store, results
 
-    def _merge(self, store: Store, sorted_parts: list[Written], seed: int) -> list[Written]:
+    def _merge(self, store: Store, sorted_parts: list[PartResult], seed: int) -> list[PartResult]:
         """The second pass, from that dataset into the output."""
         starts = shuffle.run_bounds(store)
         skipped = np.array([row for written in sorted_parts for row, _ in written.skipped], np.int64)
-        base = self.output.base.rows if self.output.base else 0
+        base = self.transaction.base.rows if self.transaction.base else 0
         size = sum(map(store.native.field_bytes, range(len(store.columns))))
         bounds = mixed_bounds(self.plan, size)
 
@@ -184,9 +189,9 @@ class Conversion:
             start, stop = bounds[number], bounds[number + 1]
             return shuffle.Merging(store, starts, start, stop, self.plan.rows, seed, skipped, base)
 
-        return self._write(self.output, "mixing", task, bounds)
+        return self._write(self.transaction, "mixing", task, bounds)
 
-    def _say_written(self, store: Store, rows: int, results: list[Written]) -> None:
+    def _say_written(self, store: Store, rows: int, results: list[PartResult]) -> None:
         missing: Counter[str] = Counter()
         for written in results:
             missing.update(written.missing)
@@ -194,7 +199,7 @@ class Conversion:
             became = "empty" if is_string(self.plan.columns[name].field) else "NaN"
             say(f"{count_of(count, 'missing value')} of {quote(name)} became {became}")
         total = "" if rows == store.rows else f", which now has {store.rows:,}"
-        say(f"wrote {count_of(rows, 'sample')} to {self.output.name}{total}")
+        say(f"wrote {count_of(rows, 'sample')} to {self.transaction.name}{total}")
 
 
 def _with_skipped(earlier: Any, faults: list[str]) -> dict[str, Any]:
@@ -206,7 +211,7 @@ def _with_skipped(earlier: Any, faults: list[str]) -> dict[str, Any]:
     return {"count": count, "first": faults[: sum(size <= STORED_FAULT_BYTES for size in sizes)]}
 
 
-def _say_losses(results: list[Written]) -> None:
+def _say_losses(results: list[PartResult]) -> None:
     losses: Counter[str] = Counter()
     for written in results:
         losses.update(written.losses)
@@ -221,8 +226,8 @@ def _say_skipped(skipped: list[str]) -> None:
     say("\n  ".join(lines))
 
 
-def _rows(fields: dict[str, Field], names: list[str], results: list[Written], stored: list[Written]) -> Rows:
+def _rows(fields: dict[str, Field], names: list[str], results: list[PartResult], stored: list[PartResult]) -> NewRows:
     """The origins come from the parts that read the sources, and the pieces, with the fields `names`, from `stored`."""
     pieces = [(piece, names) for written in stored for piece in written.pieces]
     origins = [origin for written in results for origin in written.origins]
-    return Rows(fields, sum(written.rows for written in stored), pieces, origins)
+    return NewRows(fields, sum(written.rows for written in stored), pieces, origins)

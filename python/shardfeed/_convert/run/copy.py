@@ -11,39 +11,39 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert import remedies
-from shardfeed._convert.decode.images.decoder import Picture
+from shardfeed._convert.decode.images.decoder import DecodedImage
 from shardfeed._convert.decode.images.pairs import CROPPED_APART, cropped_apart, turned_apart
-from shardfeed._convert.faults import Bad, reading
+from shardfeed._convert.faults import BadValue, reading
 from shardfeed._convert.plan.adjustments import adjusted
 from shardfeed._convert.plan.partition import Part
-from shardfeed._convert.plan.schema import Column
+from shardfeed._convert.plan.schema import PlannedField
 from shardfeed._convert.remedies import RemediableError
 from shardfeed._convert.sources.table import Chunk, chunk_length
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe, is_bfloat16, is_string
 from shardfeed._storage.encoding import BadValueError, Encoded, encode
 from shardfeed._storage.origins import Origin
-from shardfeed._storage.shard_writer import Shards
+from shardfeed._storage.shard_writer import ShardWriter
 from shardfeed._storage.store import HIDDEN
 from shardfeed._util.text import quote
 
 from .coercion import coerce
-from .journal import Written
+from .journal import PartResult
 
 
 @dataclass
 class CopyTask:
     part: Part
 
-    def write(self, folder: Path, shard_size: int) -> Written:
-        written = Written()
-        shards = Shards(folder, self.part.fields, shard_size)
+    def write(self, folder: Path, shard_size: int) -> PartResult:
+        written = PartResult()
+        shards = ShardWriter(folder, self.part.fields, shard_size)
         for columns, rows in self.encoded(folder, written):
             shards.write(columns, len(rows))
         written.pieces = shards.finish()
         return written
 
-    def encoded(self, scratch: Path, written: Written) -> Generator[tuple[list[Encoded], Array], None, None]:
+    def encoded(self, scratch: Path, written: PartResult) -> Generator[tuple[list[Encoded], Array], None, None]:
         """Chunks ready to store, each with its samples' planned rows. Notes the rest in `written`."""
         at = 0
         with closing(self._joined(scratch)) as joined:
@@ -109,31 +109,33 @@ class CopyTask:
             row -= stop - start
         raise AssertionError("the row is not in this part")
 
-    def _faults(self, chunks: list[Chunk], at: int) -> dict[int, tuple[str, Bad]]:
+    def _faults(self, chunks: list[Chunk], at: int) -> dict[int, tuple[str, BadValue]]:
         """By row within the chunks, which start at the part's row `at`: where each is, and what is wrong."""
         faults = {}
         for row, pictures in enumerate(_pictures_by_row(chunks)):
             if fault := turned_apart(pictures):
-                faults[row] = self._where(0, at + row), Bad(fault, None)
+                faults[row] = self._where(0, at + row), BadValue(fault, None)
         for side, chunk in enumerate(chunks):
             for values in chunk.values():
-                if not isinstance(values, list) or Bad not in set(map(type, values)):
+                if not isinstance(values, list) or BadValue not in set(map(type, values)):
                     continue
                 for row, value in enumerate(values):
-                    if isinstance(value, Bad):
+                    if isinstance(value, BadValue):
                         faults[row] = self._where(side, at + row), value
         return faults
 
-    def _count_losses(self, chunks: list[Chunk], written: Written) -> None:
+    def _count_losses(self, chunks: list[Chunk], written: PartResult) -> None:
         losses = [CROPPED_APART for pictures in _pictures_by_row(chunks) if cropped_apart(pictures)]
         for name, column in self.part.columns.items():
             values = chunks[column.side][column.keys[0]]
-            if isinstance(values[0], Picture):
+            if isinstance(values[0], DecodedImage):
                 losses += [f"of {quote(name)} {loss}" for picture in values for loss in getattr(picture, "losses", ())]
         for loss in losses:
             written.losses[loss] = written.losses.get(loss, 0) + 1
 
-    def _skip(self, faults: dict[int, tuple[str, Bad]], chunks: list[Chunk], rows: Array, written: Written) -> Array:
+    def _skip(
+        self, faults: dict[int, tuple[str, BadValue]], chunks: list[Chunk], rows: Array, written: PartResult
+    ) -> Array:
         """Takes the faulty samples out of the chunks. Returns those of `rows` that stay."""
         if not self.part.skip_bad:
             where, bad = faults[min(faults)]
@@ -147,7 +149,7 @@ class CopyTask:
                 chunk[key] = [values[row] for row in good] if isinstance(values, list) else values[good]
         return rows[good]
 
-    def _encode(self, name: str, chunks: list[Chunk], rows: Array, written: Written) -> Encoded:
+    def _encode(self, name: str, chunks: list[Chunk], rows: Array, written: PartResult) -> Encoded:
         column = self.part.columns[name]
         try:
             layers = []
@@ -165,7 +167,7 @@ class CopyTask:
         column = self.part.columns[name]
         field = column.layer
         if kind == "shape" and np.ndim(value) == len(field.shape):
-            purpose = "to keep both, or --resize HxW" if isinstance(value, Picture) else "to keep both"
+            purpose = "to keep both, or --resize HxW" if isinstance(value, DecodedImage) else "to keep both"
             cause += f", but {self.part.model[column.side]} has {field.shape}"
             return RemediableError(cause, remedies.ragged(name, purpose))
         if kind == "type" and (dtype := _holding(field, value)):
@@ -184,20 +186,20 @@ def _holding(field: Field, value: Any) -> str | None:
     ).name
 
 
-def _pictures_by_row(chunks: list[Chunk]) -> list[list[Picture]]:
+def _pictures_by_row(chunks: list[Chunk]) -> list[list[DecodedImage]]:
     """Nothing, unless a sample has several."""
     columns = [
         rows
         for chunk in chunks
         for rows in chunk.values()
-        if isinstance(rows, list) and Picture in set(map(type, rows))
+        if isinstance(rows, list) and DecodedImage in set(map(type, rows))
     ]
     if len(columns) < 2:
         return []
-    return [[value for value in row if isinstance(value, Picture)] for row in zip(*columns, strict=True)]
+    return [[value for value in row if isinstance(value, DecodedImage)] for row in zip(*columns, strict=True)]
 
 
-def _encode_layers(column: Column, layers: list[Any]) -> Encoded:
+def _encode_layers(column: PlannedField, layers: list[Any]) -> Encoded:
     """`layers` has the values of each of the column's keys."""
     if not column.stacked:
         return encode(column.field, layers[0], rounding=column.cast)

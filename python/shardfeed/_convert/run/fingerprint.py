@@ -46,7 +46,7 @@ def _time(path: Path) -> int:
     return 0
 
 
-class Identity:
+class Fingerprint:
     def __init__(self, sources: list[tuple[Side, Sources]], options: Options, append: bool) -> None:
         self._datasets = [source for _, found in sources for source in found if isinstance(source, Dataset)]
         self._stamps = Stamps.of(sources)

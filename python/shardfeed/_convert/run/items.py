@@ -11,10 +11,10 @@ from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, check_names, describe, to_json
 from shardfeed._storage.encoding import BadValueError, Encoded, encode, field_of
 from shardfeed._storage.origins import BY_FILE, BY_ROW, Origin
-from shardfeed._storage.shard_writer import Shards
+from shardfeed._storage.shard_writer import ShardWriter
 from shardfeed._util.text import listing, quote
 
-from .journal import Written
+from .journal import PartResult
 
 # An item that is a name is its samples' origin, cut to so many characters.
 LONGEST_NAME = 4096
@@ -35,8 +35,8 @@ class Items:
     names: Sequence[str] | None
     declared: dict[str, Field]
 
-    def write(self, folder: Path, shard_size: int) -> Written:
-        written = Written()
+    def write(self, folder: Path, shard_size: int) -> PartResult:
+        written = PartResult()
         encoder = _Encoder(self.declared)
         shards = None
         for number, item in enumerate(self.items, self.start):
@@ -45,7 +45,7 @@ class Items:
             for sample in self._samples(item, where):
                 columns = encoder.encode(self._as_dict(sample, where), where)
                 if shards is None:
-                    shards = Shards(folder, encoder.fields, shard_size)
+                    shards = ShardWriter(folder, encoder.fields, shard_size)
                 shards.write(columns, 1)
                 count += 1
             written.rows += count

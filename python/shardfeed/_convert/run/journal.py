@@ -17,7 +17,7 @@ LATER_KEYS = ("contents", "referred")
 
 
 @dataclass
-class Written:
+class PartResult:
     """The result of a part."""
 
     rows: int = 0
@@ -33,12 +33,12 @@ class Written:
     fields: list[dict[str, Any]] | None = None
 
 
-def _shards_of(written: Written) -> list[tuple[str, int]]:
+def _shards_of(written: PartResult) -> list[tuple[str, int]]:
     """Each one's name and size."""
     return [shard for piece in written.pieces for shard in _native.shards_of(piece)]
 
 
-def _is_intact(written: Written, folder: Path) -> bool:
+def _is_intact(written: PartResult, folder: Path) -> bool:
     return all(size_of(folder / name) == size for name, size in _shards_of(written))
 
 
@@ -76,7 +76,7 @@ class Journal:
 
     def __init__(self, folder: Path, work: Any) -> None:
         self._path = folder / JOURNAL
-        self.done: dict[int, Written] = {}
+        self.done: dict[int, PartResult] = {}
         # What an unfinished run was doing, if that was something else.
         self.other_work: Any = None
         work = json.loads(json.dumps(work))
@@ -87,7 +87,7 @@ class Journal:
             return
         for entry in entries[1:]:
             number = entry.pop("part")
-            written = Written(**entry)
+            written = PartResult(**entry)
             written.pieces = [base64.b64decode(piece) for piece in written.pieces]
             if _is_intact(written, folder):
                 self.done[number] = written
@@ -96,7 +96,7 @@ class Journal:
     def shards(self) -> set[str]:
         return {name for written in self.done.values() for name, _ in _shards_of(written)}
 
-    def add(self, number: int, written: Written) -> None:
+    def add(self, number: int, written: PartResult) -> None:
         self.done[number] = written
         pieces = [base64.b64encode(piece).decode() for piece in written.pieces]
         self._write(_line(vars(written) | {"part": number, "pieces": pieces}), "ab")

@@ -10,18 +10,18 @@ from shardfeed._convert.faults import is_lasting
 from shardfeed._convert.workers import Workers
 from shardfeed._errors import DiskError, Error
 from shardfeed._storage.store import JOURNAL
-from shardfeed._storage.transaction import Output
+from shardfeed._storage.transaction import Transaction
 from shardfeed._util.paths import PathLike
 from shardfeed._util.progress import progress, say
 
-from .journal import Journal, Written, read_journal
+from .journal import Journal, PartResult, read_journal
 
 
 class Task(Protocol):
-    def write(self, folder: Path, shard_size: int) -> Written: ...
+    def write(self, folder: Path, shard_size: int) -> PartResult: ...
 
 
-def _perform(job: tuple[Task, Path, int]) -> Written:
+def _perform(job: tuple[Task, Path, int]) -> PartResult:
     task, folder, shard_size = job
     if not folder.is_dir():
         raise DiskError(
@@ -33,39 +33,39 @@ def _perform(job: tuple[Task, Path, int]) -> Written:
 @contextlib.contextmanager
 def writing(
     path: PathLike, workers: Workers, *, append: bool, overwrite: bool, quiet: bool, resumable: bool = True
-) -> Iterator[Output]:
+) -> Iterator[Transaction]:
     """Waits for other writers. Finished parts are kept whatever goes wrong, unless it is their input."""
 
     def waiting() -> None:
         if not quiet:
             say(f"waiting for another process to finish {path}")
 
-    output = Output(path, append=append, overwrite=overwrite, waiting=waiting)
+    transaction = Transaction(path, append=append, overwrite=overwrite, waiting=waiting)
     try:
-        before = read_journal(output.path)
+        before = read_journal(transaction.path)
         try:
-            yield output
+            yield transaction
         except BaseException as error:
             workers.close()
-            is_bad_input = is_lasting(error) and not output.has_all_rows
-            if (is_bad_input or not resumable) and not output.is_inherited:
-                _discard(output, before)
+            is_bad_input = is_lasting(error) and not transaction.has_all_rows
+            if (is_bad_input or not resumable) and not transaction.is_inherited:
+                _discard(transaction, before)
             raise
     finally:
-        output.release()
+        transaction.release()
 
 
-def _discard(output: Output, journal_before: bytes) -> None:
+def _discard(transaction: Transaction, journal_before: bytes) -> None:
     """A failure in here must not hide the one that led to it."""
     with contextlib.suppress(Error, OSError):
         # An earlier run's parts are not this one's to throw away.
-        if not journal_before or read_journal(output.path) != journal_before:
-            (output.path / JOURNAL).unlink(missing_ok=True)
-            output.sweep()
+        if not journal_before or read_journal(transaction.path) != journal_before:
+            (transaction.path / JOURNAL).unlink(missing_ok=True)
+            transaction.sweep()
 
 
 def run(
-    output: Output,
+    transaction: Transaction,
     work: Any,
     tasks: Callable[[int], Task],
     sizes: Sequence[int],
@@ -77,14 +77,14 @@ def run(
     title: str,
     check: Callable[[int], None] = lambda left: None,
     explain: Callable[[Any], str] = lambda other: "its arguments differ",
-) -> list[Written]:
+) -> list[PartResult]:
     """`sizes` has each part's share of the progress bar. `check` is given how much of that is left to do."""
-    journal = Journal(output.path, work | {"parts": list(sizes)})
+    journal = Journal(transaction.path, work | {"parts": list(sizes)})
     if journal.other_work:
         warnings.warn(
-            f"{output.name} was left unfinished, but {explain(journal.other_work)}. Starting afresh.", stacklevel=4
+            f"{transaction.name} was left unfinished, but {explain(journal.other_work)}. Starting afresh.", stacklevel=4
         )
-    output.sweep(journal.shards())
+    transaction.sweep(journal.shards())
     todo = [number for number in range(len(sizes)) if number not in journal.done]
     left = sum(sizes[number] for number in todo)
     check(left)
@@ -92,7 +92,7 @@ def run(
         say(f"resuming: {len(journal.done):,} of {len(sizes):,} parts are done")
     with progress(title, sum(sizes), show=not quiet and bool(sizes)) as advance:
         advance(sum(sizes) - left)
-        jobs = ((tasks(number), output.path, shard_size) for number in todo)
+        jobs = ((tasks(number), transaction.path, shard_size) for number in todo)
         for at, written in workers.run(_perform, jobs, heavy=heavy and len(todo) > 1):
             journal.add(todo[at], written)
             advance(sizes[todo[at]])

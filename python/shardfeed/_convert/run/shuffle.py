@@ -11,19 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._batch.reader import Feed
+from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import bounded_batches, hidden_values, read_encoded
 from shardfeed._convert.plan.partition import Part
 from shardfeed._convert.sources.table import rows_per_chunk
 from shardfeed._dataset.split import permuted
 from shardfeed._fields import ORIGIN, Array
 from shardfeed._storage.encoding import NO_LENGTHS, Encoded, encode
-from shardfeed._storage.shard_writer import Shards
+from shardfeed._storage.shard_writer import ShardWriter
 from shardfeed._storage.store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, Store
 from shardfeed._view import View
 
 from .copy import CopyTask
-from .journal import Written
+from .journal import PartResult
 
 # Where the first pass writes, inside the output.
 FOLDER = ".mixing"
@@ -77,7 +77,7 @@ def _bytes_held(columns: list[Encoded]) -> int:
     return sum(each.values.nbytes + 2 * each.lengths.nbytes for each in columns)
 
 
-def _write_sorted(chunks: list[list[Encoded]], places: Array, shards: Shards) -> list[bytes]:
+def _write_sorted(chunks: list[list[Encoded]], places: Array, shards: ShardWriter) -> list[bytes]:
     """Empties `chunks`."""
     by_column = [list(column) for column in zip(*chunks, strict=True)]
     chunks.clear()
@@ -100,8 +100,8 @@ class Sorting:
     # A part that cannot be cut, or whose rows are ragged, may be far larger than this. It is sorted in several runs.
     run_bytes: int
 
-    def write(self, folder: Path, shard_size: int) -> Written:
-        written = Written()
+    def write(self, folder: Path, shard_size: int) -> PartResult:
+        written = PartResult()
         chunks: list[list[Encoded]] = []
         held = 0
         for columns, planned in CopyTask(self.part).encoded(folder, written):
@@ -118,7 +118,7 @@ class Sorting:
 
     def _write_run(self, chunks: list[list[Encoded]], folder: Path) -> list[bytes]:
         rows = np.concatenate([chunk[-1].values for chunk in chunks]).view(np.uint64).reshape(-1)
-        shards = Shards(folder, self.part.fields | {ORIGIN: HIDDEN[ORIGIN]}, SORTED_SHARD_SIZE)
+        shards = ShardWriter(folder, self.part.fields | {ORIGIN: HIDDEN[ORIGIN]}, SORTED_SHARD_SIZE)
         return _write_sorted(chunks, permuted(rows, self.planned, self.seed), shards)
 
 
@@ -150,12 +150,12 @@ class Merging:
             high[unsettled[~before]] = middle[~before]
         return low
 
-    def write(self, folder: Path, shard_size: int) -> Written:
+    def write(self, folder: Path, shard_size: int) -> PartResult:
         fields = self.store.columns
         chunks, planned = self._read()
-        return Written(
+        return PartResult(
             len(planned),
-            _write_sorted(chunks, permuted(planned, self.planned, self.seed), Shards(folder, fields, shard_size)),
+            _write_sorted(chunks, permuted(planned, self.planned, self.seed), ShardWriter(folder, fields, shard_size)),
         )
 
     def _read(self) -> tuple[list[list[Encoded]], Array]:
@@ -164,12 +164,12 @@ class Merging:
         runs = zip(self._first_from(store, self.start), self._first_from(store, self.stop), strict=True)
         rows = np.concatenate([np.arange(first, end) for first, end in runs])
         view = View.of(store, store.columns)
-        feed = Feed(view, verify=True)
+        reader = BatchReader(view, verify=True)
         step = rows_per_chunk(sum(map(view.sample_bytes, view.fields)), len(view.fields))
         chunks, planned = [], [np.empty(0, np.int64)]
         for at in range(0, len(rows), step):
-            for some in bounded_batches(feed, rows[at : at + step]):
-                chunk = read_encoded(feed, some)
+            for some in bounded_batches(reader, rows[at : at + step]):
+                chunk = read_encoded(reader, some)
                 planned.append(chunk[ORIGIN].values.view(np.int64).reshape(-1))
                 numbers = self.base + planned[-1] - np.searchsorted(self.skipped, planned[-1])
                 chunk[ORIGIN] = encode(HIDDEN[ORIGIN], numbers, rounding=False)

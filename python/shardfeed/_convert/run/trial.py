@@ -11,7 +11,7 @@ from shardfeed._convert.plan.partition import Part, Parts, cost
 from shardfeed._convert.plan.plan import Plan
 
 from .copy import CopyTask
-from .journal import Written
+from .journal import PartResult
 
 # No further part is begun after so many seconds.
 SECONDS = 3
@@ -27,7 +27,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 def _bytes_per_row(part: Part, scratch: Path, enough: int) -> float:
     size = rows = 0
-    with closing(CopyTask(part).encoded(scratch, Written())) as chunks:
+    with closing(CopyTask(part).encoded(scratch, PartResult())) as chunks:
         for columns, planned in chunks:
             rows += len(planned)
             size += sum(each.values.nbytes + (0 if each.offsets is None else 8 * len(planned)) for each in columns)

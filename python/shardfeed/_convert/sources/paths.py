@@ -12,7 +12,7 @@ from typing import Any
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, NotFoundError, WrongTypeError, from_os
 from shardfeed._storage.store import MANIFEST
-from shardfeed._util.sorting import natural, without_numbers
+from shardfeed._util.sorting import natural_key, without_numbers
 
 from .libraries import data_files
 
@@ -35,7 +35,7 @@ def misordered(side: Side) -> tuple[str, str] | None:
     if not any(names == sorted(names, key=collation) for collation in collations):
         return None
     in_one_series = (pair for pair in itertools.pairwise(names) if len({without_numbers(name) for name in pair}) == 1)
-    return next((pair for pair in in_one_series if natural(pair[0]) > natural(pair[1])), None)
+    return next((pair for pair in in_one_series if natural_key(pair[0]) > natural_key(pair[1])), None)
 
 
 def _patterns_of(value: Any) -> list[str | Dataset]:
@@ -76,7 +76,7 @@ def matches(pattern: str) -> list[Path]:
     while not folder.is_dir() and folder != folder.parent:
         folder = folder.parent
     escaped = os.path.join(glob.escape(str(folder)), os.path.relpath(pattern, folder))
-    if found := sorted(map(Path, glob.glob(escaped, recursive=True)), key=natural):
+    if found := sorted(map(Path, glob.glob(escaped, recursive=True)), key=natural_key):
         return found
     if re.search(r"[*?[]", pattern):
         raise NotFoundError(f"no file matches {pattern}. Check the pattern and the current folder.")
@@ -89,7 +89,7 @@ def walk(folder: Path, output: Path | None, above: tuple[str, ...] = ()) -> Iter
     if real in above or real == str(output):
         return
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: natural(entry.name))
+        entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
     except OSError as error:
         raise from_os(error, f"list {folder}") from None
     for entry in entries:

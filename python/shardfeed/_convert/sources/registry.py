@@ -16,10 +16,10 @@ from shardfeed._storage.store import MANIFEST
 from .arrays import tables as arrays
 from .arrays.numpy import raw_name
 from .records import megatron
-from .records.dataset import Samples
+from .records.dataset import DatasetTable
 from .records.images import ENDINGS
-from .records.tar import Archive, is_plain_tar, is_tar
-from .records.tfrecord import Records, packing_of
+from .records.tar import TarTable, is_plain_tar, is_tar
+from .records.tfrecord import TFRecordTable, packing_of
 from .table import Table
 
 HEAD_BYTES = 4096
@@ -217,17 +217,17 @@ def _function(module: str, name: str) -> Any:
 def _open_records(path: Path, kind: str, request: Request) -> Table:
     if kind == "dataset":
         dataset = Dataset(path)
-        return Samples(dataset._view, dataset.metadata)
+        return DatasetTable(dataset._view, dataset.metadata)
     if kind == "megatron":
-        return megatron.Documents(path, path.with_suffix(".idx"))
+        return megatron.MegatronTable(path, path.with_suffix(".idx"))
     if kind == "lmdb":
-        from .records.lmdb import Database
+        from .records.lmdb import LmdbTable
 
-        return Database(path, request)
+        return LmdbTable(path, request)
     if kind == "tar":
-        return Archive(path, request)
+        return TarTable(path, request)
     if kind.startswith("tfrecord"):
-        return Records(path, request, kind.split()[-1])
-    from .records.arrow import Columns
+        return TFRecordTable(path, request, kind.split()[-1])
+    from .records.arrow import ArrowTable
 
-    return Columns(path, request, kind.split()[-1])
+    return ArrowTable(path, request, kind.split()[-1])

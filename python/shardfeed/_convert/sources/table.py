@@ -39,14 +39,14 @@ class Single(str):
 
 
 @dataclass(frozen=True)
-class Spot:
+class FileOffset:
     """An array that lies flat in a file."""
 
     path: Path
     offset: int
 
 
-class Keyed:
+class PackedKeys:
     """Byte strings in a NumPy array, which is several times smaller than a list. NumPy strips trailing zero bytes,
     so each gets one more byte.
     """
@@ -154,7 +154,7 @@ class Table(ABC):
     def where(self, row: int) -> str:
         return f"{self.name}:{row}"
 
-    def spot(self, key: str) -> Spot | str:
+    def file_offset(self, key: str) -> FileOffset | str:
         """Where a field can be linked, or why it cannot."""
         return "only flat arrays in HDF5, .npy and headerless files can be"
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert import remedies
-from shardfeed._convert.decode.images.decoder import Picture, with_open_size
+from shardfeed._convert.decode.images.decoder import DecodedImage, with_open_size
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Remedy
 from shardfeed._errors import InvalidError
@@ -43,7 +43,9 @@ def _remedy(request: Request, key: str, name: str, known: Field, field: Field, v
         return None
     fits = all(size in (None, other) for size, other in zip(known.shape, field.shape, strict=True))
     if not fits and not request.is_ragged(key):
-        return remedies.ragged(name, "to keep both, or --resize HxW" if isinstance(value, Picture) else "to keep both")
+        return remedies.ragged(
+            name, "to keep both, or --resize HxW" if isinstance(value, DecodedImage) else "to keep both"
+        )
     if known.dtype != field.dtype and not request.is_cast(key):
         return remedies.cast(name, "bytes" if is_string(known) else np.result_type(known.dtype, field.dtype).name)
     return None
@@ -54,7 +56,7 @@ def widen(request: Request, key: str, name: str, known: Field, field: Field, val
 
     `name` is what a flag should call the source's `key`.
     """
-    if isinstance(value, Picture) and request.is_ragged(key) and len(known.shape) == len(field.shape):
+    if isinstance(value, DecodedImage) and request.is_ragged(key) and len(known.shape) == len(field.shape):
         known = with_open_size(known, value.axes)
     if known == field or request.rejects(key):
         return known

@@ -47,7 +47,7 @@ def read_header(file: IO[bytes], *, mask: bool = False) -> Header:
     return pillow.header_of(image, file)
 
 
-class Picture(np.ndarray[Any, Any]):
+class DecodedImage(np.ndarray[Any, Any]):
     """A decoded image, with what its file said."""
 
     # The axes of height and width.
@@ -110,10 +110,10 @@ class Decoder:
         values = _upright(header.values() if self._keeps else _rgb(header), axes, header.orientation)
         return _resized(values, axes, self.resize, nearest=self.mask or values.dtype == bool) if self.resize else values
 
-    def __call__(self, file: IO[bytes]) -> Picture:
+    def __call__(self, file: IO[bytes]) -> DecodedImage:
         header = read_header(file, mask=self.mask)
         axes = self.axes(header)
-        picture = self._values(header, axes).view(Picture)
+        picture = self._values(header, axes).view(DecodedImage)
         picture.axes, picture.upright = axes, header.size
         picture.losses = tuple(loss for loss in self.losses(header) if loss != _ALPHA or not _is_opaque(header.photo))
         picture.turned, picture.stored = header.orientation >= FIRST_TURNED, self._keeps

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfeed._errors import MissingExtraError
 from shardfeed._fields import Array
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 
 from . import pillow
 from .header import ORIENTATION, Header, orientation_of
@@ -76,7 +76,7 @@ def _series(tiff: Any, mask: bool) -> tuple[list[Any], list[str]]:
 
 def _by_tifffile(file: IO[bytes], mask: bool) -> Header:
     file.seek(0)
-    tiff = optional("tifffile", "tiff", "A TIFF that is not an ordinary photo").TiffFile(file)
+    tiff = import_extra("tifffile", "tiff", "A TIFF that is not an ordinary photo").TiffFile(file)
     if not tiff.series:
         raise ValueError("it has no pages")
     series, losses = _series(tiff, mask)

@@ -8,7 +8,7 @@ import numpy as np
 from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.units import is_time
 
-from .contents import Contents, Slices, Stored
+from .contents import ArrayFile, Slices, SourceArray
 
 PACKING = ("scale_factor", "add_offset")
 MARKS_MISSING = ("_FillValue", "missing_value")
@@ -46,14 +46,14 @@ def _without_missing_times(read: Callable[[Slices], Any]) -> Callable[[Slices], 
     return lambda at: np.ma.masked_equal(read(at), _NOT_A_TIME, copy=False)
 
 
-def interpret(contents: Contents, prefix: str, attributes: Mapping[str, Mapping[str, Any]]) -> None:
+def interpret(contents: ArrayFile, prefix: str, attributes: Mapping[str, Mapping[str, Any]]) -> None:
     """Gives the arrays of one group their units. `attributes` is by their names within it."""
     meanings = {name: meaning_of(own) for name, own in attributes.items()}
     for name, own in attributes.items():
         if (bounds := _text(own.get("bounds"))) in meanings:
             meanings[bounds] |= meanings[name]
     for name, meaning in meanings.items():
-        if isinstance(array := contents.arrays.get(prefix + name), Stored):
+        if isinstance(array := contents.arrays.get(prefix + name), SourceArray):
             array.meaning = meaning
             if array.dtype == np.int64 and is_time(meaning.unit):
                 array.read = _without_missing_times(array.read)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.table import Empty, Essential, Spot
+from shardfeed._convert.sources.table import Empty, Essential, FileOffset
 from shardfeed._fields import Array, is_bfloat16
 from shardfeed._storage.meaning import UNKNOWN, Meaning, NamedAxis
 
@@ -31,14 +31,14 @@ _SPARSE_PARTS = [
 
 
 @dataclass
-class Stored:
+class SourceArray:
     """An array in an open file. Strings have the type str or bytes, and any other object stands for a vector."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[Slices], Any]
     chunks: tuple[int, ...] | None = None
-    spot: Spot | str = "it is not stored flat"
+    file_offset: FileOffset | str = "it is not stored flat"
     # If each element is a vector of its own length: the type of its items.
     items: np.dtype[Any] | None = None
     meaning: Meaning = UNKNOWN
@@ -49,11 +49,11 @@ class Stored:
 
 
 # By key: an array, or the reason why it cannot be stored.
-Arrays = dict[str, Stored | str]
+Arrays = dict[str, SourceArray | str]
 
 
 @dataclass
-class Contents:
+class ArrayFile:
     arrays: Arrays
     attributes: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -77,7 +77,7 @@ class Contents:
     def plain_arrays(self) -> Arrays:
         """With compounds and times turned into numbers and text."""
         arrays = dict(pair for key, array in self.arrays.items() for pair in _members(key, array))
-        largest = max((math.prod(each.shape) for each in arrays.values() if isinstance(each, Stored)), default=0)
+        largest = max((math.prod(each.shape) for each in arrays.values() if isinstance(each, SourceArray)), default=0)
         return arrays | {key: Essential(_SPARSE) for key, size in self._sparse.items() if size >= largest}
 
     def named_axis(self, key: str, name: str) -> NamedAxis:
@@ -86,7 +86,7 @@ class Contents:
         if holder not in self._axes:
             array = self.arrays.get(holder, self.arrays.get(name))
             self._axes[holder] = NamedAxis(name)
-            if isinstance(array, Stored) and array.dims == (name,) and 1 < array.shape[0] <= MOST_COORDINATES:
+            if isinstance(array, SourceArray) and array.dims == (name,) and 1 < array.shape[0] <= MOST_COORDINATES:
                 self._axes[holder] = _described(name, array)
         return self._axes[holder]
 
@@ -95,7 +95,7 @@ class Contents:
 
 
 # Opens a file. Given keys, it need only list those and the arrays that they are members of.
-Opener = Callable[[Path, Request, Sequence[str] | None], AbstractContextManager[Contents]]
+Opener = Callable[[Path, Request, Sequence[str] | None], AbstractContextManager[ArrayFile]]
 
 
 def small_attributes(attributes: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def small_attributes(attributes: Mapping[str, Any], prefix: str) -> dict[str, An
     }
 
 
-def _described(name: str, coordinates: Stored) -> NamedAxis:
+def _described(name: str, coordinates: SourceArray) -> NamedAxis:
     values = np.asarray(coordinates.read(()))
     direction = ""
     if values.dtype.kind in "iuf":
@@ -130,17 +130,17 @@ def without_sparse_parts(arrays: Arrays, request: Request) -> Arrays:
     return arrays | {key: Essential(_SPARSE) for key in keys if request.options.wanted.isdisjoint(request.names(key))}
 
 
-def in_memory(array: Array) -> Stored:
-    return Stored(array.shape, array.dtype, array.__getitem__)
+def in_memory(array: Array) -> SourceArray:
+    return SourceArray(array.shape, array.dtype, array.__getitem__)
 
 
-def _members(key: str, array: Stored | str) -> Iterator[tuple[str, Stored | str]]:
+def _members(key: str, array: SourceArray | str) -> Iterator[tuple[str, SourceArray | str]]:
     """A compound gives an array per member, or one of complex numbers; times give their ticks."""
     if isinstance(array, str):
         yield key, array
         return
     dtype, read = array.dtype, array.read
-    changed = replace(array, spot="its values have to be converted")
+    changed = replace(array, file_offset="its values have to be converted")
     if dtype.names in (("r", "i"), ("real", "imag")) and all(dtype[name].kind == "f" for name in dtype.names):
         joined = np.result_type(dtype[0], dtype[1], np.complex64)
         yield key, replace(changed, dtype=joined, read=lambda at: _complex(read(at), joined))
@@ -155,7 +155,7 @@ def _members(key: str, array: Stored | str) -> Iterator[tuple[str, Stored | str]
     elif dtype.kind in "USTb" or array.items is not None or is_bfloat16(dtype):
         yield key, array
     elif _is_ordinary_number(dtype):
-        yield key, array if dtype.isnative else replace(array, spot="it is big-endian")
+        yield key, array if dtype.isnative else replace(array, file_offset="it is big-endian")
     else:
         yield key, f"its type, {dtype}, is not numbers or text"
 
@@ -177,7 +177,7 @@ def _complex(pairs: Array, dtype: np.dtype[Any]) -> Array:
     return result
 
 
-def _member(array: Stored, name: str) -> Stored:
+def _member(array: SourceArray, name: str) -> SourceArray:
     member = array.dtype[name]
     rank = len(array.shape)
     vlen = member.base.metadata and member.base.metadata.get("vlen")  # as h5py marks it

@@ -10,7 +10,7 @@ from shardfeed._errors import InvalidError
 from shardfeed._fields import Field
 from shardfeed._util.text import listing
 
-from .contents import Stored
+from .contents import SourceArray
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Candidate:
     # The shapes of their samples, other than single values.
     shapes: set[tuple[int | None, ...]] = field(default_factory=set)
 
-    def add(self, key: str, array: Stored, sample: Field) -> None:
+    def add(self, key: str, array: SourceArray, sample: Field) -> None:
         self.keys.append(key)
         self.size += math.prod(array.shape)
         if sample.shape:

@@ -7,10 +7,10 @@ from typing import IO, Any
 import numpy as np
 
 from shardfeed._convert.faults import UnreadableError, check_length
-from shardfeed._convert.sources.table import CHUNK_BYTES, Spot
+from shardfeed._convert.sources.table import CHUNK_BYTES, FileOffset
 from shardfeed._fields import Array
 
-from .contents import Slices, Stored
+from .contents import Slices, SourceArray
 
 # Runs that lie closer together than this are read with what is between them, which is faster than a call for each.
 SMALL_GAP = 16 << 10
@@ -47,13 +47,17 @@ def _read(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any],
     return values[(slice(None),) * (axis + 1) + at[axis + 1 :]]
 
 
-def flat_array(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False) -> Stored:
+def flat_array(
+    path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False
+) -> SourceArray:
     check_length(path, offset + math.prod(shape) * dtype.itemsize)
     if not fortran:
-        return Stored(shape, dtype, lambda at: _read(path, offset, shape, dtype, at), spot=Spot(path, offset))
+        return SourceArray(
+            shape, dtype, lambda at: _read(path, offset, shape, dtype, at), file_offset=FileOffset(path, offset)
+        )
 
     def read(at: Slices) -> Array:
         every = at + (slice(None),) * (len(shape) - len(at))
         return _read(path, offset, shape[::-1], dtype, every[::-1]).T
 
-    return Stored(shape, dtype, read, spot="it is in Fortran order", scattered=len(shape) > 1)
+    return SourceArray(shape, dtype, read, file_offset="it is in Fortran order", scattered=len(shape) > 1)

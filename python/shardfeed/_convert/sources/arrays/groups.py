@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from .contents import Arrays, Stored
+from .contents import Arrays, SourceArray
 
 # More numbered groups than this are samples, not cameras or channels. So are fewer, with a name such as these.
 MOST_FIELDS = 8
@@ -77,6 +77,7 @@ def look_like_samples(arrays: Arrays) -> bool:
     if any(group in arrays for group in groups):
         return False  # numbered arrays are as often columns
     lengths = {
-        frozenset(array.shape[:1] for array in own.values() if isinstance(array, Stored)) for own in groups.values()
+        frozenset(array.shape[:1] for array in own.values() if isinstance(array, SourceArray))
+        for own in groups.values()
     }
     return len(groups) > MOST_FIELDS or len(lengths) > 1

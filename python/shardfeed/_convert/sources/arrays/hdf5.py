@@ -12,14 +12,14 @@ import numpy as np
 
 from shardfeed._convert.faults import explain, passing_over, raise_if_not_damage
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.table import Empty, Essential, Spot
+from shardfeed._convert.sources.table import Empty, Essential, FileOffset
 from shardfeed._errors import Error, InvalidError
 from shardfeed._storage.meaning import Meaning
-from shardfeed._util.sorting import natural
+from shardfeed._util.sorting import natural_key
 from shardfeed._util.text import quote
 
 from . import cf
-from .contents import SMALL_TEXT, SMALL_VALUES, Contents, Slices, Stored, in_memory
+from .contents import SMALL_TEXT, SMALL_VALUES, ArrayFile, Slices, SourceArray, in_memory
 from .hdf5_links import check_sources, open_to_read
 
 MAX_ATTRIBUTES = 1000
@@ -29,9 +29,9 @@ PROBED_ARRAYS = 200
 
 
 @contextlib.contextmanager
-def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
     with open_to_read(path) as file:
-        contents = Contents({})
+        contents = ArrayFile({})
         if keys is None:
             _visit(file, "", contents, request, {file.id})
             _note_reversed_axes(path, file, contents)
@@ -62,9 +62,9 @@ def _is_internal(name: str) -> bool:
     return name in ("#refs#", "#subsystem#", "_types") or name.startswith("_i_")
 
 
-def _visit(group: Any, prefix: str, contents: Contents, request: Request, above: set[Any]) -> None:
+def _visit(group: Any, prefix: str, contents: ArrayFile, request: Request, above: set[Any]) -> None:
     _keep_attributes(group, prefix.rstrip("/"), contents)
-    for name in sorted(group, key=natural):
+    for name in sorted(group, key=natural_key):
         if not isinstance(name, str) or _is_internal(name):
             continue
         key = prefix + name
@@ -93,7 +93,7 @@ def _visit(group: Any, prefix: str, contents: Contents, request: Request, above:
             _keep_attributes(item, key, contents)
 
 
-def _keep_attributes(item: Any, key: str, contents: Contents) -> None:
+def _keep_attributes(item: Any, key: str, contents: ArrayFile) -> None:
     if len(contents.attributes) >= MAX_ATTRIBUTES:
         return
     for name in item.attrs:
@@ -109,7 +109,7 @@ def _is_plain(value: Any) -> bool:
     return value.dtype.kind in "USbiuf"
 
 
-def _note_reversed_axes(path: Path, file: Any, contents: Contents) -> None:
+def _note_reversed_axes(path: Path, file: Any, contents: ArrayFile) -> None:
     if not file.userblock_size:
         return
     with path.open("rb") as raw:
@@ -122,7 +122,7 @@ def _note_reversed_axes(path: Path, file: Any, contents: Contents) -> None:
         return
     contents.matrices = contents.interpreted = writer == "MATLAB"
     for key, array in contents.arrays.items():
-        if isinstance(array, Stored) and len(array.shape) > 1:
+        if isinstance(array, SourceArray) and len(array.shape) > 1:
             contents.notes.append(f"{quote(key)} is stored as {array.shape}; {writer} saw it as {array.shape[::-1]}")
 
 
@@ -145,7 +145,7 @@ def _missing_filter(dataset: Any) -> str | None:
     return None
 
 
-def _array(dataset: Any, link: bool) -> Stored | str:
+def _array(dataset: Any, link: bool) -> SourceArray | str:
     matlab = bytes(np.bytes_(dataset.attrs.get("MATLAB_class", b"")))
     if dataset.shape is None or (matlab and dataset.attrs.get("MATLAB_empty")):
         return Empty("it is empty")
@@ -164,7 +164,7 @@ def _array(dataset: Any, link: bool) -> Stored | str:
         values = dataset[at[: dataset.ndim]]
         return values[(slice(None),) * dataset.ndim + at[dataset.ndim :]] if dtype.shape else values
 
-    array = Stored(dataset.shape + dtype.shape, dtype.base, read, chunks and chunks + dtype.shape)
+    array = SourceArray(dataset.shape + dtype.shape, dtype.base, read, chunks and chunks + dtype.shape)
     if "units" in dataset.attrs:
         with passing_over(dataset.file.filename, OSError, TypeError):  # h5py cannot read every type of attribute
             array.meaning = cf.meaning_of(dataset.attrs)
@@ -180,7 +180,7 @@ def _array(dataset: Any, link: bool) -> Stored | str:
         array.dtype = np.dtype(bool)
         array.read = lambda at: np.asarray(read(at)) != 0
     elif link:
-        array.spot = _spot(dataset)
+        array.file_offset = _file_offset(dataset)
     return array
 
 
@@ -196,7 +196,7 @@ def _is_pytables_bool(dataset: Any) -> bool:
     return dataset.id.get_type().get_class() == h5py.h5t.BITFIELD and "CLASS" in dataset.attrs
 
 
-def _spot(dataset: Any) -> Spot | str:
+def _file_offset(dataset: Any) -> FileOffset | str:
     if dataset.chunks:
         return "it is compressed" if dataset.id.get_create_plist().get_nfilters() else "it is stored in chunks"
     if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
@@ -204,7 +204,7 @@ def _spot(dataset: Any) -> Spot | str:
     offset = dataset.id.get_offset()
     if offset is None or dataset.id.get_storage_size() != dataset.nbytes:
         return "its values are not in one piece in the file"
-    return Spot(Path(dataset.file.filename), offset)
+    return FileOffset(Path(dataset.file.filename), offset)
 
 
 def is_netcdf(path: Path) -> bool:

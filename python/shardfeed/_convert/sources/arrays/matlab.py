@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.options import Request
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 
-from .contents import Contents
+from .contents import ArrayFile
 from .numpy import from_objects, object_array
 
 
@@ -31,7 +31,7 @@ def _with_imaginary_parts(real: Any, stored: Any) -> Any:
 
 def _load(path: Path) -> dict[str, Any]:
     """MATLAB stores whole doubles as small integers. SciPy can give them their class, but then drops imaginary parts."""
-    scipy = optional("scipy.io", "matlab", f"{path} is an older MATLAB file, which")
+    scipy = import_extra("scipy.io", "matlab", f"{path} is an older MATLAB file, which")
     with warnings.catch_warnings(record=True, action="always") as caught:
         variables: dict[str, Any] = scipy.loadmat(path, appendmat=False, mat_dtype=True)
     if any(issubclass(each.category, np.exceptions.ComplexWarning) for each in caught):
@@ -41,8 +41,8 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
-    contents = Contents({}, whole=True, matrices=True, interpreted=True)
+def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
+    contents = ArrayFile({}, whole=True, matrices=True, interpreted=True)
     pending = list(_load(path).items())
     for key, value in pending:
         if not isinstance(value, np.ndarray):

@@ -12,19 +12,19 @@ import numpy as np
 from shardfeed._convert.faults import UnreadableError
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.table import Empty
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 
 from . import cf
-from .contents import Contents, Slices, Stored, small_attributes
+from .contents import ArrayFile, Slices, SourceArray, small_attributes
 
 _MARKS = {*cf.MARKS_MISSING, "valid_min", "valid_max", "valid_range"}
 
 
 @contextlib.contextmanager
-def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
-    netcdf = optional("netCDF4", "netcdf", f"{path} is NetCDF, which")
+def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
+    netcdf = import_extra("netCDF4", "netcdf", f"{path} is NetCDF, which")
     with netcdf.Dataset(path) as file:
-        contents = Contents({}, interpreted=True)
+        contents = ArrayFile({}, interpreted=True)
         groups = [file]
         for group in groups:
             prefix = (group.path + "/").lstrip("/")
@@ -56,7 +56,7 @@ def _check_length(netcdf: Any, path: Path) -> None:
         pass
 
 
-def _variable(variable: Any) -> Stored | str:
+def _variable(variable: Any) -> SourceArray | str:
     """Values are unpacked, and masked where they are missing."""
     if 0 in variable.shape:
         return Empty("it is empty")
@@ -73,17 +73,17 @@ def _variable(variable: Any) -> Stored | str:
         return np.ma.masked_all((), variable.dtype) if values is np.ma.masked else np.asanyarray(values)
 
     if characters:
-        return Stored(variable.shape[:-1], np.dtype(str), read, dims=variable.dimensions[:-1])
+        return SourceArray(variable.shape[:-1], np.dtype(str), read, dims=variable.dimensions[:-1])
     if variable.dtype is str:
-        return Stored(variable.shape, np.dtype(str), read, dims=variable.dimensions)
+        return SourceArray(variable.shape, np.dtype(str), read, dims=variable.dimensions)
     dtype = read((slice(0, 1),) * variable.ndim).dtype  # unpacking may change it
     chunking = variable.chunking()
-    return Stored(
+    return SourceArray(
         variable.shape,
         dtype,
         read,
         chunks=tuple(chunking) if isinstance(chunking, list) else None,
-        spot="it is unpacked as NetCDF",
+        file_offset="it is unpacked as NetCDF",
         items=np.dtype(variable.dtype) if dtype.kind == "O" else None,
         dims=variable.dimensions,
     )

@@ -20,7 +20,7 @@ from shardfeed._convert.options import Request
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, describe, unit_bytes
 
-from .contents import Arrays, Contents, Slices, Stored, in_memory
+from .contents import ArrayFile, Arrays, Slices, SourceArray, in_memory
 from .flat import flat_array
 
 
@@ -43,7 +43,7 @@ def from_objects(key: str, array: Any, request: Request) -> Arrays:
         return {name: stored for each in found for name, stored in each.items()}
     for kind in (str, bytes):
         if all(isinstance(item, kind) for item in array.flat):
-            return {key: Stored(array.shape, np.dtype(kind), array.__getitem__)}
+            return {key: SourceArray(array.shape, np.dtype(kind), array.__getitem__)}
     with contextlib.suppress(ValueError):
         regular = np.array(array.tolist())
         if regular.dtype.kind in "biufc":
@@ -53,7 +53,7 @@ def from_objects(key: str, array: Any, request: Request) -> Arrays:
         dtype = np.result_type(*{item.dtype for item in items})
         if len({item.shape[1:] for item in items}) == 1 and dtype.kind in "biufc":
             item_type = np.dtype((dtype, items[0].shape[1:]))
-            return {key: Stored(array.shape, array.dtype, array.__getitem__, items=item_type)}
+            return {key: SourceArray(array.shape, array.dtype, array.__getitem__, items=item_type)}
     return {key: "it holds Python objects that are neither strings nor arrays alike; read those with sf.build"}
 
 
@@ -74,13 +74,13 @@ def _pickled(path: Path, key: str, file: IO[bytes], request: Request) -> Arrays:
 
 
 @contextlib.contextmanager
-def open_npy(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+def open_npy(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
     with path.open("rb") as file:
         shape, fortran, dtype = read_header(file)
         if dtype.hasobject:
-            yield Contents(_pickled(path, "data", file, request), whole=True, used={"allow_pickle"})
+            yield ArrayFile(_pickled(path, "data", file, request), whole=True, used={"allow_pickle"})
         else:
-            yield Contents({"data": flat_array(path, file.tell(), shape, dtype, fortran)})
+            yield ArrayFile({"data": flat_array(path, file.tell(), shape, dtype, fortran)})
 
 
 def _inflated(
@@ -114,9 +114,9 @@ def _member_offset(raw: IO[bytes], member: zipfile.ZipInfo) -> int:
 
 
 @contextlib.contextmanager
-def open_npz(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+def open_npz(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
     with zipfile.ZipFile(path) as archive, path.open("rb") as raw, contextlib.ExitStack() as stack:
-        contents = Contents({}, whole=True)
+        contents = ArrayFile({}, whole=True)
         for member in archive.infolist():
             key = member.filename.removesuffix(".npy")
             if key == member.filename:
@@ -131,11 +131,11 @@ def open_npz(path: Path, request: Request, keys: Sequence[str] | None) -> Iterat
                 else:
                     contents.arrays |= _pickled(path, key, file, request)
                 continue
-            array = Stored(shape, dtype, _inflated(file, shape, dtype, fortran), spot="it is compressed")
+            array = SourceArray(shape, dtype, _inflated(file, shape, dtype, fortran), file_offset="it is compressed")
             contents.arrays[key] = array
             if member.compress_type == zipfile.ZIP_STORED:
                 flat = flat_array(path, _member_offset(raw, member) + file.tell(), shape, dtype, fortran)
-                array.spot = flat.spot
+                array.file_offset = flat.file_offset
                 if fortran or request.options.sample_axis:
                     array.read, array.scattered = flat.read, flat.scattered
         yield contents
@@ -150,7 +150,7 @@ def raw_name(request: Request) -> str | None:
 
 
 @contextlib.contextmanager
-def open_raw(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+def open_raw(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
     key = raw_name(request) or ""
     raw = request.lookup(request.options.raw, key)
     per_file = request.options.per_file
@@ -163,4 +163,4 @@ def open_raw(path: Path, request: Request, keys: Sequence[str] | None) -> Iterat
             f"Correct --raw {request.side or key}=DTYPE:SHAPE."
         )
     shape = raw.shape if per_file else (rows, *raw.shape)
-    yield Contents({key: flat_array(path, 0, shape, raw.dtype)}, used=request.flagged("raw", key))
+    yield ArrayFile({key: flat_array(path, 0, shape, raw.dtype)}, used=request.flagged("raw", key))

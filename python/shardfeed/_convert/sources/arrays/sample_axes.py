@@ -5,17 +5,17 @@ import re
 
 from shardfeed._util.text import quote
 
-from .contents import Stored
+from .contents import SourceArray
 
 _LABEL_NAME = re.compile(r"(.*[/_])?(y|gnd)(_.*)?|.*(label|target|class).*", re.IGNORECASE)
 _GRID_DIMS = ("lat", "lon", "latitude", "longitude", "x", "y")
 
 
-def _largest(arrays: dict[str, Stored]) -> str:
+def _largest(arrays: dict[str, SourceArray]) -> str:
     return max(arrays, key=lambda key: (math.prod(arrays[key].shape), len(arrays[key].shape)))
 
 
-def _by_name(arrays: dict[str, Stored], axes: dict[str, int], lead: str) -> dict[str, int | str]:
+def _by_name(arrays: dict[str, SourceArray], axes: dict[str, int], lead: str) -> dict[str, int | str]:
     """Equal lengths are no proof that two axes are one, where they have names."""
     name = arrays[lead].dims[axes[lead]]
     within = {dim for array in arrays.values() if name in array.dims for dim in array.dims}
@@ -29,7 +29,7 @@ def _by_name(arrays: dict[str, Stored], axes: dict[str, int], lead: str) -> dict
     return found
 
 
-def sample_axes(arrays: dict[str, Stored], asked: int, *, matrices: bool) -> dict[str, int | str]:
+def sample_axes(arrays: dict[str, SourceArray], asked: int, *, matrices: bool) -> dict[str, int | str]:
     """Or why it has no such axis. In a file of `matrices`, a vector is stored as a row or as a column."""
     reasons: dict[str, int | str] = {}
     axes = {}
@@ -51,12 +51,12 @@ def sample_axes(arrays: dict[str, Stored], asked: int, *, matrices: bool) -> dic
     return reasons | axes
 
 
-def _counts(arrays: dict[str, Stored], asked: int, matrices: bool) -> set[int]:
+def _counts(arrays: dict[str, SourceArray], asked: int, matrices: bool) -> set[int]:
     axes = sample_axes(arrays, asked, matrices=matrices)
     return {arrays[key].shape[axis] for key, axis in axes.items() if isinstance(axis, int)}
 
 
-def lie_along_the_last_axis(arrays: dict[str, Stored], *, matrices: bool) -> bool:
+def lie_along_the_last_axis(arrays: dict[str, SourceArray], *, matrices: bool) -> bool:
     """Whether the user probably means --sample-axis -1. Coordinates are as long as the last axis too, but no labels."""
     numbers = {
         key: array for key, array in arrays.items() if array.dtype.kind not in "UST" and math.prod(array.shape) > 1
@@ -69,7 +69,7 @@ def lie_along_the_last_axis(arrays: dict[str, Stored], *, matrices: bool) -> boo
     return any(map(_LABEL_NAME.fullmatch, numbers)) or (matrices and not vectors)
 
 
-def later_time_axis(arrays: dict[str, Stored]) -> int | None:
+def later_time_axis(arrays: dict[str, SourceArray]) -> int | None:
     """Where time lies in the largest array, if that begins with an axis of a grid."""
     dims = [dim.lower() for dim in arrays[_largest(arrays)].dims] if arrays else []
     return dims.index("time") if "time" in dims and dims[0] in _GRID_DIMS else None

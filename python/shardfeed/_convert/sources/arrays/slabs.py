@@ -8,7 +8,7 @@ import numpy as np
 from shardfeed._convert.sources.table import CHUNK_BYTES, round_up
 from shardfeed._fields import Array
 
-from .contents import Stored
+from .contents import SourceArray
 from .spool import Spool, Tile, tiles
 
 # Chunks that span more than this together are unpacked to a temporary file, not to memory.
@@ -21,14 +21,14 @@ STRING_BYTES = 256
 RUN_BYTES = 256 << 10
 
 
-def row_bytes(array: Stored, axis: int) -> int:
+def row_bytes(array: SourceArray, axis: int) -> int:
     return max(1, math.prod(array.shape) // array.shape[axis] * (array.dtype.itemsize or STRING_BYTES))
 
 
 class Slabs:
     """The rows of `array` along `axis`, up to `stop`, read at least `step` at a time."""
 
-    def __init__(self, array: Stored, axis: int, stop: int, step: int, scratch: Path) -> None:
+    def __init__(self, array: SourceArray, axis: int, stop: int, step: int, scratch: Path) -> None:
         self._array = array
         self._axis = axis
         self._stop = stop

@@ -16,9 +16,9 @@ from shardfeed._convert.remedies import Advice, Remedy
 from shardfeed._convert.sources.table import (
     UNPACKING_COST,
     Chunk,
-    Keyed,
+    FileOffset,
+    PackedKeys,
     Single,
-    Spot,
     Table,
     may_name_samples,
     round_up,
@@ -28,10 +28,10 @@ from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field
 from shardfeed._storage.meaning import UNKNOWN
 from shardfeed._storage.origins import BY_FILE, Origin
-from shardfeed._util.sorting import natural
+from shardfeed._util.sorting import natural_key
 from shardfeed._util.text import listing
 
-from .contents import SMALL_VALUES, Arrays, Contents, Opener, Stored, without_sparse_parts
+from .contents import SMALL_VALUES, ArrayFile, Arrays, Opener, SourceArray, without_sparse_parts
 from .counting import Candidate, sample_count
 from .groups import look_like_samples, sample_groups
 from .sample_axes import later_time_axis, lie_along_the_last_axis, sample_axes
@@ -45,13 +45,13 @@ class _File:
     request: Request
 
     @contextmanager
-    def arrays(self, keys: Sequence[str]) -> Iterator[dict[str, Stored]]:
+    def arrays(self, keys: Sequence[str]) -> Iterator[dict[str, SourceArray]]:
         with self.opener(self.path, self.request, keys) as contents:
             arrays = contents.plain_arrays()
-            yield {key: array for key in keys if isinstance(array := arrays[key], Stored)}
+            yield {key: array for key in keys if isinstance(array := arrays[key], SourceArray)}
 
 
-def _field(array: Stored, shape: tuple[int, ...]) -> Field | str:
+def _field(array: SourceArray, shape: tuple[int, ...]) -> Field | str:
     """The field for samples of this shape, or why there is none."""
     if array.dtype.kind not in "UST" and array.items is None:
         return Field(array.dtype, shape)
@@ -75,16 +75,16 @@ class _ArrayTable(Table):
     def __init__(self, name: str, file: _File) -> None:
         super().__init__(name)
         self._file = file
-        self._spots: dict[str, Spot | str] = {}
+        self._file_offsets: dict[str, FileOffset | str] = {}
 
     @abstractmethod
-    def _sample_axes(self, key: str, array: Stored) -> list[int] | str:
+    def _sample_axes(self, key: str, array: SourceArray) -> list[int] | str:
         """Those of the array's axes that a sample has, or why it gives no samples."""
 
     def _in_file(self, key: str) -> str:
         return key
 
-    def take_over(self, contents: Contents) -> None:
+    def take_over(self, contents: ArrayFile) -> None:
         """What holds for the whole file."""
         self.notes = contents.notes + self.notes
         self.warnings += contents.warnings
@@ -93,7 +93,7 @@ class _ArrayTable(Table):
         if contents.mapped:
             self.note_mapped(self._file.path)
 
-    def _admit(self, arrays: Arrays, contents: Contents) -> dict[str, Stored]:
+    def _admit(self, arrays: Arrays, contents: ArrayFile) -> dict[str, SourceArray]:
         """Sets the fields to the chosen arrays that can be stored, and returns those."""
         chosen = self._file.request.chosen(arrays)
         kept = {}
@@ -118,20 +118,20 @@ class _ArrayTable(Table):
                 if (meaning := replace(array.meaning, axes=tuple(named), along=along)) != UNKNOWN:
                     self.meanings[key] = meaning
                 if self._file.request.options.link:
-                    self._spots[key] = array.spot
+                    self._file_offsets[key] = array.file_offset
         return kept
 
-    def spot(self, key: str) -> Spot | str:
-        return self._spots[key]
+    def file_offset(self, key: str) -> FileOffset | str:
+        return self._file_offsets[key]
 
 
-def _likelier_reading(name: str, arrays: Arrays, request: Request, contents: Contents) -> Advice | None:
+def _likelier_reading(name: str, arrays: Arrays, request: Request, contents: ArrayFile) -> Advice | None:
     """Where the file's first axes probably do not count its samples."""
     if request.options.fields or request.options.stack or request.options.sample_axis:
         return None
     if look_like_samples(arrays):
         return Advice(f"{name} has numbered groups that are alike", Remedy({"per_group": True}, "if each is a sample"))
-    with_axes = {key: array for key, array in arrays.items() if isinstance(array, Stored) and array.shape}
+    with_axes = {key: array for key, array in arrays.items() if isinstance(array, SourceArray) and array.shape}
     if lie_along_the_last_axis(with_axes, matrices=contents.matrices):
         remedy = Remedy({"sample_axis": -1}, "if that counts the samples")
         return Advice(f"the arrays of {name} agree only in their last axis", remedy)
@@ -144,7 +144,7 @@ def _likelier_reading(name: str, arrays: Arrays, request: Request, contents: Con
 class _AlongAxis(_ArrayTable):
     """A file whose arrays have a sample at each index of one axis."""
 
-    def __init__(self, name: str, file: _File, contents: Contents) -> None:
+    def __init__(self, name: str, file: _File, contents: ArrayFile) -> None:
         super().__init__(name, file)
         self.take_over(contents)
         # A part starts at a multiple of so many rows.
@@ -164,11 +164,11 @@ class _AlongAxis(_ArrayTable):
                 del self.fields[key]
                 self.left_out[key] = f"its shape is {array.shape}, and there are {self.rows:,} samples"
             elif self._axis(key):
-                self._spots[key] = "its samples are not along its first axis"
+                self._file_offsets[key] = "its samples are not along its first axis"
             if len(array.shape) > 1:
                 self.used.add("sample_axis")
         for key in list(self.spare):
-            if isinstance(spare := arrays[key], Stored) and spare.shape[self._axis(key)] != self.rows:
+            if isinstance(spare := arrays[key], SourceArray) and spare.shape[self._axis(key)] != self.rows:
                 del self.spare[key]
         dims = {kept[key].dims[self._axis(key)] for key in self.fields if kept[key].dims}
         if len(dims) > 1 and not file.request.options.fields:
@@ -180,10 +180,10 @@ class _AlongAxis(_ArrayTable):
         if contents.whole:
             self._step = self.rows
 
-    def _find_axes(self, arrays: Arrays, contents: Contents) -> dict[str, int | str]:
+    def _find_axes(self, arrays: Arrays, contents: ArrayFile) -> dict[str, int | str]:
         """Arrays that were not chosen have no say about those that were."""
         request = self._file.request
-        every = {key: array for key, array in arrays.items() if isinstance(array, Stored) and array.shape}
+        every = {key: array for key, array in arrays.items() if isinstance(array, SourceArray) and array.shape}
         wanted = request.chosen(every)
         chosen = {} if wanted is None else {key: array for key, array in every.items() if key in wanted}
         asked, matrices = request.options.sample_axis, contents.matrices
@@ -192,34 +192,38 @@ class _AlongAxis(_ArrayTable):
     def _axis(self, key: str) -> int:
         return int(self._axes[key])
 
-    def _sample_axes(self, key: str, array: Stored) -> list[int] | str:
+    def _sample_axes(self, key: str, array: SourceArray) -> list[int] | str:
         along = self._axes.get(key, Single("it is a single value"))
         return along if isinstance(along, str) else [axis for axis in range(len(array.shape)) if axis != along]
 
-    def _count(self, arrays: dict[str, Stored], likelier: Advice | None) -> int:
+    def _count(self, arrays: dict[str, SourceArray], likelier: Advice | None) -> int:
         candidates: dict[int, Candidate] = {}
         for key, array in arrays.items():
             rows = array.shape[self._axis(key)]
             candidates.setdefault(rows, Candidate(rows)).add(key, array, self.fields[key])
         return sample_count(self.name, list(candidates.values()), self._file.request, likelier)
 
-    def _is_hollow(self, contents: Contents) -> bool:
+    def _is_hollow(self, contents: ArrayFile) -> bool:
         """Whether a table without rows is beside nothing but vectors, which are then its class names or coordinates."""
         if self._file.request.options.fields or any(field.shape for field in self.fields.values()):
             return False
-        shapes = [array.shape for array in contents.arrays.values() if isinstance(array, Stored)]
+        shapes = [array.shape for array in contents.arrays.values() if isinstance(array, SourceArray)]
         return any(len(shape) > 1 and shape[0] == 0 and 0 not in shape[1:] for shape in shapes)
 
     def _keep_small(self, arrays: Arrays) -> None:
         for key in self.left_out:
             array = arrays[key]
-            if isinstance(array, Stored) and math.prod(array.shape) <= SMALL_VALUES and array.dtype.kind in "USTbiuf":
+            if (
+                isinstance(array, SourceArray)
+                and math.prod(array.shape) <= SMALL_VALUES
+                and array.dtype.kind in "USTbiuf"
+            ):
                 values = np.asanyarray(array.read(()))
                 if np.ma.is_masked(values):
                     values = np.ma.filled(values.astype(np.float64), np.nan)
                 self.metadata.setdefault("arrays", {})[key] = np.asarray(values).tolist()
 
-    def _note_chunks(self, arrays: dict[str, Stored]) -> None:
+    def _note_chunks(self, arrays: dict[str, SourceArray]) -> None:
         """Parts are cut between the chunks of the largest array that has any."""
         chunked = {key: array.chunks for key, array in arrays.items() if array.chunks}
         if chunked:
@@ -255,14 +259,14 @@ class _OneSample(_ArrayTable):
         self._keys: dict[str, str] = {}
 
     @classmethod
-    def of_file(cls, name: str, file: _File, contents: Contents) -> Table:
+    def of_file(cls, name: str, file: _File, contents: ArrayFile) -> Table:
         table = cls(name, file, file.path.stem)
         table.take_over(contents)
         table._admit(contents.plain_arrays(), contents)
         return table
 
     @classmethod
-    def of_group(cls, name: str, file: _File, group: str, arrays: Arrays, contents: Contents) -> "_OneSample":
+    def of_group(cls, name: str, file: _File, group: str, arrays: Arrays, contents: ArrayFile) -> "_OneSample":
         """An array in a group's place is a sample with the one field "data"."""
         table = cls(f"{name}:{group}", file, group)
         table._keys = {key[len(group) + 1 :] or "data": key for key in arrays}
@@ -272,7 +276,7 @@ class _OneSample(_ArrayTable):
     def _in_file(self, key: str) -> str:
         return self._keys.get(key, key)
 
-    def _sample_axes(self, key: str, array: Stored) -> list[int] | str:
+    def _sample_axes(self, key: str, array: SourceArray) -> list[int] | str:
         return list(range(len(array.shape)))
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
@@ -281,7 +285,7 @@ class _OneSample(_ArrayTable):
             yield {key: _rows(np.asanyarray(arrays[self._in_file(key)].read(()))[None], fields[key]) for key in keys}
 
     def join_keys(self) -> Array:
-        return Keyed.pack([os.fsencode(self._join_key)])
+        return PackedKeys.pack([os.fsencode(self._join_key)])
 
     def keep(self, rows: Array) -> None:
         self.rows = len(rows)
@@ -293,12 +297,14 @@ class _OneSample(_ArrayTable):
         return self.name
 
 
-def _per_group(name: str, file: _File, contents: Contents) -> list[Table]:
+def _per_group(name: str, file: _File, contents: ArrayFile) -> list[Table]:
     arrays = contents.plain_arrays()
     groups = sample_groups(arrays)
     if not groups:
         raise InvalidError(f"{name} has no groups, so --per-group finds no samples. Leave it out.")
-    tables = [_OneSample.of_group(name, file, group, groups[group], contents) for group in sorted(groups, key=natural)]
+    tables = [
+        _OneSample.of_group(name, file, group, groups[group], contents) for group in sorted(groups, key=natural_key)
+    ]
     tables[0].take_over(contents)
     grouped = {key for own in groups.values() for key in own}
     if outside := [key for key in arrays if key not in grouped]:

@@ -14,10 +14,10 @@ from shardfeed._convert.options import Request
 from shardfeed._errors import InvalidError
 from shardfeed._fields import as_dtype
 from shardfeed._storage.encoding import as_array
-from shardfeed._util.extras import optional
-from shardfeed._util.sorting import natural
+from shardfeed._util.extras import import_extra
+from shardfeed._util.sorting import natural_key
 
-from .contents import Arrays, Contents
+from .contents import ArrayFile, Arrays
 from .flat import flat_array
 from .numpy import from_objects, object_array
 
@@ -34,11 +34,13 @@ MOST_FIELDS = 8
 
 
 @contextlib.contextmanager
-def open_safetensors(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
+def open_safetensors(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
     """The library checks the file. Its header then tells where the values lie, which also serves bfloat16 and --link."""
-    with optional("safetensors", "safetensors", f"{path} is safetensors, which").safe_open(path, "numpy") as checked:
-        contents = Contents({}, checked.metadata() or {})
-        names = sorted(checked.keys(), key=natural)
+    with import_extra("safetensors", "safetensors", f"{path} is safetensors, which").safe_open(
+        path, "numpy"
+    ) as checked:
+        contents = ArrayFile({}, checked.metadata() or {})
+        names = sorted(checked.keys(), key=natural_key)
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         for name in names:
@@ -54,8 +56,8 @@ def open_safetensors(path: Path, request: Request, keys: Sequence[str] | None) -
 
 
 @contextlib.contextmanager
-def open_torch(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
-    torch = optional("torch", "torch", f"{path} is from torch.save, which")
+def open_torch(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
+    torch = import_extra("torch", "torch", f"{path} is from torch.save, which")
     trusted = request.options.allow_pickle
     try:
         saved = torch.load(path, map_location="cpu", weights_only=not trusted, mmap=zipfile.is_zipfile(path))
@@ -65,7 +67,7 @@ def open_torch(path: Path, request: Request, keys: Sequence[str] | None) -> Iter
         raise InvalidError(
             f"{path} holds more than tensors and plain containers. If you trust its source, pass --allow-pickle."
         ) from error
-    contents = Contents({}, whole=True, used={"allow_pickle"}, mapped=True)
+    contents = ArrayFile({}, whole=True, used={"allow_pickle"}, mapped=True)
     pending = [("", saved)]
     for key, value in pending:
         value = getattr(value, "tensors", value)  # a TensorDataset

@@ -13,12 +13,12 @@ from shardfeed._convert.faults import passing_over
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.table import Essential
 from shardfeed._errors import InvalidError
-from shardfeed._util.extras import optional
-from shardfeed._util.sorting import natural
+from shardfeed._util.extras import import_extra
+from shardfeed._util.sorting import natural_key
 from shardfeed._util.text import quote
 
 from . import cf
-from .contents import Contents, Slices, Stored, small_attributes
+from .contents import ArrayFile, Slices, SourceArray, small_attributes
 
 # As xarray writes the missing value of floats in Zarr 3.
 _ENCODED_NAN = "AAAAAAAA+H8="
@@ -47,7 +47,7 @@ def _needs_decoding(array: Any) -> bool:
 
 def _open_group(folder: Path) -> Any:
     """None if xarray refuses it, as it does one with an array whose dimensions have no names."""
-    xarray = optional("xarray", "zarr", f"{folder} is xarray's Zarr, which")
+    xarray = import_extra("xarray", "zarr", f"{folder} is xarray's Zarr, which")
     with warnings.catch_warnings(action="ignore"), passing_over(folder, Exception):
         return xarray.open_dataset(
             folder, engine="zarr", consolidated=False, cache=False, decode_times=False, decode_timedelta=False
@@ -55,7 +55,7 @@ def _open_group(folder: Path) -> Any:
     return None
 
 
-def _decode(stored: Stored, array: Any, variable: Any) -> None:
+def _decode(stored: SourceArray, array: Any, variable: Any) -> None:
     """Missing values are masked. Integers that are not packed stay integers, as they do from NetCDF."""
     if array.dtype.kind == "f" or any(name in array.attrs for name in cf.PACKING):
 
@@ -76,12 +76,12 @@ def _decode(stored: Stored, array: Any, variable: Any) -> None:
     stored.read = read
 
 
-def _add_group(contents: Contents, folder: Path, prefix: str, arrays: dict[str, Any], names: dict[str, str]) -> None:
+def _add_group(contents: ArrayFile, folder: Path, prefix: str, arrays: dict[str, Any], names: dict[str, str]) -> None:
     """`arrays` and their `names` in `folder` are by their keys after `prefix`."""
     decoded = _open_group(folder) if any(map(_needs_decoding, arrays.values())) else None
     for key, array in arrays.items():
         dtype = np.dtype(bytes) if array.dtype == object else array.dtype
-        stored = Stored(
+        stored = SourceArray(
             array.shape, dtype, array.__getitem__, array.chunks, "it is stored in chunks", dims=_dims(array)
         )
         contents.arrays[prefix + key] = stored
@@ -101,26 +101,26 @@ def _add_group(contents: Contents, folder: Path, prefix: str, arrays: dict[str, 
     cf.interpret(contents, prefix, {key: array.attrs for key, array in arrays.items()})
 
 
-def _add_lone_array(contents: Contents, path: Path, array: Any) -> None:
+def _add_lone_array(contents: ArrayFile, path: Path, array: Any) -> None:
     """It may be one variable of a group."""
     if any((path.parent / name).is_file() for name in (".zgroup", "zarr.json")) or not _needs_decoding(array):
         _add_group(contents, path.parent, "", {"data": array}, {"data": path.name})
     elif _is_packed(array):
         raise InvalidError(f"{path} is packed by xarray, which reads it only in its group. Convert that, with --field.")
     else:
-        contents.arrays["data"] = Stored(array.shape, array.dtype, array.__getitem__, array.chunks)
+        contents.arrays["data"] = SourceArray(array.shape, array.dtype, array.__getitem__, array.chunks)
 
 
 @contextlib.contextmanager
-def open_store(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[Contents]:
-    zarr = optional("zarr", "zarr", f"{path} is Zarr, which")
+def open_store(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
+    zarr = import_extra("zarr", "zarr", f"{path} is Zarr, which")
     root = zarr.open(path, mode="r")
-    contents = Contents({}, small_attributes(dict(root.attrs), ""), interpreted=True)
+    contents = ArrayFile({}, small_attributes(dict(root.attrs), ""), interpreted=True)
     if isinstance(root, zarr.Array):
         _add_lone_array(contents, path, root)
     else:
         with warnings.catch_warnings(action="ignore"):
-            members = sorted(root.members(max_depth=None), key=lambda member: natural(member[0]))
+            members = sorted(root.members(max_depth=None), key=lambda member: natural_key(member[0]))
         arrays = {key: item for key, item in members if isinstance(item, zarr.Array)}
         groups: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, array in arrays.items():

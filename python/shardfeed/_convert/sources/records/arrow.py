@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from shardfeed._convert import remedies
-from shardfeed._convert.faults import Bad
+from shardfeed._convert.faults import BadValue
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice
 from shardfeed._convert.sources.table import UNPACKING_COST, Chunk, may_name_samples, rows_per_chunk
 from shardfeed._fields import Field
 from shardfeed._storage.meaning import Meaning
-from shardfeed._util.extras import optional
+from shardfeed._util.extras import import_extra
 from shardfeed._util.text import quote
 
 from .arrow_types import class_names, dtype_of, is_list, leaves, nested, numbers
@@ -28,12 +28,12 @@ BUFFERS = 64 << 20
 SMALLEST_BUFFER = 32 << 10
 
 
-class Columns(RecordTable):
+class ArrowTable(RecordTable):
     def __init__(self, path: Path, request: Request, kind: str) -> None:
         """`kind` is "parquet", "file" or "stream"."""
         super().__init__(str(path), request)
         title = "Parquet" if kind == "parquet" else "Arrow"
-        pa = optional("pyarrow", "arrow", f"{path} is {title}, which")
+        pa = import_extra("pyarrow", "arrow", f"{path} is {title}, which")
         self.path = path.absolute()
         self.kind = kind
         self.interpreted = True
@@ -196,7 +196,7 @@ class Columns(RecordTable):
 
     def _values(self, key: str, array: Any) -> Any:
         if key in self._codecs:
-            return [Bad(f"{quote(key)} is null") if value is None else value for value in array.to_pylist()]
+            return [BadValue(f"{quote(key)} is null") if value is None else value for value in array.to_pylist()]
         field = self.fields.get(key) or self.spare[key]
         if field.dtype.kind in "US":
             return array.to_pylist()
@@ -214,14 +214,14 @@ class Columns(RecordTable):
             rows = nested(key, rows, level, self._null_list(key))
         return rows
 
-    def _null_list(self, key: str) -> list[Any] | Bad:
+    def _null_list(self, key: str) -> list[Any] | BadValue:
         if self._request.is_ragged(key):
             return []
         name = self._request.shown_name(key, lone=len(self.types) == 1)
-        return Bad(f"{quote(name)} is null", remedies.ragged(name, "to store it as empty, or --skip-bad"))
+        return BadValue(f"{quote(name)} is null", remedies.ragged(name, "to store it as empty, or --skip-bad"))
 
 
-def complete(tables: list[Columns], folders: Iterable[Path]) -> None:
+def complete(tables: list[ArrowTable], folders: Iterable[Path]) -> None:
     """Adds what only the files together tell: the columns in their folders' names, and the types of null columns.
 
     Only the names below what all `folders` have in common count.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfeed._convert.faults import Bad
+from shardfeed._convert.faults import BadValue
 from shardfeed._util.text import quote
 
 
@@ -97,10 +97,10 @@ def nested(key: str, items: Any, lists: Any, null: Any) -> list[Any]:
 def _stacked(key: str, rows: Any) -> Any:
     if not isinstance(rows, list) or not rows:
         return rows
-    if bad := [row for row in rows if isinstance(row, Bad)]:
+    if bad := [row for row in rows if isinstance(row, BadValue)]:
         return bad[0]
     if len({np.shape(row) for row in rows}) > 1:
-        return Bad(
+        return BadValue(
             f"{quote(key)} holds lists of different lengths, which are not an array. Leave it out with --field", None
         )
     return np.ma.stack(rows)

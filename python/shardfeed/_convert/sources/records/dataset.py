@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from shardfeed._batch.reader import Feed
-from shardfeed._batch.rows import bounded_batches, hidden_values, read, sources_of, unpadded
+from shardfeed._batch.reader import BatchReader
+from shardfeed._batch.rows import bounded_batches, hidden_values, read_batch, sources_of, unpadded
 from shardfeed._convert.sources.table import Chunk, Table, steps
 from shardfeed._fields import KEY, ORIGIN, Array
 from shardfeed._storage.origins import BY_KEY, Origin
-from shardfeed._view import View, of_view
+from shardfeed._view import View, view_meanings
 
 
-class Samples(Table):
+class DatasetTable(Table):
     def __init__(self, view: View, metadata: dict[str, object]) -> None:
         super().__init__(str(view.stores[0].path))
         self._view = view
         self.rows = len(view)
         self.fields = dict(view.fields)
         self.metadata = metadata
-        self.meanings = of_view(view)
+        self.meanings = view_meanings(view)
         self.cost = sum(map(view.sample_bytes, view.fields))
         # Otherwise each sample's origin has to be spelled out.
         self._in_order = view.node.kind == "rows" and ORIGIN not in view.stores[0].columns
@@ -32,11 +32,11 @@ class Samples(Table):
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         # Damage must not get a fresh checksum.
         linked = any(linked for store in self._view.stores for _, _, linked in store.native.files())
-        feed = Feed(self._view.select(*(key for key in keys if key != KEY)), verify=not linked)
+        reader = BatchReader(self._view.select(*(key for key in keys if key != KEY)), verify=not linked)
         for first, end in steps(start, stop, self.cost, len(keys)):
-            for rows in bounded_batches(feed, np.arange(first, end)):
-                batch = read(feed, rows)
-                chunk = {name: unpadded(feed, batch, name) for name in feed.fields}
+            for rows in bounded_batches(reader, np.arange(first, end)):
+                batch = read_batch(reader, rows)
+                chunk = {name: unpadded(reader, batch, name) for name in reader.fields}
                 if KEY in keys:
                     chunk[KEY] = self._keys(rows)
                 yield chunk

@@ -15,7 +15,7 @@ from shardfeed._util.text import count_of, quote
 _MASK_NAME = re.compile(r"(^|[^a-z])(mask|seg|label|annot|trimap|gt($|[^a-z]))", re.IGNORECASE)
 
 
-class Reading(NamedTuple):
+class DecodedForm(NamedTuple):
     """What one way of decoding makes of an image."""
 
     field: Field
@@ -23,36 +23,36 @@ class Reading(NamedTuple):
     losses: tuple[str, ...]
 
 
-class Look(NamedTuple):
+class ImageInfo(NamedTuple):
     """All that a plan needs of a header. It holds no file, and equal ones are shared."""
 
     is_photo: bool
     has_palette: bool
     is_oriented: bool
-    as_rgb: Reading
-    as_stored: Reading
+    as_rgb: DecodedForm
+    as_stored: DecodedForm
 
 
 def is_named_as_mask(name: str) -> bool:
     return bool(_MASK_NAME.search(name))
 
 
-def look_at(header: Header, resize: tuple[int, int] | None) -> Look:
+def image_info(header: Header, resize: tuple[int, int] | None) -> ImageInfo:
     as_rgb, as_stored = (
-        Reading(decoder.field(header), decoder.axes(header), tuple(decoder.losses(header)))
+        DecodedForm(decoder.field(header), decoder.axes(header), tuple(decoder.losses(header)))
         for decoder in (Decoder(resize), Decoder(resize, stored=True))
     )
-    return Look(header.photo is not None, header.has_palette, header.orientation != 1, as_rgb, as_stored)
+    return ImageInfo(header.photo is not None, header.has_palette, header.orientation != 1, as_rgb, as_stored)
 
 
-def reading_of(look: Look, decoder: Decoder) -> Reading:
-    return look.as_stored if decoder.mask or decoder.stored else look.as_rgb
+def decoded_form(info: ImageInfo, decoder: Decoder) -> DecodedForm:
+    return info.as_stored if decoder.mask or decoder.stored else info.as_rgb
 
 
-def choose_decoder(table: Table, request: Request, key: str, looks: dict[int, Look], *, lone: bool) -> Decoder:
-    """`looks` is by row. An image that is `lone` has no other field beside it in its source."""
+def choose_decoder(table: Table, request: Request, key: str, infos: dict[int, ImageInfo], *, lone: bool) -> Decoder:
+    """`infos` is by row. An image that is `lone` has no other field beside it in its source."""
     options, name = request.options, request.shown_name(key, lone=lone)
-    decoder = Decoder(options.resize, request.is_mask(key), are_measurements(look.is_photo for look in looks.values()))
+    decoder = Decoder(options.resize, request.is_mask(key), are_measurements(info.is_photo for info in infos.values()))
     table.used |= {"resize"} | request.flagged("mask", key)
     table.interpreted = True
     if decoder.stored and not decoder.mask:
@@ -60,25 +60,25 @@ def choose_decoder(table: Table, request: Request, key: str, looks: dict[int, Lo
 
     counts: Counter[str] = Counter()
     examples: dict[str, int] = {}
-    for row, look in looks.items():
-        for loss in reading_of(look, decoder).losses:
+    for row, info in infos.items():
+        for loss in decoded_form(info, decoder).losses:
             counts[loss] += 1
             examples.setdefault(loss, row)
-    bound = "" if len(looks) == table.rows else "at least "
+    bound = "" if len(infos) == table.rows else "at least "
     for loss, count in counts.items():
         table.notes.append(
             f"{bound}{count_of(count, 'image')} of {quote(name)} {loss}: see {table.where(examples[loss])}"
         )
 
-    if not decoder.mask and options.mask and any(look.is_oriented for look in looks.values()):
+    if not decoder.mask and options.mask and any(info.is_oriented for info in infos.values()):
         table.notes.append(
             f"some images of {quote(name)} are turned upright by their EXIF orientation. "
             "Masks without one must have been drawn on the upright images."
         )
     has_partner = not (lone and request.first)
-    all_palettes = bool(looks) and all(look.has_palette for look in looks.values())
-    is_grey = all(len(look.as_stored.field.shape) == 2 for look in looks.values())
-    if not decoder.mask and ((all_palettes and has_partner) or (is_grey and looks and is_named_as_mask(name))):
+    all_palettes = bool(infos) and all(info.has_palette for info in infos.values())
+    is_grey = all(len(info.as_stored.field.shape) == 2 for info in infos.values())
+    if not decoder.mask and ((all_palettes and has_partner) or (is_grey and infos and is_named_as_mask(name))):
         remedy = Remedy({"mask": [name]}, "to keep their stored values")
         table.advice.append(Advice(f"the images of {quote(name)} look like masks", remedy))
     return decoder

@@ -10,10 +10,10 @@ import numpy as np
 from shardfeed._convert import remedies
 from shardfeed._convert.decode.images.decoder import read_header, with_open_size
 from shardfeed._convert.decode.images.tiff import PagesError
-from shardfeed._convert.faults import Bad, explain, raise_if_not_damage
+from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, RemediableError, Remedy
-from shardfeed._convert.sources.table import Chunk, Keyed, Table, steps
+from shardfeed._convert.sources.table import Chunk, PackedKeys, Table, steps
 from shardfeed._convert.sources.widening import common_shape
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe
@@ -21,7 +21,7 @@ from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.origins import BY_KEY, Origin
 from shardfeed._util.text import listing, quote
 
-from .image_survey import Look, choose_decoder, is_named_as_mask, look_at, reading_of
+from .image_survey import ImageInfo, choose_decoder, decoded_form, image_info, is_named_as_mask
 from .table import spread
 
 # A file with such a name is an image even if it is damaged. Others are told by their content.
@@ -34,7 +34,7 @@ TYPICAL_BYTES = 1 << 18
 MOST_HEADERS = 4096
 
 
-class Images(Table):
+class ImageTable(Table):
     def __init__(self, files: list[Path], folder: Path | None, request: Request) -> None:
         super().__init__(str(folder or files[0].parent))
         options = request.options
@@ -46,9 +46,9 @@ class Images(Table):
         # Each file, and its class's number.
         self._files: Any = [(str(file), 0) for file in files]
         self.rows = len(files)
-        looks = self._looks(request)
-        self._decoder = choose_decoder(self, request, self._key, looks, lone=True)
-        self.fields[self._key] = self._field(looks, request)
+        infos = self._infos(request)
+        self._decoder = choose_decoder(self, request, self._key, infos, lone=True)
+        self.fields[self._key] = self._field(infos, request)
         if folder and request.first and not self._decoder.mask and any(file.parent != folder for file in files):
             self._number_classes(files, folder, options.classes)
         sizes = [files[row].stat().st_size for row in spread(self.rows)]
@@ -85,30 +85,30 @@ class Images(Table):
                     Advice(f"the folders in {folder} look like images and their masks, not like classes", remedy)
                 )
 
-    def _looks(self, request: Request) -> dict[int, Look]:
+    def _infos(self, request: Request) -> dict[int, ImageInfo]:
         """By row: at every header, unless there are many and the size is settled anyway."""
         options, mask = request.options, request.is_mask(self._key)
         settled = (request.is_ragged(self._key) or options.resize) and not mask
-        shared: dict[Look, Look] = {}
-        looks = {}
+        shared: dict[ImageInfo, ImageInfo] = {}
+        infos = {}
         for row in spread(self.rows, MOST_HEADERS) if settled else range(self.rows):
-            look = self._try(lambda file: look_at(read_header(file, mask=mask), options.resize), row)
-            if not isinstance(look, Bad):
-                looks[row] = shared.setdefault(look, look)
+            info = self._try(lambda file: image_info(read_header(file, mask=mask), options.resize), row)
+            if not isinstance(info, BadValue):
+                infos[row] = shared.setdefault(info, info)
             elif not options.skip_bad:
-                raise look.error(self.where(row))
+                raise info.error(self.where(row))
             else:
-                fault = f"{self.where(row)}: {look.fault}"
-        if not looks:
+                fault = f"{self.where(row)}: {info.fault}"
+        if not infos:
             raise InvalidError(f"none of the images in {self.name} can be read. {fault}. For such files, use sf.build.")
-        return looks
+        return infos
 
-    def _field(self, looks: dict[int, Look], request: Request) -> Field:
+    def _field(self, infos: dict[int, ImageInfo], request: Request) -> Field:
         ragged = request.is_ragged(self._key)
-        first = next(iter(looks))
-        model = known = reading_of(looks[first], self._decoder).field
-        for row, look in looks.items():
-            field, axes, _ = reading_of(look, self._decoder)
+        first = next(iter(infos))
+        model = known = decoded_form(infos[first], self._decoder).field
+        for row, info in infos.items():
+            field, axes, _ = decoded_form(info, self._decoder)
             if ragged and not request.options.resize and len(known.shape) == len(field.shape):
                 known = with_open_size(known, axes)
             if field == model:
@@ -132,11 +132,11 @@ class Images(Table):
             with open(os.path.join(self._cwd, self._files[row][0]), "rb") as file:
                 return read(file)
         except PagesError as error:
-            return Bad(str(error), Remedy({"mask": [self._name]}, "to keep them as a stack, or use sf.build"))
+            return BadValue(str(error), Remedy({"mask": [self._name]}, "to keep them as a stack, or use sf.build"))
         except Exception as error:
             if not isinstance(error, FileNotFoundError | PermissionError):
                 raise_if_not_damage(error, self.where(row))
-            return Bad(f"the image cannot be read: {explain(error)}")
+            return BadValue(f"the image cannot be read: {explain(error)}")
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         for first, end in steps(start, stop, max(self.row_bytes(), TYPICAL_BYTES)):
@@ -153,7 +153,7 @@ class Images(Table):
         return self._narrowed("_files", start, stop)
 
     def join_keys(self) -> Array:
-        return Keyed.pack(
+        return PackedKeys.pack(
             os.fsencode(os.path.splitext(os.path.relpath(path, self._root))[0]) for path, _ in self._files
         )
 

@@ -15,7 +15,7 @@ from shardfeed._convert.decode import pickles
 from shardfeed._convert.faults import UnreadableError, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.arrays.numpy import raw_name
-from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, Keyed
+from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, PackedKeys
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
 from shardfeed._storage.origins import BY_KEY, Origin
@@ -36,7 +36,7 @@ MOST_DATABASES = 32
 MOST_PREFIXES = 8
 
 
-class Database(RecordTable):
+class LmdbTable(RecordTable):
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(str(path), request)
         self._path = path.absolute()
@@ -55,7 +55,7 @@ class Database(RecordTable):
 
     def _probes(self, transaction: Any, databases: dict[bytes | None, Any]) -> dict[str, dict[int, bytes]]:
         rows = spread(self.rows)
-        ids = Keyed.unpack(self._ids[rows]) if rows else []
+        ids = PackedKeys.unpack(self._ids[rows]) if rows else []
         probes = {}
         for column, (name, prefix) in self._columns.items():
             values = [bytes(transaction.get(prefix + id_, db=databases[name])) for id_ in ids]
@@ -103,15 +103,15 @@ class Database(RecordTable):
 
     def _keys(self, name: bytes | None) -> Array:
         """Those of a named database, or of the main one."""
-        batches = [Keyed.pack([])]
+        batches = [PackedKeys.pack([])]
         last = None
         count = REOPEN_KEYS
         while keys := self._keys_after(name, last, count):
-            batches.append(Keyed.pack(keys))
+            batches.append(PackedKeys.pack(keys))
             last = keys[-1]
             count += count // 32  # so that a huge database is not opened too often
         packed: Array = np.concatenate(batches)
-        return packed[~np.isin(packed, Keyed.pack(NOT_SAMPLES))]
+        return packed[~np.isin(packed, PackedKeys.pack(NOT_SAMPLES))]
 
     def _group(self) -> dict[str, Array]:
         """Sets the columns, and returns each one's ids."""
@@ -134,7 +134,7 @@ class Database(RecordTable):
         """If there are named databases, the main one's keys are their names."""
         if len(keys) > MOST_DATABASES:
             return None
-        names = Keyed.unpack(keys)
+        names = PackedKeys.unpack(keys)
         if not all(name and b"\0" not in name for name in names):
             return None
         try:
@@ -146,7 +146,7 @@ class Database(RecordTable):
         return {column: self._samples(own) for column, own in groups.items()}
 
     def _group_by_prefix(self, keys: Array) -> dict[str, Array] | None:
-        found = [_PAIRED.fullmatch(key) for key in Keyed.unpack(keys[spread(len(keys))])]
+        found = [_PAIRED.fullmatch(key) for key in PackedKeys.unpack(keys[spread(len(keys))])]
         prefixes = sorted({match[1] + match[2] for match in found if match})
         # cat_1 and dog_1 are two samples, but image_1 and label_1 are one.
         name_fields = any(prefix[:-1].lower() in _USUAL for prefix in prefixes)
@@ -203,7 +203,7 @@ class Database(RecordTable):
         while batch := list(itertools.islice(chunks, per_opening)):
             with self._open() as (transaction, databases):
                 for first, end in batch:
-                    ids = Keyed.unpack(self._ids[first:end])
+                    ids = PackedKeys.unpack(self._ids[first:end])
                     yield {column: self._values(column, ids, transaction, databases) for column in columns}
 
     def _values(self, column: str, ids: list[bytes], transaction: Any, databases: dict[bytes | None, Any]) -> list[Any]:

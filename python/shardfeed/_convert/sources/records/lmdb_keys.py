@@ -6,9 +6,9 @@ from collections import Counter
 
 import numpy as np
 
-from shardfeed._convert.sources.table import Keyed
+from shardfeed._convert.sources.table import PackedKeys
 from shardfeed._fields import Array
-from shardfeed._util.sorting import natural
+from shardfeed._util.sorting import natural_key
 
 from .table import spread
 
@@ -22,7 +22,7 @@ _CONTROL_BYTE = re.compile(rb"[\0-\x08]")
 
 
 def _probes(packed: Array) -> list[bytes]:
-    return Keyed.unpack(packed[spread(len(packed))])
+    return PackedKeys.unpack(packed[spread(len(packed))])
 
 
 def _bytes_of(packed: Array) -> Array:
@@ -72,7 +72,7 @@ def without_extras(keys: Array) -> tuple[Array, list[bytes]]:
     if not 0 < len(odd) <= min(MOST_EXTRAS, len(keys) - 1):
         return keys, []
     any_name = _are_mostly_numbers(_probes(keys))  # otherwise "cover.png" may be a sample, beside "1.png"
-    named = zip(odd, Keyed.unpack(keys[odd]), strict=True)
+    named = zip(odd, PackedKeys.unpack(keys[odd]), strict=True)
     stem = _NUMBER.split(os.path.commonprefix(_probes(np.delete(keys, odd))) or b"")[0]  # noqa: RUF071
     extras = {
         row: key for row, key in named if (any_name or _WORD.fullmatch(key)) and not (stem and key.startswith(stem))
@@ -88,4 +88,4 @@ def in_natural_order(ids: Array) -> Array:
     digits = _are_digits(_bytes_of(ids))
     if (digits == digits[0]).all() or any(map(_CONTROL_BYTE.search, _probes(ids))):
         return ids
-    return Keyed.pack(sorted(Keyed.unpack(ids), key=natural))
+    return PackedKeys.pack(sorted(PackedKeys.unpack(ids), key=natural_key))

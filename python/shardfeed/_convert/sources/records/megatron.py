@@ -72,7 +72,7 @@ def check_raw(index: Path, raw: Field) -> None:
         raise InvalidError(f"{index} says that the tokens are {dtype.name}, not {raw.dtype.name}. Leave out --raw.")
 
 
-class Documents(Table):
+class MegatronTable(Table):
     def __init__(self, path: Path, index: Path) -> None:
         super().__init__(str(path))
         self._path, self._index = path.absolute(), _Index(index.absolute())

@@ -11,7 +11,7 @@ import numpy as np
 from shardfeed._convert import remedies
 from shardfeed._convert.decode.codecs import Codec, ImageFile
 from shardfeed._convert.decode.images.decoder import Decoder, is_image, read_header
-from shardfeed._convert.faults import Bad, explain, raise_if_not_damage
+from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import SKIP_BAD, Advice, RemediableError, Remedy
 from shardfeed._convert.sources.table import Chunk, Table, chunk_length, may_name_samples, steps
@@ -20,7 +20,7 @@ from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, describe, is_string, unit_bytes
 from shardfeed._util.text import quote
 
-from .image_survey import Look, choose_decoder, look_at
+from .image_survey import ImageInfo, choose_decoder, image_info
 
 # So many records are looked at to find the fields.
 PROBES = 64
@@ -86,7 +86,7 @@ class RecordTable(Table):
         self.used |= self._request.flagged("raw", column) | {("raw", column)}
         for row, value in values.items():
             read = self._raw_value(column, raw, value)
-            if isinstance(read, Bad) and not self._request.options.skip_bad:
+            if isinstance(read, BadValue) and not self._request.options.skip_bad:
                 raise read.error(self.where(row))
 
     def _describe_encoded(self, column: str, ending: str, values: Mapping[int, bytes], lone: bool) -> None:
@@ -111,17 +111,17 @@ class RecordTable(Table):
             return
         request = self._request
         # By path, then by row.
-        looks: dict[str, dict[int, Look]] = {}
+        infos: dict[str, dict[int, ImageInfo]] = {}
         for row, value in values.items():
             try:
                 for path, member in codec.decode(value):
                     if isinstance(member, ImageFile):
                         mask = request.is_mask(_key_of(column, path, lone))
-                        found = looks.setdefault(path, {})
-                        found[row] = look_at(read_header(io.BytesIO(member), mask=mask), request.options.resize)
+                        found = infos.setdefault(path, {})
+                        found[row] = image_info(read_header(io.BytesIO(member), mask=mask), request.options.resize)
             except Exception as error:  # decoding it will say what is wrong
                 raise_if_not_damage(error, self.where(row))
-        for path, found in looks.items():
+        for path, found in infos.items():
             key = _key_of(column, path, lone)
             self._decoders[column, path] = choose_decoder(self, request, key, found, lone=lone and not path)
 
@@ -155,7 +155,7 @@ class RecordTable(Table):
         any_decoded = False
         for row, value in values:
             members = self._decode(column, codec, value)
-            if isinstance(members, Bad):
+            if isinstance(members, BadValue):
                 failure = failure or members.error(self.where(row))
                 if not self._request.options.skip_bad:
                     raise failure
@@ -210,8 +210,8 @@ class RecordTable(Table):
         )
         raise RemediableError(cause, merged) if isinstance(merged, Remedy) else InvalidError(f"{cause}. {merged}.")
 
-    def _decode(self, column: str, codec: Codec, value: Any) -> Members | Bad:
-        if isinstance(value, Bad):
+    def _decode(self, column: str, codec: Codec, value: Any) -> Members | BadValue:
+        if isinstance(value, BadValue):
             return value
         try:
             members = dict(codec.decode(value))
@@ -221,23 +221,23 @@ class RecordTable(Table):
         except Exception as error:
             raise_if_not_damage(error, self.name)
             if isinstance(error, Error):
-                return Bad(explain(error), None)  # it has said what to do
-            return Bad(f"{quote(column)} cannot be read as {codec.kind}: {explain(error)}", SKIP_BAD)
+                return BadValue(explain(error), None)  # it has said what to do
+            return BadValue(f"{quote(column)} cannot be read as {codec.kind}: {explain(error)}", SKIP_BAD)
         return members
 
     def _raw(self, column: str, raw: Field, values: list[Any]) -> Any:
         """One array, or a list if any value is bad."""
-        if Bad not in set(map(type, values)) and set(map(len, values)) == {unit_bytes(raw)}:
+        if BadValue not in set(map(type, values)) and set(map(len, values)) == {unit_bytes(raw)}:
             return np.frombuffer(b"".join(values), raw.dtype).reshape(-1, *raw.shape)
         return [self._raw_value(column, raw, value) for value in values]
 
     def _raw_value(self, column: str, raw: Field, value: Any) -> Any:
-        if isinstance(value, Bad):
+        if isinstance(value, BadValue):
             return value
         if len(value) == unit_bytes(raw):
             return np.frombuffer(bytes(value), raw.dtype).reshape(raw.shape)
         name = self._request.side or column
-        return Bad(
+        return BadValue(
             f"{quote(name)} has {len(value)} bytes, but {describe(raw)} takes {unit_bytes(raw)}. "
             f"Correct --raw {name}=DTYPE:SHAPE, or pass --skip-bad to leave out such samples",
             None,
@@ -270,13 +270,13 @@ class RecordTable(Table):
             self._refuse_new(column, records, start)
         return records
 
-    def _refuse_new(self, column: str, records: list[Members | Bad], start: int) -> None:
+    def _refuse_new(self, column: str, records: list[Members | BadValue], start: int) -> None:
         """A member that none of the probes had would otherwise be lost without a word."""
         keys = {key: path for key, (source, path) in self._paths.items() if source == column}
         known = set(keys.values())
         nulls = [path for key, path in keys.items() if self.left_out.get(key) == NULL]
         for row, record in enumerate(records, start):
-            if isinstance(record, Bad):
+            if isinstance(record, BadValue):
                 continue
             new = (record.keys() - known) | {path for path in nulls if record.get(path) is not None}
             if new:
@@ -291,7 +291,7 @@ def _key_of(column: str, path: str, lone: bool) -> str:
     return path if lone else f"{column}/{path}"
 
 
-def _member(record: Members | Bad, path: str, key: str) -> Any:
-    if isinstance(record, Bad):
+def _member(record: Members | BadValue, path: str, key: str) -> Any:
+    if isinstance(record, BadValue):
         return record
-    return record[path] if path in record else Bad(f"it has no {quote(key)}")
+    return record[path] if path in record else BadValue(f"it has no {quote(key)}")

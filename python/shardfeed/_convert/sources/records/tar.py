@@ -15,7 +15,7 @@ from typing import Any, Self
 from shardfeed._convert.decode.codecs import GZIP
 from shardfeed._convert.faults import UnreadableError, passing_over
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.table import Chunk, Keyed
+from shardfeed._convert.sources.table import Chunk, PackedKeys
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
 from shardfeed._storage.origins import BY_KEY, Origin
@@ -95,7 +95,7 @@ class _Index:
         return {row: self._values[key, column] for row, key in enumerate(keys) if (key, column) in self._values}
 
 
-class Archive(RecordTable):
+class TarTable(RecordTable):
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(str(path), request)
         self._path = path.absolute()
@@ -161,7 +161,7 @@ class Archive(RecordTable):
         return self._narrowed("_samples", start, stop)
 
     def join_keys(self) -> Array:
-        return Keyed.pack(os.fsencode(key.removeprefix("./")) for key, _ in self._samples)
+        return PackedKeys.pack(os.fsencode(key.removeprefix("./")) for key, _ in self._samples)
 
     def keys_are_optional(self) -> bool:
         return True

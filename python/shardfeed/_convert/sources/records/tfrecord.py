@@ -15,7 +15,7 @@ import numpy as np
 from shardfeed import _native
 from shardfeed._convert.decode.codecs import GZIP
 from shardfeed._convert.decode.protobuf import message
-from shardfeed._convert.faults import Bad, UnreadableError, raise_if_not_damage
+from shardfeed._convert.faults import BadValue, UnreadableError, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.table import Chunk, round_up
 from shardfeed._convert.sources.widening import common_shape
@@ -114,7 +114,7 @@ def _parse(data: bytes) -> dict[str, Any]:
     return values
 
 
-class Records(RecordTable):
+class TFRecordTable(RecordTable):
     """Nothing but the records tells their number or their shapes, so all are read once to describe them."""
 
     def __init__(self, path: Path, request: Request, packing: str) -> None:
@@ -137,7 +137,7 @@ class Records(RecordTable):
                 self.rows += 1
                 if self.rows % MARK == 0 and self._packing == "plain":
                     self._marks.append(file.tell())
-                if not isinstance(record, Bad):
+                if not isinstance(record, BadValue):
                     yield row, record
                 elif not self._request.options.skip_bad:
                     raise record.error(self.where(row))
@@ -183,7 +183,7 @@ class Records(RecordTable):
             return io.BufferedReader(_Inflating(self._path), 1 << 16)
         return gzip.open(self._path) if self._packing == "gzip" else self._path.open("rb")
 
-    def _each(self, file: IO[bytes], row: int) -> Iterator[dict[str, Any] | Bad]:
+    def _each(self, file: IO[bytes], row: int) -> Iterator[dict[str, Any] | BadValue]:
         """The records from the file's position on, which is at `row`."""
         while head := file.read(HEADER):
             body = _read_body(file, head)
@@ -193,7 +193,7 @@ class Records(RecordTable):
             if body[-CHECKSUM:] == _checksum(data):
                 yield self._example(data, row)
             else:
-                yield Bad("the record fails its checksum")
+                yield BadValue("the record fails its checksum")
             row += 1
 
     def _example(self, data: bytes, row: int) -> dict[str, Any]:
@@ -209,12 +209,12 @@ class Records(RecordTable):
         return self.rows if self._packing != "plain" and row else round_up(row, MARK)
 
     def records(self, start: int, stop: int, columns: Sequence[str], scratch: Path) -> Iterator[Chunk]:
-        def pick(record: dict[str, Any] | Bad, key: str) -> Any:
-            if isinstance(record, Bad):
+        def pick(record: dict[str, Any] | BadValue, key: str) -> Any:
+            if isinstance(record, BadValue):
                 return record
             value = record.get(key, [])
             if key in self._codecs or (self.fields.get(key) or self.spare[key]).dtype.kind == "S":
-                return value[0] if len(value) else Bad(f"it has no {quote(key)}")
+                return value[0] if len(value) else BadValue(f"it has no {quote(key)}")
             return value if len(value) else []
 
         with self._open() as file:
