@@ -3,12 +3,12 @@
 use bytemuck::Zeroable;
 use shardfeed_core::{
     Result,
-    fetch::{Counters, FieldRoutes, Sources},
+    fetch::{Counters, Fetched, FieldRoutes},
     format::{self, Index, Origin},
-    gather::{Feed, Recipe, Room, Scratch},
+    gather::{Gatherer, OutputSlice, Recipe, Scratch},
     order::Samples,
     store::Store,
-    view::Map,
+    view::IndexMap,
     write::{Claim, RealDisk, ShardWriter},
 };
 use std::{
@@ -94,14 +94,14 @@ fn read_all(folder: &Path) -> Result<()> {
         });
         let ingredient = (store.clone(), number, Arc::new(Recipe::from_json(&recipe.to_string())?));
         for verify in [false, true] {
-            let feed = Feed::new(Arc::new(Map::rows(rows)), vec![vec![ingredient.clone()]], verify)?;
-            let (layout, all) = (&feed.layouts(&samples.indices)?[0], 0..samples.indices.len());
+            let gatherer = Gatherer::new(Arc::new(IndexMap::rows(rows)), vec![vec![ingredient.clone()]], verify)?;
+            let (layout, all) = (&gatherer.layouts(&samples.indices)?[0], 0..samples.indices.len());
             if layout.values(all.clone()).end < 1 << 20 {
                 let [mut values, mut lengths] = [Some(layout.values(all.clone())), layout.lengths(all)]
                     .map(|bytes| vec![0; bytes.map_or(0, |bytes| bytes.end)]);
-                let room = Room { layout, values: &mut values, lengths: &mut lengths, stream: false };
-                let sources = Sources::new(&[FieldRoutes::MAPPED], None, &counters);
-                feed.gather(&samples, sources, [room].into_iter(), &mut Scratch::default())?;
+                let room = OutputSlice { layout, values: &mut values, lengths: &mut lengths, stream: false };
+                let fetched = Fetched::new(&[FieldRoutes::MAPPED], None, &counters);
+                gatherer.gather(&samples, fetched, [room].into_iter(), &mut Scratch::default())?;
             }
         }
     }

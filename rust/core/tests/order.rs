@@ -1,7 +1,7 @@
 //! The order is a permutation, is uniform, and shares each epoch out exactly.
 
 use proptest::prelude::*;
-use shardfeed_core::order::{Epoch, Order, Permutation, Samples, Shuffle, Stint, Tail};
+use shardfeed_core::order::{Epoch, Order, Permutation, RankProgress, Samples, Shuffle, Tail};
 
 fn order(samples: u64, shuffle: Shuffle) -> Order {
     Order { samples, epoch_size: samples, seed: 7, shuffle, batch: 1, tail: Tail::Even, rank: 0, ranks: 1 }
@@ -96,7 +96,7 @@ proptest! {
                 taken.push(turns);
             }
             prop_assert!(taken.iter().all(|&turns| turns == taken[0]));
-            past.push(Stint { ranks, turns: taken[0] });
+            past.push(RankProgress { ranks, turns: taken[0] });
         }
         seen.sort_unstable();
         prop_assert!(seen.into_iter().eq(0..samples));

@@ -10,9 +10,9 @@ use std::{
 };
 
 /// Any contiguous Python buffer, which stays exported while this lives.
-pub struct Lent(PyUntypedBuffer);
+pub struct BorrowedBuffer(PyUntypedBuffer);
 
-impl<'py> FromPyObject<'_, 'py> for Lent {
+impl<'py> FromPyObject<'_, 'py> for BorrowedBuffer {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
@@ -21,7 +21,7 @@ impl<'py> FromPyObject<'_, 'py> for Lent {
     }
 }
 
-impl Lent {
+impl BorrowedBuffer {
     pub fn bytes(&self) -> &[u8] {
         if self.0.len_bytes() == 0 {
             return &[];

@@ -1,15 +1,15 @@
 //! The order, and the running pipeline.
 
 use crate::{
-    buffer::Lent,
+    buffer::BorrowedBuffer,
     error::{Result, invalid, parse},
     view::{Feed, ragged_sizes},
 };
 use pyo3::prelude::*;
 use shardfeed_core::{
     Process, fetch,
-    order::{self, Epoch, Permutation, Shuffle, Stint, Tail},
-    pipeline::{self, Plan, Status},
+    order::{self, Epoch, Permutation, RankProgress, Shuffle, Tail},
+    pipeline::{self, NextBatch, Status},
 };
 use std::{
     collections::VecDeque,
@@ -24,7 +24,7 @@ const SLICE: Duration = Duration::from_millis(20);
 const HUNG: Duration = Duration::from_secs(2);
 
 #[pyfunction]
-pub fn permute(values: Lent, len: u64, key: u64) -> Result<Vec<u8>> {
+pub fn permute(values: BorrowedBuffer, len: u64, key: u64) -> Result<Vec<u8>> {
     let mut values: Vec<u64> = values.to_vec();
     if values.iter().any(|&value| value >= len) {
         return Err(invalid("a value is out of range"));
@@ -39,7 +39,7 @@ pub struct Weights(Arc<order::Weights>);
 #[pymethods]
 impl Weights {
     #[new]
-    fn new(weights: Lent, bounds: Vec<u64>) -> Result<Self> {
+    fn new(weights: BorrowedBuffer, bounds: Vec<u64>) -> Result<Self> {
         Ok(Self(order::Weights::new(weights.to_vec(), bounds)?.into()))
     }
 }
@@ -47,8 +47,8 @@ impl Weights {
 #[pyclass(frozen)]
 pub struct Order(order::Order);
 
-fn stints(past: Vec<(u64, u64)>) -> Vec<Stint> {
-    past.into_iter().map(|(ranks, turns)| Stint { ranks, turns }).collect()
+fn stints(past: Vec<(u64, u64)>) -> Vec<RankProgress> {
+    past.into_iter().map(|(ranks, turns)| RankProgress { ranks, turns }).collect()
 }
 
 #[derive(FromPyObject)]
@@ -118,10 +118,10 @@ impl Counters {
 #[pyclass]
 pub struct Pipeline {
     running: Option<pipeline::Pipeline>,
-    plan: Option<Plan>,
+    plan: Option<NextBatch>,
     ragged: bool,
     /// The buffers of each batch in flight.
-    lent: VecDeque<Vec<Lent>>,
+    lent: VecDeque<Vec<BorrowedBuffer>>,
     process: Process,
 }
 
@@ -171,9 +171,9 @@ impl Pipeline {
     }
 
     #[allow(unsafe_code)]
-    fn submit(&mut self, buffers: Vec<Lent>) -> Result<()> {
+    fn submit(&mut self, buffers: Vec<BorrowedBuffer>) -> Result<()> {
         let plan = self.plan.take().ok_or_else(|| invalid("no batch is planned"))?;
-        let raw = buffers.iter().map(Lent::writable).collect::<Result<_>>()?;
+        let raw = buffers.iter().map(BorrowedBuffer::writable).collect::<Result<_>>()?;
         // SAFETY: `lent` keeps them until the batch is done or the threads have ended, or else for ever. The package
         // passes fresh ones, and hands them out only after `wait`.
         unsafe { self.running()?.submit(plan, raw)? };

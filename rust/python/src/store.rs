@@ -1,7 +1,7 @@
 //! Opened datasets, and statistics.
 
 use crate::{
-    buffer::Lent,
+    buffer::BorrowedBuffer,
     error::{Result, invalid, parse},
 };
 use pyo3::prelude::*;
@@ -115,7 +115,7 @@ impl Moments {
         Ok(Self(vec![numeric::Moments::default(); channels], parse(&format!("{dtype:?}"))?))
     }
 
-    fn add(&mut self, py: Python<'_>, values: Lent, inner: usize) {
+    fn add(&mut self, py: Python<'_>, values: BorrowedBuffer, inner: usize) {
         let bytes = values.bytes();
         py.detach(|| numeric::add_by_channel(&mut self.0, inner, self.1, bytes));
     }

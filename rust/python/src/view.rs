@@ -1,25 +1,25 @@
 //! Views, and reading listed samples on the calling thread.
 
 use crate::{
-    buffer::Lent,
+    buffer::BorrowedBuffer,
     error::{Result, invalid},
     store::Store,
 };
 use pyo3::prelude::*;
 use shardfeed_core::{
-    fetch::{Counters, FieldRoutes, Sources},
-    gather::{self, Layout, Scratch},
+    fetch::{Counters, Fetched, FieldRoutes},
+    gather::{self, FieldLayout, Scratch},
     order::Samples,
     pipeline::{Batch, Extras},
-    view::{self, Pick},
+    view::{self, RandomSplit},
 };
 use std::sync::Arc;
 
 #[pyclass(frozen)]
-pub struct Map(Arc<view::Map>);
+pub struct Map(Arc<view::IndexMap>);
 
 /// Indices as a buffer of uint64, checked against a map.
-fn in_range(map: &view::Map, indices: &Lent) -> Result<Vec<u64>> {
+fn in_range(map: &view::IndexMap, indices: &BorrowedBuffer) -> Result<Vec<u64>> {
     let indices = indices.to_vec();
     if indices.iter().all(|&index| index < map.len) { Ok(indices) } else { Err(invalid("an index is out of range")) }
 }
@@ -28,28 +28,28 @@ fn in_range(map: &view::Map, indices: &Lent) -> Result<Vec<u64>> {
 impl Map {
     #[new]
     fn new(rows: u64) -> Self {
-        Self(view::Map::rows(rows).into())
+        Self(view::IndexMap::rows(rows).into())
     }
 
     #[staticmethod]
     fn concat(parts: Vec<PyRef<'_, Self>>) -> Result<Self> {
-        Ok(Self(view::Map::concat(parts.iter().map(|part| part.0.clone()).collect())?.into()))
+        Ok(Self(view::IndexMap::concat(parts.iter().map(|part| part.0.clone()).collect())?.into()))
     }
 
-    fn runs(&self, starts: Lent, counts: Lent, step: i64) -> Result<Self> {
-        Ok(Self(view::Map::runs(self.0.clone(), starts.to_vec(), counts.to_vec(), step)?.into()))
+    fn runs(&self, starts: BorrowedBuffer, counts: BorrowedBuffer, step: i64) -> Result<Self> {
+        Ok(Self(view::IndexMap::runs(self.0.clone(), starts.to_vec(), counts.to_vec(), step)?.into()))
     }
 
-    fn table(&self, indices: Lent) -> Result<Self> {
-        Ok(Self(view::Map::table(self.0.clone(), indices.to_vec())?.into()))
+    fn table(&self, indices: BorrowedBuffer) -> Result<Self> {
+        Ok(Self(view::IndexMap::table(self.0.clone(), indices.to_vec())?.into()))
     }
 
     fn pick(&self, share: f64, seed: u64, level: u64, others: bool) -> Self {
-        Self(view::Map::pick(self.0.clone(), Pick::new(self.0.len, share, seed, level, others)).into())
+        Self(view::IndexMap::pick(self.0.clone(), RandomSplit::new(self.0.len, share, seed, level, others)).into())
     }
 
     fn windows(&self, centres: u64) -> Result<Self> {
-        Ok(Self(view::Map::windows(self.0.clone(), centres)?.into()))
+        Ok(Self(view::IndexMap::windows(self.0.clone(), centres)?.into()))
     }
 
     fn __len__(&self) -> usize {
@@ -57,9 +57,9 @@ impl Map {
     }
 
     /// Leaf, row and centre of each index, as uint64 triples.
-    fn places(&self, indices: Lent) -> Result<Vec<u8>> {
+    fn places(&self, indices: BorrowedBuffer) -> Result<Vec<u8>> {
         let mut places = Vec::new();
-        self.0.places(&in_range(&self.0, &indices)?, &mut places);
+        self.0.locations(&in_range(&self.0, &indices)?, &mut places);
         let triples: Vec<[u64; 3]> = places.iter().map(|place| [place.leaf.into(), place.row, place.centre]).collect();
         Ok(bytemuck::cast_slice(&triples).to_vec())
     }
@@ -77,38 +77,38 @@ impl Recipe {
 }
 
 #[pyclass(frozen)]
-pub struct Feed(pub Arc<gather::Feed>);
+pub struct Feed(pub Arc<gather::Gatherer>);
 
-pub fn ragged_sizes(layouts: &[Layout]) -> Vec<Vec<u64>> {
-    layouts.iter().filter_map(Layout::sizes).collect()
+pub fn ragged_sizes(layouts: &[FieldLayout]) -> Vec<Vec<u64>> {
+    layouts.iter().filter_map(FieldLayout::sizes).collect()
 }
 
-type Ingredient<'py> = (PyRef<'py, Store>, usize, PyRef<'py, Recipe>);
+type FieldSource<'py> = (PyRef<'py, Store>, usize, PyRef<'py, Recipe>);
 
 #[pymethods]
 impl Feed {
     #[new]
-    fn new(map: &Map, fields: Vec<Vec<Ingredient<'_>>>, verify: bool) -> Result<Self> {
-        let unwrap = |(store, field, recipe): &Ingredient<'_>| (store.0.clone(), *field, recipe.0.clone());
+    fn new(map: &Map, fields: Vec<Vec<FieldSource<'_>>>, verify: bool) -> Result<Self> {
+        let unwrap = |(store, field, recipe): &FieldSource<'_>| (store.0.clone(), *field, recipe.0.clone());
         let fields = fields.iter().map(|leaves| leaves.iter().map(unwrap).collect()).collect();
-        Ok(Self(gather::Feed::new(map.0.clone(), fields, verify)?.into()))
+        Ok(Self(gather::Gatherer::new(map.0.clone(), fields, verify)?.into()))
     }
 
-    fn measure(&self, py: Python<'_>, indices: Lent) -> Result<Vec<Vec<u64>>> {
+    fn measure(&self, py: Python<'_>, indices: BorrowedBuffer) -> Result<Vec<Vec<u64>>> {
         let indices = in_range(&self.0.view.map, &indices)?;
         Ok(ragged_sizes(&py.detach(|| self.0.layouts(&indices))?))
     }
 
     #[allow(unsafe_code)]
-    fn read(&self, py: Python<'_>, indices: Lent, buffers: Vec<Lent>) -> Result<()> {
+    fn read(&self, py: Python<'_>, indices: BorrowedBuffer, buffers: Vec<BorrowedBuffer>) -> Result<()> {
         let samples = Samples::listed(in_range(&self.0.view.map, &indices)?);
-        let lent = buffers.iter().map(Lent::writable).collect::<Result<_>>()?;
+        let lent = buffers.iter().map(BorrowedBuffer::writable).collect::<Result<_>>()?;
         Ok(py.detach(|| {
             let batch = Batch::new(samples.indices.len(), self.0.layouts(&samples.indices)?, Extras::default(), lent)?;
             // SAFETY: `buffers` keeps them alive, and the package passes fresh ones that nothing else has seen.
             let (rooms, ..) = unsafe { batch.rooms(0..samples.indices.len(), false) };
             let (routes, counters) = (vec![FieldRoutes::MAPPED; rooms.len()], Counters::default());
-            self.0.gather(&samples, Sources::new(&routes, None, &counters), rooms.into_iter(), &mut Scratch::default())
+            self.0.gather(&samples, Fetched::new(&routes, None, &counters), rooms.into_iter(), &mut Scratch::default())
         })?)
     }
 }

@@ -1,7 +1,7 @@
 //! Writing. Python passes *pieces*, which are encoded indexes of some rows, from the writers to the commit.
 
 use crate::{
-    buffer::Lent,
+    buffer::BorrowedBuffer,
     error::{Result, invalid, parse},
 };
 use pyo3::prelude::*;
@@ -25,7 +25,7 @@ impl ShardWriter {
         Ok(Self(Some(write::ShardWriter::new(Arc::new(RealDisk), &folder, &parse::<Vec<Field>>(fields)?)?)))
     }
 
-    fn write(&mut self, py: Python<'_>, field: usize, values: Lent, lengths: Lent) -> Result<()> {
+    fn write(&mut self, py: Python<'_>, field: usize, values: BorrowedBuffer, lengths: BorrowedBuffer) -> Result<()> {
         // A writer that has failed is dropped, so that it cannot go on to describe bytes that it never wrote.
         let mut writer = self.0.take().ok_or_else(|| invalid("an earlier write failed"))?;
         let (values, lengths) = (values.bytes(), lengths.to_vec());

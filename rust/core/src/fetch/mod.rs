@@ -1,25 +1,25 @@
 //! Makes the bytes of coming samples readable in time.
 //!
-//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a [`Load`] at a time.
+//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a [`StagedBytes`] at a time.
 //! Either way a [`Reader`] serves them by address, and reads on the spot whatever it does not find. So nothing in
 //! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it.
 
 mod groups;
-mod load;
 mod pages;
 mod planner;
 mod ranges;
 mod reader;
 mod reads;
+mod staged;
 mod staging;
 
 pub use groups::Groups;
-pub use load::Load;
 pub use pages::Pages;
-pub use planner::Planner;
+pub use planner::ReadPlanner;
 pub use ranges::Ranges;
-pub use reader::{Reader, Source, Sources};
+pub use reader::{Fetched, FetchedColumn, Reader};
 pub use reads::{Read, Reads};
+pub use staged::StagedBytes;
 pub use staging::Staging;
 
 use serde::Deserialize;
@@ -28,7 +28,8 @@ use std::sync::atomic::AtomicU64;
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
-    Map,
+    #[serde(rename = "map")]
+    Mapped,
     /// Positional reads through the page cache.
     Cached,
     /// Positional reads that leave nothing in the page cache.
@@ -44,7 +45,7 @@ pub struct FieldRoutes {
 }
 
 impl FieldRoutes {
-    pub const MAPPED: Self = Self { resident: u64::MAX, routes: [Route::Map; 2] };
+    pub const MAPPED: Self = Self { resident: u64::MAX, routes: [Route::Mapped; 2] };
 
     /// The route of a sample, and which of a load's lists holds its bytes, given its tap's slot.
     #[inline(always)]
@@ -54,7 +55,7 @@ impl FieldRoutes {
     }
 
     pub fn is_staged(&self) -> bool {
-        self.routes != [Route::Map; 2]
+        self.routes != [Route::Mapped; 2]
     }
 }
 

@@ -1,15 +1,15 @@
 //! Turns coming samples into hints and reads.
 
 use super::{
-    FieldRoutes, Groups, Load, Pages, ROUTES, Ranges, Read, Route, Staging,
-    load::{Progress, Regions},
+    FieldRoutes, Groups, Pages, ROUTES, Ranges, Read, Route, StagedBytes, Staging,
+    staged::{Progress, Regions},
     staging::Chunk,
 };
 use crate::{
     lookup::Lookup,
     order::Samples,
     sys,
-    view::{Place, Tap, View, Walk},
+    view::{Location, Tap, View, Walk},
 };
 use std::{
     ops::Range,
@@ -18,9 +18,9 @@ use std::{
 
 /// The most that one read asks for, before alignment.
 pub(super) const MAX_READ: u64 = 1 << 20;
-const ALL_ROUTES: [Route; ROUTES] = [Route::Map, Route::Cached, Route::Uncached, Route::Direct];
+const ALL_ROUTES: [Route; ROUTES] = [Route::Mapped, Route::Cached, Route::Uncached, Route::Direct];
 
-pub struct Planner<'a> {
+pub struct ReadPlanner<'a> {
     view: &'a View,
     routes: &'a [FieldRoutes],
     verify: bool,
@@ -32,11 +32,11 @@ pub struct Planner<'a> {
     /// The chunk being filled, and how much of it is.
     current: Option<(Arc<Chunk>, usize)>,
     lists: Vec<Ranges>,
-    places: Vec<Place>,
+    locations: Vec<Location>,
     walk: Walk,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> ReadPlanner<'a> {
     pub fn new(
         view: &'a View,
         routes: &'a [FieldRoutes],
@@ -46,22 +46,22 @@ impl<'a> Planner<'a> {
         staging: &'a Arc<Staging>,
     ) -> Self {
         let lists = (0..view.slots() * ROUTES).map(|_| Ranges::default()).collect();
-        let (places, walk) = Default::default();
-        Self { view, routes, verify, alignment, gap, staging, current: None, lists, places, walk }
+        let (locations, walk) = Default::default();
+        Self { view, routes, verify, alignment, gap, staging, current: None, lists, locations, walk }
     }
 
     /// Notes what these samples read. Mapped bytes are noted only if `mapped` is set.
     pub fn add(&mut self, samples: &Samples, mapped: bool) {
-        self.view.map.places(&samples.indices, &mut self.places);
+        self.view.map.locations(&samples.indices, &mut self.locations);
         for (taps, routes) in self.view.taps.iter().zip(self.routes) {
-            for (sample, (&place, &index)) in self.places.iter().zip(&samples.indices).enumerate() {
-                let tap = &taps[place.leaf as usize];
+            for (sample, (&location, &index)) in self.locations.iter().zip(&samples.indices).enumerate() {
+                let tap = &taps[location.leaf as usize];
                 let (route, list) = routes.of(index, tap.slot);
-                if mapped || route != Route::Map {
+                if mapped || route != Route::Mapped {
                     let (list, verify) = (&mut self.lists[list], self.verify);
                     let add = |range| list.add(if verify { tap.column().whole_strides(range) } else { range });
                     // Gathering the sample meets the same error, and reports it.
-                    let _ = tap.ranges(place, samples.draw(sample), &mut self.walk, add);
+                    let _ = tap.ranges(location, samples.draw(sample), &mut self.walk, add);
                 }
             }
         }
@@ -89,8 +89,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Finds room for the other bytes noted, waiting for it if need be, and starts their reads.
-    pub fn stage(&mut self, groups: &mut Groups) -> Load {
-        let mut load = Load { lists: Vec::new(), chunks: Vec::new(), progress: Arc::new(Progress::default()) };
+    pub fn stage(&mut self, groups: &mut Groups) -> StagedBytes {
+        let mut load = StagedBytes { lists: Vec::new(), chunks: Vec::new(), progress: Arc::new(Progress::default()) };
         let (mut lists, block) = (std::mem::take(&mut self.lists), self.alignment.max(sys::page_size() as u64));
         for (number, list) in lists.iter_mut().enumerate() {
             let (tap, route) = (self.view.slot(number / ROUTES), ALL_ROUTES[number % ROUTES]);
@@ -127,7 +127,7 @@ impl<'a> Planner<'a> {
         route: Route,
         extent: usize,
         group: &[Range<u64>],
-        load: &mut Load,
+        load: &mut StagedBytes,
         regions: &mut Vec<(u64, (*const u8, usize))>,
     ) -> Option<Read> {
         let column = tap.column();
@@ -158,7 +158,7 @@ impl<'a> Planner<'a> {
         Some(Read { store, file, route, offset, len, needed: within(last), chunk, target, pieces, progress })
     }
 
-    fn allocate(&mut self, len: usize, alignment: usize, load: &mut Load) -> Option<(Arc<Chunk>, usize)> {
+    fn allocate(&mut self, len: usize, alignment: usize, load: &mut StagedBytes) -> Option<(Arc<Chunk>, usize)> {
         self.current.take_if(|(_, used)| used.next_multiple_of(alignment) + len > self.staging.chunk);
         if self.current.is_none() {
             self.current = Some((Arc::new(self.staging.take(load.chunks.len())?), 0));

@@ -1,24 +1,24 @@
 //! Serves a column's bytes by address, wherever they are.
 
-use super::{Counters, FieldRoutes, Load, Route, load::Regions};
+use super::{Counters, FieldRoutes, Route, StagedBytes, staged::Regions};
 use crate::{Result, store::Column, view::Tap};
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// Where the samples of one job are to be found.
 #[derive(Clone, Copy)]
-pub struct Sources<'a> {
+pub struct Fetched<'a> {
     routes: &'a [FieldRoutes],
     lists: Option<&'a [Regions]>,
     counters: &'a Counters,
 }
 
-impl<'a> Sources<'a> {
-    pub fn new(routes: &'a [FieldRoutes], load: Option<&'a Load>, counters: &'a Counters) -> Self {
-        Self { routes, lists: load.and_then(Load::lists), counters }
+impl<'a> Fetched<'a> {
+    pub fn new(routes: &'a [FieldRoutes], load: Option<&'a StagedBytes>, counters: &'a Counters) -> Self {
+        Self { routes, lists: load.and_then(StagedBytes::lists), counters }
     }
 
     pub fn any_mapped(&self, field: usize) -> bool {
-        self.routes[field].routes.contains(&Route::Map)
+        self.routes[field].routes.contains(&Route::Mapped)
     }
 
     pub fn all_mapped(&self, field: usize) -> bool {
@@ -27,36 +27,36 @@ impl<'a> Sources<'a> {
 
     /// Of one field of the sample at `index`. `column` is the tap's.
     #[inline(always)]
-    pub fn of(&self, field: usize, index: u64, tap: &Tap, column: Column<'a>) -> Source<'a> {
+    pub fn of(&self, field: usize, index: u64, tap: &Tap, column: Column<'a>) -> FetchedColumn<'a> {
         let holder = match (self.routes[field].of(index, tap.slot), self.lists) {
-            ((Route::Map, _), _) => Holder::Map,
+            ((Route::Mapped, _), _) => Holder::Mapped,
             ((_, list), Some(lists)) => Holder::Staged(&lists[list]),
             (_, None) => Holder::File,
         };
-        Source { column, holder, counters: self.counters }
+        FetchedColumn { column, holder, counters: self.counters }
     }
 }
 
 #[derive(Clone, Copy)]
 enum Holder<'a> {
-    Map,
+    Mapped,
     Staged(&'a Regions),
     File,
 }
 
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct FetchedColumn<'a> {
     pub column: Column<'a>,
     holder: Holder<'a>,
     counters: &'a Counters,
 }
 
-impl<'a> Source<'a> {
+impl<'a> FetchedColumn<'a> {
     /// Bytes in memory that probably hold `address`, and the address of the first.
     #[inline(always)]
     fn near(&self, address: u64) -> Result<(u64, &'a [u8])> {
         Ok(match self.holder {
-            Holder::Map => {
+            Holder::Mapped => {
                 let extent = self.column.extent_at(address);
                 (self.column.addresses(extent).start, self.column.map(extent)?.unwrap_or_default())
             }
@@ -69,7 +69,7 @@ impl<'a> Source<'a> {
     #[inline(always)]
     pub fn whole(&self, address: u64, len: usize) -> Option<&'a [u8]> {
         let (start, bytes) = match self.holder {
-            Holder::Map => self.column.mapped_near(address)?,
+            Holder::Mapped => self.column.mapped_near(address)?,
             Holder::Staged(regions) => regions.near(address),
             Holder::File => return None,
         };
@@ -84,7 +84,7 @@ fn slice(start: u64, bytes: &[u8], address: u64, len: usize) -> Option<&[u8]> {
 
 /// Remembers the last region used, since a sample's pieces mostly lie in one.
 pub struct Reader<'a> {
-    source: Option<Source<'a>>,
+    source: Option<FetchedColumn<'a>>,
     start: u64,
     bytes: &'a [u8],
     spill: &'a mut Vec<u8>,
@@ -92,7 +92,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// `spill` is room for bytes that have to be put together or read.
-    pub fn new(source: Source<'a>, spill: &'a mut Vec<u8>) -> Self {
+    pub fn new(source: FetchedColumn<'a>, spill: &'a mut Vec<u8>) -> Self {
         Self { source: Some(source), start: 0, bytes: &[], spill }
     }
 
@@ -148,7 +148,7 @@ impl<'a> Reader<'a> {
             }
             let before = self.spill.len();
             self.spill.extend(bytes);
-            if let ([], Some(Source { column, counters, .. })) = (bytes, self.source) {
+            if let ([], Some(FetchedColumn { column, counters, .. })) = (bytes, self.source) {
                 let (extent, offsets) = column.split(addresses.clone()).next().expect("the range is not empty");
                 let extent = &column.extents[extent];
                 self.spill.resize(before + (offsets.end - offsets.start) as usize, 0);

@@ -1,7 +1,7 @@
 //! Carrying out reads, with a bounded number of open files.
 #![allow(unsafe_code)]
 
-use super::{Counters, Route, groups::GROUP, load::Progress, planner::MAX_READ, staging::Chunk};
+use super::{Counters, Route, groups::GROUP, planner::MAX_READ, staged::Progress, staging::Chunk};
 use crate::{
     memory::Memory,
     store::Store,
@@ -135,7 +135,7 @@ impl Reads {
                 }
                 _ => Err(error),
             }),
-            Route::Map | Route::Cached => sys::read_at(file, buffer, offset),
+            Route::Mapped | Route::Cached => sys::read_at(file, buffer, offset),
         })?;
         let bytes = before.map_or(read.len as u64, |before| sys::usage().disk_bytes - before.disk_bytes);
         self.counters.disk_bytes.fetch_add(bytes, Relaxed);

@@ -1,11 +1,11 @@
 //! How one field lies in a batch's buffers.
 
-use super::Feed;
-use crate::{Error, Result, error::require, view::Place};
+use super::Gatherer;
+use crate::{Error, Result, error::require, view::Location};
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
-pub enum Layout {
+pub enum FieldLayout {
     /// Bytes per sample.
     Fixed(usize),
     /// Each sample is padded to the batch's longest on each varying axis. A second buffer takes the true lengths.
@@ -14,7 +14,7 @@ pub enum Layout {
     Packed(Vec<usize>),
 }
 
-impl Layout {
+impl FieldLayout {
     /// The bytes of these samples in the buffer of values.
     pub fn values(&self, samples: Range<usize>) -> Range<usize> {
         match *self {
@@ -53,9 +53,9 @@ pub(super) fn bytes_of(shape: &[u64], element: usize) -> Result<usize> {
         .ok_or_else(|| Error::Invalid(format!("a sample of shape {shape:?} is over 1 TiB")))
 }
 
-impl Feed {
+impl Gatherer {
     /// The layout of a field whose samples all come out the same size.
-    pub(super) fn fixed_layout(&self, field: usize) -> Result<Option<Layout>> {
+    pub(super) fn fixed_layout(&self, field: usize) -> Result<Option<FieldLayout>> {
         let mut sizes = self.view.taps[field].iter().zip(&self.recipes[field]).map(|(tap, recipe)| {
             let mut shape = Vec::new();
             tap.stored_shape(&mut shape);
@@ -66,38 +66,39 @@ impl Feed {
         for other in sizes {
             require!(other? == first, "the parts of a concatenation differ in shape or type");
         }
-        Ok((first.2 == 0).then_some(Layout::Fixed(first.0)))
+        Ok((first.2 == 0).then_some(FieldLayout::Fixed(first.0)))
     }
 
     pub fn is_ragged(&self) -> bool {
         self.fixed.iter().any(Option::is_none)
     }
 
-    /// The layout of each field for these samples, which matter only if the feed [is ragged](Self::is_ragged).
-    pub fn layouts(&self, indices: &[u64]) -> Result<Vec<Layout>> {
-        let mut places = Vec::new();
-        self.view.map.places(indices, &mut places);
-        let layout =
-            |(field, fixed): (usize, &Option<Layout>)| fixed.clone().map_or_else(|| self.measure(field, &places), Ok);
+    /// The layout of each field for these samples, which matter only if the gatherer [is ragged](Self::is_ragged).
+    pub fn layouts(&self, indices: &[u64]) -> Result<Vec<FieldLayout>> {
+        let mut locations = Vec::new();
+        self.view.map.locations(indices, &mut locations);
+        let layout = |(field, fixed): (usize, &Option<FieldLayout>)| {
+            fixed.clone().map_or_else(|| self.measure(field, &locations), Ok)
+        };
         self.fixed.iter().enumerate().map(layout).collect()
     }
 
-    fn measure(&self, field: usize, places: &[Place]) -> Result<Layout> {
+    fn measure(&self, field: usize, locations: &[Location]) -> Result<FieldLayout> {
         let mut recipe = &self.recipes[field][0];
         let (mut shape, mut longest, mut offsets) = (Vec::new(), vec![0; recipe.varying.len()], vec![0]);
-        for &place in places {
-            recipe = &self.recipes[field][place.leaf as usize];
-            let stored = self.view.taps[field][place.leaf as usize].rows(place, &mut shape)?;
+        for &location in locations {
+            recipe = &self.recipes[field][location.leaf as usize];
+            let stored = self.view.taps[field][location.leaf as usize].rows(location, &mut shape)?;
             offsets.push(offsets[offsets.len() - 1] + (stored.end - stored.start) as usize);
             recipe.reshape(&mut shape);
             longest.iter_mut().zip(&recipe.varying).for_each(|(most, &axis)| *most = shape[axis].max(*most));
         }
         if recipe.dtype().is_string() {
-            return Ok(Layout::Packed(offsets));
+            return Ok(FieldLayout::Packed(offsets));
         }
-        if !places.is_empty() {
+        if !locations.is_empty() {
             recipe.varying.iter().zip(&longest).for_each(|(&axis, &most)| shape[axis] = most);
         }
-        Ok(Layout::Padded { bytes: bytes_of(&shape, recipe.dtype().size())?, longest })
+        Ok(FieldLayout::Padded { bytes: bytes_of(&shape, recipe.dtype().size())?, longest })
     }
 }

@@ -5,40 +5,40 @@ mod layout;
 mod recipe;
 mod sink;
 
-pub use layout::Layout;
+pub use layout::FieldLayout;
 pub use recipe::Recipe;
 
 use crate::{
     Error, Result,
     error::require,
-    fetch::{Ranges, Reader, Source, Sources},
+    fetch::{Fetched, FetchedColumn, Ranges, Reader},
     format::Extent,
     order::Samples,
     simd,
     store::Store,
-    sys::Guard,
-    view::{Cut, Map, Place, Seat, Tap, View, Visitor, Walk},
+    sys::MapGuard,
+    view::{Cut, IndexMap, Location, SampleContext, Tap, View, Visitor, Walk},
 };
 use copy::Copier;
-use sink::{Blocks, Sink};
+use sink::{BlockBuffers, Sink};
 use std::{ops::Range, sync::Arc};
 
 /// A view, and what to do to each of its fields.
-pub struct Feed {
+pub struct Gatherer {
     pub view: View,
     /// Whether all that is read is checked against its checksums.
     pub verify: bool,
     /// By field, then by leaf.
     recipes: Vec<Vec<Arc<Recipe>>>,
-    fixed: Vec<Option<Layout>>,
+    fixed: Vec<Option<FieldLayout>>,
 }
 
 /// A store, the number of one of its fields, and what to make of it.
-pub type Ingredient = (Arc<Store>, usize, Arc<Recipe>);
+pub type FieldSource = (Arc<Store>, usize, Arc<Recipe>);
 
 /// The room for one field of some samples.
-pub struct Room<'a> {
-    pub layout: &'a Layout,
+pub struct OutputSlice<'a> {
+    pub layout: &'a FieldLayout,
     pub values: &'a mut [u8],
     pub lengths: &'a mut [u8],
     /// Whether to write the values around the cache.
@@ -48,8 +48,8 @@ pub struct Room<'a> {
 /// A thread's working memory.
 #[derive(Default)]
 pub struct Scratch {
-    places: Vec<Place>,
-    blocks: Box<Blocks>,
+    locations: Vec<Location>,
+    blocks: Box<BlockBuffers>,
     walk: Walk,
     ranges: Ranges,
     shape: Vec<u64>,
@@ -57,10 +57,10 @@ pub struct Scratch {
     passes: [Vec<u8>; 2],
 }
 
-impl Feed {
+impl Gatherer {
     /// `fields` has an ingredient for each field and leaf.
-    pub fn new(map: Arc<Map>, fields: Vec<Vec<Ingredient>>, verify: bool) -> Result<Self> {
-        let tap = |(store, field, recipe): &Ingredient| (store.clone(), *field, recipe.selection.clone());
+    pub fn new(map: Arc<IndexMap>, fields: Vec<Vec<FieldSource>>, verify: bool) -> Result<Self> {
+        let tap = |(store, field, recipe): &FieldSource| (store.clone(), *field, recipe.selection.clone());
         let view = View::new(map, fields.iter().map(|leaves| leaves.iter().map(tap).collect()).collect())?;
         let recipes: Vec<Vec<_>> =
             fields.into_iter().map(|leaves| leaves.into_iter().map(|leaf| leaf.2).collect()).collect();
@@ -73,30 +73,31 @@ impl Feed {
                 column.field.name
             );
         }
-        let mut feed = Self { view, verify, recipes, fixed: Vec::new() };
-        feed.fixed = (0..feed.recipes.len()).map(|field| feed.fixed_layout(field)).collect::<Result<_>>()?;
-        Ok(feed)
+        let mut gatherer = Self { view, verify, recipes, fixed: Vec::new() };
+        gatherer.fixed =
+            (0..gatherer.recipes.len()).map(|field| gatherer.fixed_layout(field)).collect::<Result<_>>()?;
+        Ok(gatherer)
     }
 
     /// Fills a room per field with `samples`, whose indices must be in range.
     pub fn gather<'a>(
         &self,
         samples: &Samples,
-        sources: Sources,
-        rooms: impl Iterator<Item = Room<'a>>,
+        fetched: Fetched,
+        rooms: impl Iterator<Item = OutputSlice<'a>>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        Guard::arm();
-        let mut places = std::mem::take(&mut scratch.places);
-        self.view.map.places(&samples.indices, &mut places);
+        MapGuard::arm();
+        let mut locations = std::mem::take(&mut scratch.locations);
+        self.view.map.locations(&samples.indices, &mut locations);
         let done = rooms.enumerate().try_for_each(|(field, room)| {
             let (taps, recipes) = (&self.view.taps[field][..], &self.recipes[field][..]);
-            let task = Task { field, taps, recipes, samples, places: &places, sources, verify: self.verify };
+            let task = Task { field, taps, recipes, samples, locations: &locations, fetched, verify: self.verify };
             let done = task.run(room, scratch);
             task.check_mappings(scratch).and(done)
         });
         simd::fence();
-        scratch.places = places;
+        scratch.locations = locations;
         done
     }
 }
@@ -107,25 +108,25 @@ struct Task<'a> {
     taps: &'a [Tap],
     recipes: &'a [Arc<Recipe>],
     samples: &'a Samples,
-    places: &'a [Place],
-    sources: Sources<'a>,
+    locations: &'a [Location],
+    fetched: Fetched<'a>,
     verify: bool,
 }
 
 impl<'a> Task<'a> {
-    fn run(&self, mut room: Room, scratch: &mut Scratch) -> Result<()> {
+    fn run(&self, mut room: OutputSlice, scratch: &mut Scratch) -> Result<()> {
         let recipe = &self.recipes[0];
         let alike =
             |(tap, other): (&Tap, &Arc<Recipe>)| Arc::ptr_eq(recipe, other) && tap.row_bytes == self.taps[0].row_bytes;
         let in_one_pass = recipe.later.is_empty() && recipe.selection.cut.is_none();
         if let Some(row_bytes) = self.taps[0].row_bytes
             && in_one_pass
-            && !self.places.is_empty()
+            && !self.locations.is_empty()
             && self.taps.iter().zip(self.recipes).all(alike)
         {
             return self.whole_rows(row_bytes, room, scratch);
         }
-        (0..self.places.len()).try_for_each(|sample| {
+        (0..self.locations.len()).try_for_each(|sample| {
             self.one(sample, &mut room, scratch).map_err(|error| match error {
                 Error::Invalid(fault) => {
                     let name = &self.taps[0].column().field.name;
@@ -139,24 +140,25 @@ impl<'a> Task<'a> {
     /// Fails if a mapped file that was read has been cut short meanwhile. For thousands of samples from as many files
     /// that would cost as much as the copy, so those are checked only once some mapping has faulted.
     fn check_mappings(&self, scratch: &mut Scratch) -> Result<()> {
-        if !self.sources.any_mapped(self.field) {
+        if !self.fetched.any_mapped(self.field) {
             return Ok(());
         }
         if let [tap] = self.taps {
             let column = tap.column();
             let sound = |extent: &Extent| column.store.check_mapping(extent.file as usize).is_ok();
-            if column.extents.len() <= self.places.len() / 4 && column.extents.iter().all(sound) {
+            if column.extents.len() <= self.locations.len() / 4 && column.extents.iter().all(sound) {
                 return Ok(());
             }
         }
-        let few_files = self.taps.iter().map(|tap| tap.column().extents.len()).sum::<usize>() <= self.places.len() / 4;
-        if self.places.len() > 1024 && !few_files && !Guard::any_lost() {
+        let few_files =
+            self.taps.iter().map(|tap| tap.column().extents.len()).sum::<usize>() <= self.locations.len() / 4;
+        if self.locations.len() > 1024 && !few_files && !MapGuard::any_lost() {
             return Ok(());
         }
-        for &place in self.places {
-            let tap = &self.taps[place.leaf as usize];
+        for &location in self.locations {
+            let tap = &self.taps[location.leaf as usize];
             let column = tap.column();
-            for (extent, _) in column.split(tap.rows(place, &mut scratch.shape)?) {
+            for (extent, _) in column.split(tap.rows(location, &mut scratch.shape)?) {
                 column.store.check_mapping(column.extents[extent].file as usize)?;
             }
         }
@@ -164,26 +166,26 @@ impl<'a> Task<'a> {
     }
 
     #[inline(always)]
-    fn source(&self, sample: usize) -> (&'a Tap, Source<'a>) {
-        let tap = &self.taps[self.places[sample].leaf as usize];
-        (tap, self.sources.of(self.field, self.samples.indices[sample], tap, tap.column()))
+    fn source(&self, sample: usize) -> (&'a Tap, FetchedColumn<'a>) {
+        let tap = &self.taps[self.locations[sample].leaf as usize];
+        (tap, self.fetched.of(self.field, self.samples.indices[sample], tap, tap.column()))
     }
 
     /// The common case, in which each sample is some whole rows.
-    fn whole_rows(&self, row_bytes: u64, room: Room, scratch: &mut Scratch) -> Result<()> {
+    fn whole_rows(&self, row_bytes: u64, room: OutputSlice, scratch: &mut Scratch) -> Result<()> {
         let (recipe, selection) = (&self.recipes[0], &self.recipes[0].selection);
         let (len, first_row) = ((selection.rows * row_bytes) as usize, selection.first_row);
-        let address = move |place: &Place| place.row.wrapping_add_signed(first_row) * row_bytes;
+        let address = move |location: &Location| location.row.wrapping_add_signed(first_row) * row_bytes;
         // A row that is not in memory in one piece is found empty, and left to a reader.
-        let mut rows: Vec<&[u8]> = vec![&[]; self.places.len()];
-        if let ([tap], true) = (self.taps, self.sources.all_mapped(self.field)) {
-            tap.column().find_mapped(self.places.iter().map(address), len, &mut rows);
+        let mut rows: Vec<&[u8]> = vec![&[]; self.locations.len()];
+        if let ([tap], true) = (self.taps, self.fetched.all_mapped(self.field)) {
+            tap.column().find_mapped(self.locations.iter().map(address), len, &mut rows);
         } else {
             for (sample, row) in rows.iter_mut().enumerate() {
-                *row = self.source(sample).1.whole(address(&self.places[sample]), len).unwrap_or_default();
+                *row = self.source(sample).1.whole(address(&self.locations[sample]), len).unwrap_or_default();
             }
         }
-        let addresses = |sample: usize| address(&self.places[sample])..address(&self.places[sample]) + len as u64;
+        let addresses = |sample: usize| address(&self.locations[sample])..address(&self.locations[sample]) + len as u64;
         let Scratch { blocks, shape, spill, .. } = scratch;
 
         if recipe.chain.steps.is_empty() && !room.stream && (!self.verify || len < 256) {
@@ -221,28 +223,30 @@ impl<'a> Task<'a> {
     /// Checks a sample that is one range of addresses, and asks for the checksum of a later one.
     #[inline(always)]
     fn check_row(&self, sample: usize, addresses: impl Fn(usize) -> Range<u64>, spill: &mut Vec<u8>) -> Result<()> {
-        if sample + 4 < self.places.len() {
+        if sample + 4 < self.locations.len() {
             self.source(sample + 4).1.column.prefetch_check(addresses(sample + 4));
         }
         check(self.source(sample).1, [addresses(sample)], spill)
     }
 
     /// Any sample, by itself. Takes its bytes off the front of `room`.
-    fn one(&self, sample: usize, room: &mut Room, scratch: &mut Scratch) -> Result<()> {
-        let (place, (tap, source)) = (self.places[sample], self.source(sample));
+    fn one(&self, sample: usize, room: &mut OutputSlice, scratch: &mut Scratch) -> Result<()> {
+        let (location, (tap, source)) = (self.locations[sample], self.source(sample));
         if self.verify {
             let Scratch { walk, ranges, spill, .. } = scratch;
-            tap.ranges(place, self.samples.draw(sample), walk, |range| ranges.add(range))?;
+            tap.ranges(location, self.samples.draw(sample), walk, |range| ranges.add(range))?;
             check(source, ranges.drain(), spill)?;
         }
-        let (recipe, seat) =
-            (&self.recipes[place.leaf as usize], Seat { centre: place.centre, draw: self.samples.draw(sample) });
+        let (recipe, context) = (
+            &self.recipes[location.leaf as usize],
+            SampleContext { centre: location.centre, draw: self.samples.draw(sample) },
+        );
         let Scratch { blocks, walk, shape, spill, passes: [last, next], .. } = scratch;
-        let stored = tap.rows(place, &mut walk.shape)?;
+        let stored = tap.rows(location, &mut walk.shape)?;
 
         let size = match *room.layout {
-            Layout::Fixed(bytes) | Layout::Padded { bytes, .. } => bytes,
-            Layout::Packed(_) => (stored.end - stored.start) as usize,
+            FieldLayout::Fixed(bytes) | FieldLayout::Padded { bytes, .. } => bytes,
+            FieldLayout::Packed(_) => (stored.end - stored.start) as usize,
         };
         let out = room.values.split_off_mut(..size).expect("the layout was measured on these samples");
         // `shape` becomes the padded shape. A sample that is short on its first long axis alone goes straight in.
@@ -252,7 +256,7 @@ impl<'a> Task<'a> {
             recipe.reshape(shape);
             for (number, &axis) in recipe.varying.iter().enumerate() {
                 room.lengths.split_off_mut(..8).expect("a length per axis").copy_from_slice(&shape[axis].to_le_bytes());
-                if let Layout::Padded { longest, .. } = room.layout {
+                if let FieldLayout::Padded { longest, .. } = room.layout {
                     short_inside |= shape[axis] < longest[number] && shape[..axis].iter().any(|&len| len > 1);
                     shape[axis] = longest[number];
                 }
@@ -263,7 +267,7 @@ impl<'a> Task<'a> {
         let passes = std::iter::once(first).chain(recipe.later.iter().map(|(cut, chain)| (Some::<&Cut>(cut), chain)));
         for (number, (cut, chain)) in passes.enumerate() {
             if let Some(cut) = cut {
-                walk.prepare(cut, chain.from.size() as u64, seat)?;
+                walk.prepare(cut, chain.from.size() as u64, context)?;
             }
             let bytes = layout::bytes_of(&walk.shape, chain.to.size())?;
             let direct = number == recipe.later.len() && !short_inside;
@@ -295,7 +299,7 @@ impl<'a> Task<'a> {
 
 /// Checks the strides that hold some ascending ranges of addresses.
 #[inline(always)]
-fn check(source: Source, ranges: impl IntoIterator<Item = Range<u64>>, spill: &mut Vec<u8>) -> Result<()> {
+fn check(source: FetchedColumn, ranges: impl IntoIterator<Item = Range<u64>>, spill: &mut Vec<u8>) -> Result<()> {
     let (column, mut reader, mut checked) = (source.column, Reader::new(source, spill), 0);
     for range in ranges {
         let mut at = range.start.max(checked);

@@ -12,12 +12,12 @@ const BLOCK: usize = 4096;
 pub const MAX_FILL: usize = 2048;
 
 #[repr(C, align(64))]
-pub struct Blocks {
+pub struct BlockBuffers {
     input: [u8; BLOCK + MAX_FILL],
     between: [[u8; BLOCK]; 2],
 }
 
-impl Default for Blocks {
+impl Default for BlockBuffers {
     fn default() -> Self {
         Self { input: [0; BLOCK + MAX_FILL], between: [[0; BLOCK]; 2] }
     }
@@ -45,7 +45,13 @@ struct Output<'a> {
 
 impl<'a> Sink<'a> {
     /// `out` takes whole samples of `shape`. With `stream` it is written around the cache.
-    pub fn new(out: &'a mut [u8], chain: &'a Chain, shape: &'a [u64], stream: bool, blocks: &'a mut Blocks) -> Self {
+    pub fn new(
+        out: &'a mut [u8],
+        chain: &'a Chain,
+        shape: &'a [u64],
+        stream: bool,
+        blocks: &'a mut BlockBuffers,
+    ) -> Self {
         let sizes = chain.steps.iter().map(|step| if let Step::Cast(cast) = step { cast.to.size() } else { 1 });
         let block = (BLOCK >> sizes.fold(chain.from.size(), usize::max).ilog2()) * chain.from.size();
         // A short first block lets the others start on a cache line.

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 /// A part of an epoch that is behind us: each of `ranks` ranks took `turns` samples.
 #[derive(Clone, Copy, Debug)]
-pub struct Stint {
+pub struct RankProgress {
     pub ranks: u64,
     pub turns: u64,
 }
@@ -34,7 +34,7 @@ impl EvenCut {
 pub struct Epoch<'a> {
     order: &'a Order,
     number: u64,
-    past: &'a [Stint],
+    past: &'a [RankProgress],
     /// Positions that no rank has had yet.
     left: u64,
 }
@@ -48,11 +48,11 @@ struct Stretch {
 }
 
 impl<'a> Epoch<'a> {
-    /// No stint may have 0 ranks.
-    pub fn new(order: &'a Order, number: u64, past: &'a [Stint]) -> Self {
-        let left = past
-            .iter()
-            .fold(order.epoch_size, |left, stint| left.saturating_sub(stint.ranks.saturating_mul(stint.turns)));
+    /// No entry of `past` may have 0 ranks.
+    pub fn new(order: &'a Order, number: u64, past: &'a [RankProgress]) -> Self {
+        let left = past.iter().fold(order.epoch_size, |left, progress| {
+            left.saturating_sub(progress.ranks.saturating_mul(progress.turns))
+        });
         Self { order, number, past, left }
     }
 
@@ -143,12 +143,12 @@ impl<'a> Epoch<'a> {
         let mut cut = EvenCut { total: self.left, parts: self.order.ranks };
         let (mut rank, mut turn) = (self.order.rank, turn);
         let mut turns = cut.range(rank).end - cut.range(rank).start - turn;
-        for stint in self.past.iter().rev() {
-            let (rests, at) = (EvenCut { total: cut.total, parts: stint.ranks }, cut.range(rank).start + turn);
+        for progress in self.past.iter().rev() {
+            let (rests, at) = (EvenCut { total: cut.total, parts: progress.ranks }, cut.range(rank).start + turn);
             rank = rests.part_of(at);
             turns = turns.min(rests.range(rank).end - at);
-            turn = stint.turns + at - rests.range(rank).start;
-            cut = EvenCut { total: cut.total + stint.ranks * stint.turns, parts: stint.ranks };
+            turn = progress.turns + at - rests.range(rank).start;
+            cut = EvenCut { total: cut.total + progress.ranks * progress.turns, parts: progress.ranks };
         }
         let own = cut.range(rank);
         let windows = EvenCut { total: own.end - own.start, parts: (own.end - own.start).div_ceil(window) };

@@ -7,7 +7,7 @@ mod epoch;
 mod permutation;
 mod weights;
 
-pub use epoch::{Epoch, Stint};
+pub use epoch::{Epoch, RankProgress};
 pub use permutation::Permutation;
 pub use weights::Weights;
 

@@ -4,7 +4,7 @@
 use crate::{
     Result,
     error::require,
-    gather::{Layout, Room},
+    gather::{FieldLayout, OutputSlice},
 };
 use std::ops::Range;
 
@@ -30,7 +30,7 @@ pub struct Extras {
 }
 
 pub struct Batch {
-    layouts: Vec<Layout>,
+    layouts: Vec<FieldLayout>,
     /// Each field's values, and its lengths if it has any; then the extras.
     buffers: Vec<Buffer>,
     extras: Extras,
@@ -38,7 +38,7 @@ pub struct Batch {
 
 impl Batch {
     /// Fails unless the buffers have exactly the sizes that `samples` samples need.
-    pub fn new(samples: usize, layouts: Vec<Layout>, extras: Extras, buffers: Vec<Buffer>) -> Result<Self> {
+    pub fn new(samples: usize, layouts: Vec<FieldLayout>, extras: Extras, buffers: Vec<Buffer>) -> Result<Self> {
         let fields = layouts.iter().flat_map(|layout| [Some(layout.values(0..samples)), layout.lengths(0..samples)]);
         let added = [extras.index.then_some(8 * samples), extras.valid.then_some(samples)];
         let sizes = fields.flatten().map(|bytes| bytes.end).chain(added.into_iter().flatten());
@@ -55,7 +55,7 @@ impl Batch {
     /// # Safety
     /// The buffers must be alive and distinct, and nothing else may use these samples' bytes while the rooms live.
     #[expect(clippy::mut_from_ref, reason = "the buffers are lent, not owned")]
-    pub unsafe fn rooms(&self, samples: Range<usize>, stream: bool) -> (Vec<Room<'_>>, &mut [u8], &mut [u8]) {
+    pub unsafe fn rooms(&self, samples: Range<usize>, stream: bool) -> (Vec<OutputSlice<'_>>, &mut [u8], &mut [u8]) {
         let mut buffers = self.buffers.iter();
         let mut next =
             |bytes: Option<Range<usize>>| match bytes.map(|bytes| (buffers.next().expect("counted in `new`"), bytes)) {
@@ -68,7 +68,7 @@ impl Batch {
             };
         let rooms = self.layouts.iter().map(|layout| {
             let (values, lengths) = (next(Some(layout.values(samples.clone()))), next(layout.lengths(samples.clone())));
-            Room { layout, stream: stream && values.len() >= 64 << 10, values, lengths }
+            OutputSlice { layout, stream: stream && values.len() >= 64 << 10, values, lengths }
         });
         let rooms = rooms.collect();
         (

@@ -2,7 +2,7 @@
 
 use super::Shared;
 use crate::{
-    fetch::{Groups, Pages, Planner, Read, Reads},
+    fetch::{Groups, Pages, Read, ReadPlanner, Reads},
     order::Samples,
     sys,
 };
@@ -14,12 +14,18 @@ const PATIENCE: (u32, u32) = (2, 256);
 
 /// Plans the coming samples. `reads` is `None` if all of them are mapped.
 pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
-    let (settings, feed) = (&shared.settings, &shared.feed);
-    let mut planner =
-        Planner::new(&feed.view, &settings.routes, feed.verify, settings.alignment, settings.gap, &shared.staging);
+    let (settings, gatherer) = (&shared.settings, &shared.gatherer);
+    let mut planner = ReadPlanner::new(
+        &gatherer.view,
+        &settings.routes,
+        gatherer.verify,
+        settings.alignment,
+        settings.gap,
+        &shared.staging,
+    );
     let mut samples = Samples::default();
     let (mut tick, mut pages) = (0, settings.whole_pages.then(Pages::default));
-    let mut watch = Watch { quiet: 0, patience: PATIENCE.0 };
+    let mut watch = CacheWatch { quiet: 0, patience: PATIENCE.0 };
     while let Some(mut cold) = wait_for_turn(shared, &mut tick, reads.is_some()) {
         let (epoch, turn) = shared.timeline.at(tick);
         let (positions, end) = epoch.window(turn).unzip();
@@ -63,12 +69,12 @@ pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
 }
 
 /// Finds out when mapped data has turned out to be cached, so that asking for it can stop.
-struct Watch {
+struct CacheWatch {
     quiet: u32,
     patience: u32,
 }
 
-impl Watch {
+impl CacheWatch {
     /// Takes the bytes that a round of hints read from disk. Returns whether to go on.
     fn note(&mut self, shared: &Shared, read: u64) -> bool {
         shared.counters.disk_bytes.fetch_add(read, Relaxed);

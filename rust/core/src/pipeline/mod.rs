@@ -16,8 +16,8 @@ use crate::{
     Error, Result,
     error::{catch_panic, require},
     fetch::{Counters, FieldRoutes, Groups, Reads, Staging},
-    gather::{Feed, Layout},
-    order::{Order, Samples, Stint},
+    gather::{FieldLayout, Gatherer},
+    order::{Order, RankProgress, Samples},
     sys,
 };
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -61,7 +61,7 @@ pub struct Settings {
 }
 
 struct Shared {
-    feed: Arc<Feed>,
+    gatherer: Arc<Gatherer>,
     timeline: Timeline,
     settings: Settings,
     counters: Arc<Counters>,
@@ -112,12 +112,12 @@ impl Shared {
 }
 
 /// The next batch to submit.
-pub struct Plan {
+pub struct NextBatch {
     ticks: Range<u64>,
-    pub layouts: Vec<Layout>,
+    pub layouts: Vec<FieldLayout>,
 }
 
-impl Plan {
+impl NextBatch {
     pub fn samples(&self) -> usize {
         (self.ticks.end - self.ticks.start) as usize
     }
@@ -136,18 +136,18 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn start(
-        feed: Arc<Feed>,
+        gatherer: Arc<Gatherer>,
         order: Order,
         epoch: u64,
-        past: Vec<Stint>,
+        past: Vec<RankProgress>,
         settings: Settings,
         counters: Arc<Counters>,
     ) -> Result<Self> {
         order.check()?;
-        require!(order.samples == feed.view.map.len, "the order is for another dataset");
-        require!(past.iter().all(|stint| stint.ranks > 0), "a stint has no ranks");
+        require!(order.samples == gatherer.view.map.len, "the order is for another dataset");
+        require!(past.iter().all(|progress| progress.ranks > 0), "a part of the epoch was taken by no ranks");
         require!(
-            settings.routes.len() == feed.view.taps.len()
+            settings.routes.len() == gatherer.view.taps.len()
                 && settings.workers.min(settings.readers) > 0
                 && settings.load_samples > 0
                 && sys::is_usable_alignment(settings.alignment as usize),
@@ -159,10 +159,10 @@ impl Pipeline {
         // A fault then reads nothing in vain, so it can be left to the first to show that the data is cold.
         let cold = !settings.whole_pages;
         if settings.whole_pages {
-            feed.view.taps.iter().flatten().for_each(|tap| tap.store().use_huge_pages());
+            gatherer.view.taps.iter().flatten().for_each(|tap| tap.store().use_huge_pages());
         }
         let shared = Arc::new(Shared {
-            feed,
+            gatherer,
             timeline,
             counters,
             staging: Staging::new(settings.staging),
@@ -210,23 +210,23 @@ impl Pipeline {
         Ok(Groups::new(sender, share / readers))
     }
 
-    pub fn plan(&self) -> Result<Plan> {
-        let Shared { feed, timeline, .. } = &*self.shared;
+    pub fn plan(&self) -> Result<NextBatch> {
+        let Shared { gatherer, timeline, .. } = &*self.shared;
         let (epoch, turn) = timeline.at(self.submitted);
         let count = timeline.order.batch.min(epoch.turns() - turn);
         let mut samples = Samples::default();
-        if feed.is_ragged() {
+        if gatherer.is_ragged() {
             epoch.samples(turn..turn + count, &mut samples);
         }
-        let layouts = catch_panic(|| feed.layouts(&samples.indices)).flatten()?;
-        Ok(Plan { ticks: self.submitted..self.submitted + count, layouts })
+        let layouts = catch_panic(|| gatherer.layouts(&samples.indices)).flatten()?;
+        Ok(NextBatch { ticks: self.submitted..self.submitted + count, layouts })
     }
 
     /// # Safety
     /// The buffers must be distinct, and must stay alive and unused until their batch is [`Status::Done`] or
     /// [`Self::cancel`] has returned `true`.
     #[allow(unsafe_code)]
-    pub unsafe fn submit(&mut self, plan: Plan, buffers: Vec<Buffer>) -> Result<()> {
+    pub unsafe fn submit(&mut self, plan: NextBatch, buffers: Vec<Buffer>) -> Result<()> {
         require!(plan.ticks.start == self.submitted, "this plan is not for the next batch");
         let batch = Batch::new(plan.samples(), plan.layouts, self.shared.settings.extras, buffers)?;
         self.submitted = plan.ticks.end;

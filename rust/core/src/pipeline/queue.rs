@@ -1,7 +1,7 @@
 //! The state that a pipeline's threads share under one lock: which samples are asked for, staged, taken and done.
 
 use super::{batch::Batch, tuner::Tuner};
-use crate::{Error, Result, fetch::Load};
+use crate::{Error, Result, fetch::StagedBytes};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 /// A batch is shared out in jobs of about this many bytes.
@@ -10,9 +10,9 @@ const JOB: usize = 2 << 20;
 #[derive(Default)]
 pub struct Queue {
     /// Submitted and not yet handed back.
-    slots: VecDeque<Slot>,
+    batches: VecDeque<PendingBatch>,
     /// Each load, with the tick at which it ends. `None` if all is mapped.
-    loads: Option<VecDeque<(u64, Arc<Load>)>>,
+    loads: Option<VecDeque<(u64, Arc<StagedBytes>)>>,
     /// The first tick that no job has taken.
     pub taken: u64,
     /// Whether mapped data has been coming from the disk, so that it is worth asking for ahead.
@@ -27,7 +27,7 @@ pub struct Queue {
     pub failure: Option<Error>,
 }
 
-struct Slot {
+struct PendingBatch {
     ticks: Range<u64>,
     batch: Arc<Batch>,
     per_job: u64,
@@ -55,7 +55,7 @@ pub struct Job {
     pub batch: Arc<Batch>,
     /// Whether to write around the cache.
     pub stream: bool,
-    pub load: Option<Arc<Load>>,
+    pub load: Option<Arc<StagedBytes>>,
 }
 
 impl Queue {
@@ -72,15 +72,22 @@ impl Queue {
         let samples = ticks.end - ticks.start;
         let per_job = samples.div_ceil((batch.bytes() / JOB).max(1) as u64);
         let stream = self.tuner.choose(batch.bytes());
-        self.slots.push_back(Slot { ticks, batch: Arc::new(batch), per_job, stream, unfinished: samples, error: None });
+        self.batches.push_back(PendingBatch {
+            ticks,
+            batch: Arc::new(batch),
+            per_job,
+            stream,
+            unfinished: samples,
+            error: None,
+        });
     }
 
-    pub fn add_load(&mut self, end: u64, load: Load) {
+    pub fn add_load(&mut self, end: u64, load: StagedBytes) {
         self.loads.get_or_insert_default().push_back((end, Arc::new(load)));
     }
 
     pub fn has_job(&self) -> bool {
-        self.slots.back().is_some_and(|slot| self.taken < slot.ticks.end)
+        self.batches.back().is_some_and(|pending| self.taken < pending.ticks.end)
             && self.loads.as_ref().is_none_or(|loads| loads.front().is_some_and(|(_, load)| load.is_ready()))
     }
 
@@ -88,8 +95,8 @@ impl Queue {
         if !self.has_job() {
             return None;
         }
-        let (start, slot) = (self.taken, &self.slots[self.slot_of(self.taken)]);
-        let mut end = slot.ticks.end.min(start + slot.per_job);
+        let (start, pending) = (self.taken, &self.batches[self.batch_of(self.taken)]);
+        let mut end = pending.ticks.end.min(start + pending.per_job);
         let load = self.loads.as_mut().and_then(|loads| {
             let (load_end, load) = loads.front()?.clone();
             if load_end <= end {
@@ -101,41 +108,41 @@ impl Queue {
         self.taken = end;
         Some(Job {
             ticks: start..end,
-            offset: (start - slot.ticks.start) as usize,
-            batch: slot.batch.clone(),
-            stream: slot.stream,
+            offset: (start - pending.ticks.start) as usize,
+            batch: pending.batch.clone(),
+            stream: pending.stream,
             load,
         })
     }
 
-    fn slot_of(&self, tick: u64) -> usize {
-        self.slots.partition_point(|slot| slot.ticks.end <= tick)
+    fn batch_of(&self, tick: u64) -> usize {
+        self.batches.partition_point(|pending| pending.ticks.end <= tick)
     }
 
     pub fn finish_job(&mut self, ticks: Range<u64>, outcome: Result<()>) {
         self.any_done = true;
-        let slot = self.slot_of(ticks.start);
-        let slot = &mut self.slots[slot];
-        slot.unfinished -= ticks.end - ticks.start;
+        let pending = self.batch_of(ticks.start);
+        let pending = &mut self.batches[pending];
+        pending.unfinished -= ticks.end - ticks.start;
         if let Err(error) = outcome
-            && slot.error.as_ref().is_none_or(|(tick, _)| ticks.start < *tick)
+            && pending.error.as_ref().is_none_or(|(tick, _)| ticks.start < *tick)
         {
-            slot.error = Some((ticks.start, error));
+            pending.error = Some((ticks.start, error));
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.batches.is_empty()
     }
 
     pub fn oldest_is_done(&self) -> bool {
-        self.slots.front().is_some_and(|slot| slot.unfinished == 0)
+        self.batches.front().is_some_and(|pending| pending.unfinished == 0)
     }
 
     /// Says how far the oldest batch is, and removes it if it is done.
     pub fn poll(&mut self) -> Status {
-        match self.oldest_is_done().then(|| self.slots.pop_front()).flatten() {
-            Some(slot) => Status::Done(slot.error.map_or(Ok(()), |(_, error)| Err(error))),
+        match self.oldest_is_done().then(|| self.batches.pop_front()).flatten() {
+            Some(pending) => Status::Done(pending.error.map_or(Ok(()), |(_, error)| Err(error))),
             None => self.failure.clone().map_or(Status::Pending, Status::Broken),
         }
     }

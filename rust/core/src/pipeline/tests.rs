@@ -1,12 +1,12 @@
 use super::*;
 use crate::{
     order::{Shuffle, Tail},
-    view::Map,
+    view::IndexMap,
 };
 
 /// A pipeline whose samples have no fields.
 fn without_fields() -> Pipeline {
-    let feed = Feed::new(Arc::new(Map::rows(10)), Vec::new(), false).unwrap();
+    let gatherer = Gatherer::new(Arc::new(IndexMap::rows(10)), Vec::new(), false).unwrap();
     let order = Order {
         samples: 10,
         epoch_size: 10,
@@ -30,7 +30,7 @@ fn without_fields() -> Pipeline {
         alignment: 512,
         gap: 0,
     };
-    Pipeline::start(Arc::new(feed), order, 0, Vec::new(), settings, Arc::default()).unwrap()
+    Pipeline::start(Arc::new(gatherer), order, 0, Vec::new(), settings, Arc::default()).unwrap()
 }
 
 #[test]

@@ -1,18 +1,18 @@
 //! Numbers a rank's turns straight through the epochs, so that prefetching can run on into the next one.
 
-use crate::order::{Epoch, Order, Stint};
+use crate::order::{Epoch, Order, RankProgress};
 
 pub struct Timeline {
     pub order: Order,
     epoch: u64,
-    past: Vec<Stint>,
+    past: Vec<RankProgress>,
     /// Turns in the first epoch, which may be resumed, and in each later one.
     first: u64,
     later: u64,
 }
 
 impl Timeline {
-    pub fn new(order: Order, epoch: u64, past: Vec<Stint>) -> Self {
+    pub fn new(order: Order, epoch: u64, past: Vec<RankProgress>) -> Self {
         let (first, later) = (Epoch::new(&order, epoch, &past).turns(), Epoch::new(&order, epoch, &[]).turns());
         Self { order, epoch, past, first, later }
     }

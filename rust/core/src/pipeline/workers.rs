@@ -5,7 +5,7 @@ use super::{
     Shared,
     queue::{Job, Queue},
 };
-use crate::{Result, error::catch_panic, fetch::Sources, gather::Scratch, order::Samples, sys};
+use crate::{Result, error::catch_panic, fetch::Fetched, gather::Scratch, order::Samples, sys};
 use std::{
     sync::{MutexGuard, PoisonError, atomic::Ordering::Relaxed},
     time::Instant,
@@ -70,7 +70,7 @@ impl Worker {
             let own = epoch.own_turns();
             valid.iter_mut().zip(turn..).for_each(|(valid, turn)| *valid = u8::from(turn < own));
         }
-        let sources = Sources::new(&shared.settings.routes, job.load.as_deref(), &shared.counters);
-        shared.feed.gather(&self.samples, sources, rooms.into_iter(), &mut self.scratch)
+        let fetched = Fetched::new(&shared.settings.routes, job.load.as_deref(), &shared.counters);
+        shared.gatherer.gather(&self.samples, fetched, rooms.into_iter(), &mut self.scratch)
     }
 }

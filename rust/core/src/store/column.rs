@@ -15,7 +15,7 @@ use std::{
 };
 
 /// What a column builds on first use.
-pub(super) struct Layout {
+pub(super) struct ColumnState {
     extents: Range<usize>,
     by_row: Lookup,
     by_address: Lookup,
@@ -47,15 +47,15 @@ pub struct Column<'a> {
     pub store: &'a Store,
     pub field: &'a Field,
     pub extents: &'a [Extent],
-    layout: &'a Layout,
+    state: &'a ColumnState,
 }
 
 impl Store {
     /// Fails if this version cannot decode the field.
     pub fn column(&self, number: usize) -> Result<Column<'_>> {
-        require!(number < self.layouts.len(), "there is no field {number}");
+        require!(number < self.columns.len(), "there is no field {number}");
         let field = &self.manifest.fields[number];
-        let layout = self.layouts[number].get_or_try_init(|| {
+        let state = self.columns[number].get_or_try_init(|| {
             let range = self.index.extents_of(number);
             let extents = &self.index.extents[range.clone()];
             if let Some(extent) = extents.iter().find(|extent| extent.encoding != Extent::FLAT) {
@@ -70,9 +70,9 @@ impl Store {
             let ((by_row, _), (by_address, bytes)) = (lookup(|extent| extent.rows), lookup(|extent| extent.bytes));
             let mapped = extents.iter().map(|extent| Values { start: AtomicPtr::default(), len: extent.bytes as usize }).collect();
             let (row_tables, checksums) = (lazy(extents.len()), lazy(extents.len()));
-            Ok(Box::new(Layout { extents: range, by_row, by_address, bytes, mapped, row_tables, checksums }))
+            Ok(Box::new(ColumnState { extents: range, by_row, by_address, bytes, mapped, row_tables, checksums }))
         })?;
-        Ok(Column { store: self, field, extents: &self.index.extents[layout.extents.clone()], layout })
+        Ok(Column { store: self, field, extents: &self.index.extents[state.extents.clone()], state })
     }
 }
 
@@ -80,18 +80,18 @@ impl<'a> Column<'a> {
     /// The extent that holds an address.
     #[inline(always)]
     pub fn extent_at(&self, address: u64) -> usize {
-        self.layout.by_address.find(address)
+        self.state.by_address.find(address)
     }
 
     #[inline(always)]
     pub fn addresses(&self, extent: usize) -> Range<u64> {
-        self.layout.by_address.start(extent)..self.layout.by_address.start(extent + 1).min(self.layout.bytes)
+        self.state.by_address.start(extent)..self.state.by_address.start(extent + 1).min(self.state.bytes)
     }
 
     /// Cuts a range of addresses at the extents: each extent, and the range's offsets within its values.
     pub fn split(&self, mut range: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> + use<'a> {
         let column = *self;
-        assert!(range.end <= self.layout.bytes, "a read past the end of {:?}", self.field.name);
+        assert!(range.end <= self.state.bytes, "a read past the end of {:?}", self.field.name);
         std::iter::from_fn(move || {
             if range.is_empty() {
                 return None;
@@ -107,13 +107,13 @@ impl<'a> Column<'a> {
     #[inline(always)]
     pub fn mapped_near(&self, address: u64) -> Option<(u64, &'a [u8])> {
         let extent = self.extent_at(address);
-        Some((self.layout.by_address.start(extent), self.layout.mapped[extent].get()?))
+        Some((self.state.by_address.start(extent), self.state.mapped[extent].get()?))
     }
 
     /// Sets each of `found` to the `len` bytes at an address, where those are mapped already and in one extent.
     #[inline(never)]
     pub fn find_mapped(&self, addresses: impl Iterator<Item = u64>, len: usize, found: &mut [&'a [u8]]) {
-        let (find, mapped) = (self.layout.by_address.finder(), &self.layout.mapped[..]);
+        let (find, mapped) = (self.state.by_address.finder(), &self.state.mapped[..]);
         for (address, found) in addresses.zip(found) {
             let (extent, start) = find(address);
             let offset = (address - start) as usize;
@@ -125,29 +125,29 @@ impl<'a> Column<'a> {
 
     /// An extent's values, if its file can be mapped.
     pub fn map(&self, number: usize) -> Result<Option<&'a [u8]>> {
-        if let Some(values) = self.layout.mapped[number].get() {
+        if let Some(values) = self.state.mapped[number].get() {
             return Ok(Some(values));
         }
         let extent = &self.extents[number];
         let Some(map) = self.store.map(extent.file as usize)? else { return Ok(None) };
         let values = &map[extent.offset as usize..][..extent.bytes as usize];
-        self.layout.mapped[number].start.store(values.as_ptr().cast_mut(), Ordering::Relaxed);
+        self.state.mapped[number].start.store(values.as_ptr().cast_mut(), Ordering::Relaxed);
         Ok(Some(values))
     }
 
     /// The addresses of a ragged row. Appends its shape to `shape`.
     pub fn ragged_row(&self, row: u64, shape: &mut Vec<u64>) -> Result<Range<u64>> {
-        let extent = self.layout.by_row.find(row);
-        let (table, row) = (self.row_table(extent)?, (row - self.layout.by_row.start(extent)) as usize);
+        let extent = self.state.by_row.find(row);
+        let (table, row) = (self.row_table(extent)?, (row - self.state.by_row.start(extent)) as usize);
         let mut lengths = table.lengths(row);
         shape.extend(self.field.axes().iter().filter_map(|axis| axis.or_else(|| lengths.next())));
-        let (start, bytes) = (self.layout.by_address.start(extent), table.bytes(row));
+        let (start, bytes) = (self.state.by_address.start(extent), table.bytes(row));
         Ok(start + bytes.start..start + bytes.end)
     }
 
     /// Row tables say where to read, so they are always checked, and are copied out of the file.
     pub(super) fn row_table(&self, number: usize) -> Result<&'a RowTable> {
-        self.layout.row_tables[number].get_or_try_init(|| {
+        self.state.row_tables[number].get_or_try_init(|| {
             let extent = &self.extents[number];
             let words: Vec<u64> = self.read_table(extent, extent.row_table(self.field.varying()))?;
             let sound = format::crc(bytemuck::cast_slice(&words)) == extent.table_crc;
@@ -159,7 +159,7 @@ impl<'a> Column<'a> {
     pub(super) fn checksums(&self, number: usize) -> Result<&'a [u32]> {
         let extent = &self.extents[number];
         let table =
-            self.layout.checksums[number].get_or_try_init(|| self.read_table(extent, extent.checksums()).map(Box::new));
+            self.state.checksums[number].get_or_try_init(|| self.read_table(extent, extent.checksums()).map(Box::new));
         Ok(table?)
     }
 
@@ -175,7 +175,7 @@ impl<'a> Column<'a> {
     }
 
     pub(super) fn rows(&self, extent: usize) -> Range<u64> {
-        let first = self.layout.by_row.start(extent);
+        let first = self.state.by_row.start(extent);
         first..first + self.extents[extent].rows
     }
 

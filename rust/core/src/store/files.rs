@@ -25,7 +25,7 @@ pub(super) struct Mapping(Option<Mapped>);
 
 struct Mapped {
     // Declared first, so dropped first.
-    guard: sys::Guard,
+    guard: sys::MapGuard,
     map: Mmap,
     end: End,
 }
@@ -183,7 +183,7 @@ impl Store {
             let map = unsafe { MmapOptions::new().len(size).map(&file) }.ok();
             let end = End::of(&file, size).map_err(|cause| self.read_error(number, cause))?;
             map.iter().filter(|_| self.huge_pages.load(Relaxed)).for_each(sys::fault_in_huge_pages);
-            let mapped = map.and_then(|map| Some(Mapped { guard: sys::Guard::new(&map)?, map, end }));
+            let mapped = map.and_then(|map| Some(Mapped { guard: sys::MapGuard::new(&map)?, map, end }));
             MAPS.fetch_add(usize::from(mapped.is_some()), Relaxed);
             Ok::<_, Error>(Box::new(Mapping(mapped)))
         })?;

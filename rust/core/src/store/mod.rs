@@ -30,7 +30,7 @@ pub struct Store {
     manifest: Manifest,
     index: Index,
     maps: Vec<OnceBox<files::Mapping>>,
-    layouts: Vec<OnceBox<column::Layout>>,
+    columns: Vec<OnceBox<column::ColumnState>>,
     origins: OnceBox<Lookup>,
     huge_pages: AtomicBool,
 }
@@ -81,13 +81,13 @@ impl Store {
                 },
             }
         };
-        let (maps, layouts) = (lazy(index.files.len()), lazy(manifest.fields.len()));
+        let (maps, columns) = (lazy(index.files.len()), lazy(manifest.fields.len()));
         Ok(Self {
             folder: folder.into(),
             manifest,
             index,
             maps,
-            layouts,
+            columns,
             origins: OnceBox::new(),
             huge_pages: false.into(),
         })

@@ -1,7 +1,7 @@
 //! Survives SIGBUS in mapped files, which Linux sends when a file was cut short or its disk fails.
 //!
 //! The handler replaces the whole mapping by zeros and marks it lost. The copy that faulted then runs to its end, and
-//! its caller must check [`Guard::is_lost`] before using the result. Any other SIGBUS goes to the handler before ours.
+//! its caller must check [`MapGuard::is_lost`] before using the result. Any other SIGBUS goes to the handler before ours.
 #![allow(unsafe_code)]
 
 use libc::{SIGBUS, c_int, c_void, sigaction, siginfo_t};
@@ -26,9 +26,9 @@ static LOST: AtomicUsize = AtomicUsize::new(0);
 static PREVIOUS: (AtomicUsize, AtomicI32) = (AtomicUsize::new(libc::SIG_DFL), AtomicI32::new(0));
 
 /// Watches one mapping, and must be dropped before it is unmapped.
-pub struct Guard(&'static Slot);
+pub struct MapGuard(&'static Slot);
 
-impl Guard {
+impl MapGuard {
     /// Returns `None` if too many are watched already.
     pub fn new(map: &[u8]) -> Option<Self> {
         let mut slots = (0..SLOTS).map(|_| &MAPPINGS[NEXT.fetch_add(1, SeqCst) % SLOTS]);
@@ -62,7 +62,7 @@ impl Guard {
     }
 }
 
-impl Drop for Guard {
+impl Drop for MapGuard {
     fn drop(&mut self) {
         self.0.len.store(0, SeqCst);
         LOST.fetch_sub(self.0.lost.swap(false, SeqCst).into(), SeqCst);

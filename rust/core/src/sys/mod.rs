@@ -9,7 +9,7 @@ mod guard;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
-pub use {aio::Aio, filesystem::*, guard::Guard, linux::*};
+pub use {aio::Aio, filesystem::*, guard::MapGuard, linux::*};
 
 #[cfg(not(target_os = "linux"))]
 mod portable;

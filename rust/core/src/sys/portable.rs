@@ -46,9 +46,9 @@ pub fn stated_alignment(_: &File) -> Option<usize> {
 pub fn start_writeback(_: &File) {}
 
 /// Watches nothing: a mapped file that is cut short ends the process.
-pub struct Guard;
+pub struct MapGuard;
 
-impl Guard {
+impl MapGuard {
     pub fn new(_: &[u8]) -> Option<Self> {
         Some(Self)
     }

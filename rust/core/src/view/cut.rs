@@ -58,7 +58,7 @@ pub(super) enum Boundary {
 
 /// What sets one sample's cut apart from another's.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct SampleContext {
     pub centre: u64,
     pub draw: u64,
 }
@@ -98,7 +98,7 @@ impl Move {
     }
 
     /// Calls `emit` with the runs that this takes from an axis of `len`.
-    pub fn runs(&self, len: u64, seat: Seat, mut emit: impl FnMut(Run)) -> Result<()> {
+    pub fn runs(&self, len: u64, context: SampleContext, mut emit: impl FnMut(Run)) -> Result<()> {
         let slack = |size: u64, pad: u64| {
             require!(
                 size <= len + 2 * pad,
@@ -111,15 +111,15 @@ impl Move {
                 runs.iter().for_each(|&(start, len, step)| emit(Run { start: Some(start), len, step }))
             }
             Self::Window { size, boundary, first, stride, count, radix } => {
-                let centre = first + seat.centre / radix % count * stride;
+                let centre = first + context.centre / radix % count * stride;
                 boundary.runs(centre as i64 - (size / 2) as i64, size, len as i64, emit);
             }
             Self::CenterCrop { size } => emit(Run { start: Some(slack(size, 0)? / 2), len: size, step: 1 }),
             Self::RandomCrop { size, pad, key } => {
-                let start = below(nth(seat.draw, key), slack(size, pad)? + 1) as i64 - pad as i64;
+                let start = below(nth(context.draw, key), slack(size, pad)? + 1) as i64 - pad as i64;
                 Boundary::Constant.runs(start, size, len as i64, emit);
             }
-            Self::Flip { chance, key } if len > 0 && unit(nth(seat.draw, key)) < chance => {
+            Self::Flip { chance, key } if len > 0 && unit(nth(context.draw, key)) < chance => {
                 emit(Run { start: Some(len - 1), len, step: -1 });
             }
             Self::Flip { .. } => emit(Run { start: Some(0), len, step: 1 }),

@@ -1,18 +1,18 @@
 //! Index arithmetic. Each node knows its length, and is checked against its children's when it is made.
 
-use super::Pick;
+use super::RandomSplit;
 use crate::{Error, Result, error::require, format::MAX_ROWS, lookup::Lookup, simd};
 use std::{mem, slice, sync::Arc};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Place {
+pub struct Location {
     pub row: u64,
     /// Which of the row's windows, in C order.
     pub centre: u64,
     pub leaf: u32,
 }
 
-pub struct Map {
+pub struct IndexMap {
     pub len: u64,
     pub leaves: u32,
     node: Node,
@@ -22,26 +22,26 @@ enum Node {
     Rows,
     /// Runs of evenly spaced indices, one after another.
     Runs {
-        inner: Arc<Map>,
+        inner: Arc<IndexMap>,
         runs: Lookup,
         starts: Vec<u64>,
         step: i64,
     },
     Table {
-        inner: Arc<Map>,
+        inner: Arc<IndexMap>,
         indices: Vec<u64>,
     },
-    Pick {
-        inner: Arc<Map>,
-        pick: Pick,
+    RandomSplit {
+        inner: Arc<IndexMap>,
+        pick: RandomSplit,
     },
     Windows {
-        inner: Arc<Map>,
+        inner: Arc<IndexMap>,
         centres: u64,
     },
     /// Each part with the number of its first leaf.
     Concat {
-        parts: Vec<(Arc<Map>, u32)>,
+        parts: Vec<(Arc<IndexMap>, u32)>,
         bounds: Lookup,
     },
 }
@@ -50,7 +50,7 @@ fn too_long() -> Error {
     Error::Invalid("a view cannot have more than 2^62 samples".into())
 }
 
-impl Map {
+impl IndexMap {
     pub fn rows(len: u64) -> Self {
         Self { len, leaves: 1, node: Node::Rows }
     }
@@ -72,8 +72,8 @@ impl Map {
     }
 
     /// `pick` must have been made for the length of `inner`.
-    pub fn pick(inner: Arc<Self>, pick: Pick) -> Self {
-        Self { len: pick.before(inner.len), leaves: inner.leaves, node: Node::Pick { inner, pick } }
+    pub fn pick(inner: Arc<Self>, pick: RandomSplit) -> Self {
+        Self { len: pick.before(inner.len), leaves: inner.leaves, node: Node::RandomSplit { inner, pick } }
     }
 
     pub fn windows(inner: Arc<Self>, centres: u64) -> Result<Self> {
@@ -93,57 +93,59 @@ impl Map {
         Ok(Self { len, leaves, node: Node::Concat { parts, bounds } })
     }
 
-    /// Sets `places` to those of `indices`, which must be in range.
-    pub fn places(&self, indices: &[u64], places: &mut Vec<Place>) {
-        places.clear();
-        places.extend(indices.iter().map(|&row| Place { row, centre: 0, leaf: 0 }));
-        self.descend(places, 1);
+    /// Sets `locations` to those of `indices`, which must be in range.
+    pub fn locations(&self, indices: &[u64], locations: &mut Vec<Location>) {
+        locations.clear();
+        locations.extend(indices.iter().map(|&row| Location { row, centre: 0, leaf: 0 }));
+        self.descend(locations, 1);
     }
 
     /// Takes `row` from an index of this map to a stored row. Windows further out have used `radix` values of
     /// `centre`.
     ///
-    /// It calls itself only to part several places at a concatenation, so the stack does not grow with the depth.
-    fn descend(&self, places: &mut [Place], mut radix: u64) {
+    /// It calls itself only to part several locations at a concatenation, so the stack does not grow with the depth.
+    fn descend(&self, locations: &mut [Location], mut radix: u64) {
         let mut map = self;
         loop {
             map = match &map.node {
                 Node::Rows => return,
                 Node::Runs { inner, runs, starts, step } => {
-                    for Place { row, .. } in &mut *places {
+                    for Location { row, .. } in &mut *locations {
                         let run = runs.find(*row);
                         *row = starts[run].wrapping_add_signed((*row - runs.start(run)) as i64 * step);
                     }
                     inner
                 }
                 Node::Table { inner, indices } => {
-                    places.iter_mut().for_each(|place| place.row = indices[place.row as usize]);
+                    locations.iter_mut().for_each(|location| location.row = indices[location.row as usize]);
                     inner
                 }
-                Node::Pick { inner, pick } => {
+                Node::RandomSplit { inner, pick } => {
                     simd::dispatch(
                         #[inline(always)]
-                        || pick.select(places),
+                        || pick.select(locations),
                     );
                     inner
                 }
                 Node::Windows { inner, centres } => {
-                    for place in &mut *places {
-                        place.centre += place.row % centres * radix;
-                        place.row /= centres;
+                    for location in &mut *locations {
+                        location.centre += location.row % centres * radix;
+                        location.row /= centres;
                     }
                     radix = radix.wrapping_mul(*centres);
                     inner
                 }
                 Node::Concat { parts, bounds } => {
-                    let enter = |place: &mut Place| {
-                        let part = bounds.find(place.row);
-                        place.row -= bounds.start(part);
-                        place.leaf += parts[part].1;
+                    let enter = |location: &mut Location| {
+                        let part = bounds.find(location.row);
+                        location.row -= bounds.start(part);
+                        location.leaf += parts[part].1;
                         &parts[part].0
                     };
-                    let [only] = places else {
-                        return places.iter_mut().for_each(|place| enter(place).descend(slice::from_mut(place), radix));
+                    let [only] = locations else {
+                        return locations
+                            .iter_mut()
+                            .for_each(|location| enter(location).descend(slice::from_mut(location), radix));
                     };
                     enter(only)
                 }
@@ -156,7 +158,7 @@ impl Map {
             Node::Rows => {}
             Node::Runs { inner, .. }
             | Node::Table { inner, .. }
-            | Node::Pick { inner, .. }
+            | Node::RandomSplit { inner, .. }
             | Node::Windows { inner, .. } => children.push(inner),
             Node::Concat { parts, .. } => children.extend(parts.into_iter().map(|(part, _)| part)),
         }
@@ -164,7 +166,7 @@ impl Map {
 }
 
 /// The drop that the compiler writes would take a stack frame for each level.
-impl Drop for Map {
+impl Drop for IndexMap {
     fn drop(&mut self) {
         let mut children = Vec::new();
         self.give_up_children(&mut children);

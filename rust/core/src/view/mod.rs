@@ -1,16 +1,16 @@
 //! From a sample's index to its bytes. Subsets, splits, windows and sequences live here alone.
 //!
-//! A [`Map`] takes an index to a [`Place`] in one of the view's *leaves*, which are stored datasets. For each field,
-//! the leaf's [`Tap`] then says which bytes around that place make up the sample.
+//! An [`IndexMap`] takes an index to a [`Location`] in one of the view's *leaves*, which are stored datasets. For each field,
+//! the leaf's [`Tap`] then says which bytes around that location make up the sample.
 
 mod cut;
 mod map;
-mod pick;
+mod split;
 mod walk;
 
-pub use cut::{Cut, Seat};
-pub use map::{Map, Place};
-pub use pick::Pick;
+pub use cut::{Cut, SampleContext};
+pub use map::{IndexMap, Location};
+pub use split::RandomSplit;
 pub use walk::{Visitor, Walk, hull, is_scattered};
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 use serde::Deserialize;
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
-/// A sample starts as an array of `rows` stored rows from `first_row` rows after its place. `cut` then picks from it.
+/// A sample starts as an array of `rows` stored rows from `first_row` rows after its location. `cut` then picks from it.
 #[derive(Debug, Deserialize)]
 pub struct Selection {
     pub first_row: i64,
@@ -41,7 +41,7 @@ pub struct Tap {
 }
 
 pub struct View {
-    pub map: Arc<Map>,
+    pub map: Arc<IndexMap>,
     /// By field, then by leaf.
     pub taps: Vec<Vec<Tap>>,
     /// For each slot, the field and leaf of one of its taps.
@@ -52,7 +52,7 @@ pub struct View {
 pub type TapSpec = (Arc<Store>, usize, Arc<Selection>);
 
 impl View {
-    pub fn new(map: Arc<Map>, fields: Vec<Vec<TapSpec>>) -> Result<Self> {
+    pub fn new(map: Arc<IndexMap>, fields: Vec<Vec<TapSpec>>) -> Result<Self> {
         let (mut known, mut slots, mut taps) = (HashMap::new(), Vec::new(), Vec::new());
         for (number, leaves) in fields.into_iter().enumerate() {
             require!(leaves.len() == map.leaves as usize, "a field needs a tap for each leaf");
@@ -91,8 +91,8 @@ impl Tap {
     }
 
     /// The addresses of a sample's stored rows. Sets `shape` to theirs, with the rows as the first axis.
-    pub fn rows(&self, place: Place, shape: &mut Vec<u64>) -> Result<Range<u64>> {
-        let (column, row) = (self.column(), place.row.wrapping_add_signed(self.selection.first_row));
+    pub fn rows(&self, location: Location, shape: &mut Vec<u64>) -> Result<Range<u64>> {
+        let (column, row) = (self.column(), location.row.wrapping_add_signed(self.selection.first_row));
         self.stored_shape(shape);
         let Some(bytes) = self.row_bytes else {
             shape.truncate(1);
@@ -110,18 +110,28 @@ impl Tap {
 
     /// Calls `found` with address ranges that cover all that a sample reads. They may overlap.
     #[inline]
-    pub fn ranges(&self, place: Place, draw: u64, walk: &mut Walk, mut found: impl FnMut(Range<u64>)) -> Result<()> {
+    pub fn ranges(
+        &self,
+        location: Location,
+        draw: u64,
+        walk: &mut Walk,
+        mut found: impl FnMut(Range<u64>),
+    ) -> Result<()> {
         let cut = self.selection.cut.as_ref().filter(|cut| cut.is_sparse());
         if let (None, Some(bytes)) = (cut, self.row_bytes) {
-            let row = place.row.wrapping_add_signed(self.selection.first_row);
+            let row = location.row.wrapping_add_signed(self.selection.first_row);
             found(row * bytes..(row + self.selection.rows) * bytes);
             return Ok(());
         }
-        let rows = self.rows(place, &mut walk.shape)?;
+        let rows = self.rows(location, &mut walk.shape)?;
         match cut {
             None => found(rows),
             Some(cut) => {
-                walk.prepare(cut, self.column().field.dtype.size() as u64, Seat { centre: place.centre, draw })?;
+                walk.prepare(
+                    cut,
+                    self.column().field.dtype.size() as u64,
+                    SampleContext { centre: location.centre, draw },
+                )?;
                 walk.run(rows.start, &mut walk::Footprint(found))?;
             }
         }

@@ -1,6 +1,6 @@
 //! Goes through a [`Cut`] of one sample in output order, in the longest pieces that it can.
 
-use super::cut::{Cut, Run, Seat};
+use super::cut::{Cut, Run, SampleContext};
 use crate::Result;
 use std::ops::Range;
 
@@ -36,7 +36,7 @@ pub struct Walk {
 }
 
 impl Walk {
-    pub fn prepare(&mut self, cut: &Cut, element: u64, seat: Seat) -> Result<()> {
+    pub fn prepare(&mut self, cut: &Cut, element: u64, context: SampleContext) -> Result<()> {
         if self.axes.len() < cut.0.len() {
             self.axes.resize_with(cut.0.len(), Axis::default);
         }
@@ -48,7 +48,7 @@ impl Walk {
             axis.runs.push(Run { start: Some(0), len, step: 1 });
             for step in &plan.moves {
                 self.spare.clear();
-                step.runs(len, seat, |run| run.through(&axis.runs, &mut self.spare))?;
+                step.runs(len, context, |run| run.through(&axis.runs, &mut self.spare))?;
                 std::mem::swap(&mut axis.runs, &mut self.spare);
                 len = step.len(len);
             }

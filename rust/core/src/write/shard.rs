@@ -22,11 +22,11 @@ const MAX_OPEN: usize = 32;
 pub struct ShardWriter {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    columns: Vec<Column>,
+    columns: Vec<ExtentWriter>,
     open: usize,
 }
 
-struct Column {
+struct ExtentWriter {
     field: Field,
     rows: u64,
     /// Values not yet in a file.
@@ -59,7 +59,7 @@ struct Shard {
 impl ShardWriter {
     pub fn new(disk: Arc<dyn Disk>, folder: &Path, fields: &[Field]) -> Result<Self> {
         check_fields(fields).map_err(|fault| Error::Invalid(format!("cannot write {}: {fault}", folder.display())))?;
-        let columns = fields.iter().map(|field| Column {
+        let columns = fields.iter().map(|field| ExtentWriter {
             field: field.clone(),
             rows: 0,
             pending: Vec::new(),
@@ -125,7 +125,7 @@ impl ShardWriter {
     }
 }
 
-impl Column {
+impl ExtentWriter {
     fn count_rows(&mut self, bytes: u64, lengths: &[u64]) -> Result<()> {
         let (unit, varying) = (self.field.unit_bytes(), self.field.varying());
         if varying == 0 {

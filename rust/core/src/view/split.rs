@@ -3,12 +3,12 @@
 //! Rows are taken in groups of 64. How many a group gives follows from rounding, and which ones from a keyed draw, so
 //! appending rows leaves the complete groups as they were.
 
-use super::Place;
+use super::Location;
 use crate::hash::{self, Purpose};
 
 const GROUP: u64 = 64;
 
-pub struct Pick {
+pub struct RandomSplit {
     rows: u64,
     /// The share of the smaller side, in units of 2^-64.
     share: u64,
@@ -19,7 +19,7 @@ pub struct Pick {
     rest: bool,
 }
 
-impl Pick {
+impl RandomSplit {
     /// Picks `share` of `rows` rows, or with `others`, the rows that this leaves. `level` tells nested picks apart.
     pub fn new(rows: u64, share: f64, seed: u64, level: u64, others: bool) -> Self {
         let key = hash::key(Purpose::Split, &[seed, level]);
@@ -55,11 +55,11 @@ impl Pick {
 
     /// Replaces each place's `row`, an index among the picked, by that row.
     #[inline(always)]
-    pub fn select(&self, places: &mut [Place]) {
+    pub fn select(&self, locations: &mut [Location]) {
         let (share, phase) = (self.share as f64 / 2f64.powi(64), self.phase as f64 / 2f64.powi(64));
         let (spacing, lead) = if self.rest { (1.0 / (1.0 - share), phase) } else { (1.0 / share, 1.0 - phase) };
         let (mut start, mut picked, mut members) = (0, 0..0, 0);
-        for Place { row, .. } in places {
+        for Location { row, .. } in locations {
             if !picked.contains(row) {
                 let guess = ((*row as i64 as f64 + lead) * spacing) as i64 as u64;
                 start = guess.min(self.rows - 1) / GROUP * GROUP;

@@ -8,7 +8,7 @@ use std::sync::{
     atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
-pub struct Load {
+pub struct StagedBytes {
     /// By slot, then by route.
     pub(super) lists: Vec<Regions>,
     pub(super) chunks: Vec<Arc<Chunk>>,
@@ -34,7 +34,7 @@ unsafe impl Send for Regions {}
 // SAFETY: as above.
 unsafe impl Sync for Regions {}
 
-impl Load {
+impl StagedBytes {
     pub fn is_ready(&self) -> bool {
         self.progress.pending.load(SeqCst) == 0
     }
@@ -54,7 +54,7 @@ impl Regions {
         }
         let region = self.starts.find(address);
         let (start, len) = self.places[region];
-        // SAFETY: this was reached through `Load::lists`, so the region is filled and nothing writes to it.
+        // SAFETY: this was reached through `StagedBytes::lists`, so the region is filled and nothing writes to it.
         (self.starts.start(region), unsafe { std::slice::from_raw_parts(start, len) })
     }
 }
