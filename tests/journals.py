@@ -12,7 +12,7 @@ def finished_shards(folder):
     path = Path(folder, ".unfinished")
     lines = path.read_text().split("\n")[1:-1] if path.exists() else []
     pieces = [piece for line in lines if line for piece in json.loads(line.partition(" ")[2])["pieces"]]
-    return {name for piece in pieces for name, _ in shards_of(base64.b64decode(piece))}
+    return {name for piece in pieces for name in shards_of(base64.b64decode(piece))}
 
 
 def shards_in(folder):

@@ -55,5 +55,5 @@ def test_seams_are_where_the_leaf_changes(part, steps):
     for in_front, start, cut in steps:
         view = sf.concat([part, view] if in_front else [view, part])
         view = view.subset(slice(start, len(view) - cut))
-    leaves, _, _ = view._view.places(np.arange(len(view)))
+    leaves, _, _ = view._view.locations(np.arange(len(view)))
     assert view._view.node.seams() == (np.flatnonzero(np.diff(leaves)) + 1).tolist()

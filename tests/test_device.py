@@ -53,7 +53,7 @@ def test_the_simulation_notices_a_ring_of_pinned_buffers(gpu, dataset, monkeypat
 
 def test_an_error_waits_for_the_batches_before_it(gpu, make):
     dataset = make({"y": np.arange(100)}, shard_size=80)
-    dataset._view.stores[0].native.files()[7][0].unlink()
+    dataset._view.stores[0].native.files()[7].path.unlink()
     seen = []
     with pytest.raises(sf.CorruptError):
         seen.extend(sf.Loader(sf.Dataset(path_of(dataset)), 10, device="cuda"))

@@ -31,7 +31,7 @@ def change(path, at, data):
 
 def shards(dataset):
     """In the order of their samples."""
-    return [path for path, _, _ in dataset._view.stores[0].native.files()]
+    return [file.path for file in dataset._view.stores[0].native.files()]
 
 
 def linked(values, name="a.npy"):

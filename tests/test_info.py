@@ -124,7 +124,7 @@ def test_the_size_of_ragged_data(kind, monkeypatch):
     else:
         write({f"images/{n}.png": encoded(np.zeros((size, 9), "u1")) for n, size in enumerate(sizes[::20])})
     about = json.loads(run("info", kind, "--json").stdout)
-    stored = sum(size for _, size, _ in follow(kind)._view.stores[0].native.files())
+    stored = sum(file.size for file in follow(kind)._view.stores[0].native.files())
     assert about["bytes"] == pytest.approx(stored, rel=0.2)
 
 

@@ -56,7 +56,7 @@ def test_ranks_on_a_machine_share_its_cores_once(launch, dataset, variables, bou
     launch(variables, bound, cgroup)
     assert (machine.local_ranks(), machine.cores_per_rank()) == (ranks, cores)
     # Small batches leave one core to the trainer's thread.
-    assert loader(dataset, 4)._budget.settings["workers"] == min(8, cores - 1)
+    assert loader(dataset, 4)._engine.budget.workers == min(8, cores - 1)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def test_kept_batches_hold_each_sample_once(dataset, columns, io, shuffle):
         found = joined(batches)
         same(found, {"x": columns["x"][found["y"]], "y": found["_index"], "_index": found["y"]})
         assert sorted(found["y"]) == list(range(1003)) and (np.diff(found["y"]) == 1).all() == (not shuffle)
-    assert feeder._meter.counters.late_reads == 0 and feeder.report().io == io
+    assert feeder._engine.meter.counters.late_reads == 0 and feeder.report().io == io
 
 
 @pytest.mark.parametrize("shuffle", [True, "block"])
@@ -90,7 +90,7 @@ def test_output_and_tails(dataset):
 
 def test_an_error_in_a_thread_is_raised_at_its_batch(make, io):
     dataset = make({"y": np.arange(100)}, shard_size=80)
-    shard = dataset._view.stores[0].native.files()[7][0]
+    shard = dataset._view.stores[0].native.files()[7].path
     moved = shard.rename(shard.with_suffix(".away"))
     feeder, seen = loader(sf.Dataset(path_of(dataset)), 5, io=io), []
     with pytest.raises(sf.CorruptError, match=shard.name):
@@ -167,4 +167,4 @@ def test_a_slow_trainer_gets_the_same_batches_with_few_made_ahead(dataset):
         found += batch["y"].tolist()
         most = max(most, len(batches._batches._pending) if batches._batches else 0)
         time.sleep(0.005)
-    assert found == expected and most == feeder._budget.prefetch + 3
+    assert found == expected and most == feeder._engine.budget.supply.prefetch + 3

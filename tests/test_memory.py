@@ -1,7 +1,6 @@
 """Data that is larger than the memory that a loader may use."""
 
 import gc
-import json
 import logging
 import os
 
@@ -52,7 +51,7 @@ def test_streamed_values_are_right_and_all_staged(large, values, io, shuffle, pa
     view = large.split([0.9, 0.1])[part]
     with loader(view, 200, shuffle=shuffle, shuffle_window="5MB", memory="24MiB", io=io, verify=bool(part)) as feeder:
         found = joined(feeder)
-        assert feeder._meter.counters.late_reads == 0
+        assert feeder._engine.meter.counters.late_reads == 0
     same(found["x"], values[found["y"]])
     same(np.sort(found["y"]), view[:]["y"])
 
@@ -61,14 +60,15 @@ def test_what_fits_stays_resident_and_labels_come_first(make, values):
     dataset = cold(make({"x": values, "y": np.arange(len(values))}))
     with loader(dataset, 100, shuffle="block", shuffle_window="4MB", memory="80MiB") as feeder:
         first, second = disk_bytes(feeder), disk_bytes(feeder)
-        assert feeder.report().io == "mmap+direct" and feeder._budget.settings["routes"][1]["routes"] == ["map", "map"]
+        assert feeder.report().io == "mmap+direct" and feeder._engine.budget.is_mapped(1)
     assert first > 0.9 * values.nbytes and 0.2 * values.nbytes < second < 0.6 * values.nbytes
 
 
 def test_windows_read_only_their_rows(make, monkeypatch):
-    def without_lookahead(reader, order, epoch, past, settings, counters):
+    def without_lookahead(reader, order, epoch, past, budget, counters):
         """Or the bytes would depend on how many later epochs were read before they are counted."""
-        return start(reader, order, epoch, past, json.dumps(json.loads(settings) | {"lookahead": 0}), counters)
+        budget.set_lookahead(0)
+        return start(reader, order, epoch, past, budget, counters)
 
     start = _native.Pipeline
     monkeypatch.setattr(_native, "Pipeline", without_lookahead)
@@ -76,7 +76,7 @@ def test_windows_read_only_their_rows(make, monkeypatch):
     view = make({"x": grid}).windows({"x": (8, 8)}, stride=500)
     with loader(view, 4, io="direct", shuffle=True, prefetch=1, memory="12MiB") as feeder:
         found = joined(feeder)
-        assert feeder._meter.counters.late_reads == 0 and feeder.report().disk_bytes < grid.nbytes / 3
+        assert feeder._engine.meter.counters.late_reads == 0 and feeder.report().disk_bytes < grid.nbytes / 3
     same(found["x"], np.stack([grid[0, n // 6 * 500 :, n % 6 * 500 :][:8, :8] for n in found["_index"]]))
 
 
@@ -104,9 +104,9 @@ def test_a_validation_set_keeps_its_place_beside_a_streamed_training_set(large, 
     train, val = large.split([0.93, 0.07], shuffle=False)
     with loader(train, 16, shuffle=True) as training, loader(val, 16) as validating:
         assert (training.report().io, validating.report().io) == ("mmap+direct", "mmap")
-        alone = training._budget.resident_share
+        alone = training._engine.budget.resident_share
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert 0 <= loader(train, 16, shuffle=True)._budget.resident_share < alone
+    assert 0 <= loader(train, 16, shuffle=True)._engine.budget.resident_share < alone
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_thousands_of_shards_with_few_descriptors(make):
         for io in ("auto", "mmap", "pread", "direct"):
             loader = sf.Loader(sf.Dataset(sys.argv[1]), 512, shuffle=True, io=io, to="numpy")
             assert sorted(y for batch in loader for y in batch["y"]) == list(range(10_000))
-            assert loader._meter.counters.late_reads == 0
+            assert loader._engine.meter.counters.late_reads == 0
     """
     path = path_of(make({"y": np.arange(10_000)}, shard_size=16))
     assert len(list(path.glob("*.shard"))) == 5000
@@ -178,7 +178,7 @@ def test_thousands_of_shards_with_few_descriptors(make):
 
 def test_stalls_on_small_random_reads_are_mentioned_once(large, caplog):
     with loader(large, 4096, shuffle=True, io="direct") as feeder, caplog.at_level(logging.WARNING):
-        feeder._meter.waited = feeder._meter.seconds = 10.0
+        feeder._engine.meter.waited = feeder._engine.meter.seconds = 10.0
         disk_bytes(feeder)
     assert ['shuffle="block"' in message for message in caplog.messages] == [
         True

@@ -110,7 +110,7 @@ def test_four_ranks_then_three_then_five(wide, shuffle, io):
             if state:
                 each.load_state_dict(state)
             seen += itertools.islice(each, steps)
-            assert each._meter.counters.late_reads == 0
+            assert each._engine.meter.counters.late_reads == 0
         state = loaders[0].state_dict()
         assert all(each.state_dict() == state for each in loaders)
     found, alone = joined(seen), joined(ranks(wide, 7, 1, shuffle=shuffle)[0])

@@ -18,7 +18,7 @@ def read_all(view=dataset, **options):
         for batch in loader:
             assert (batch["x"] == batch["y"][:, None] * 1000 + np.arange(250)).all()
             count += len(batch["y"])
-        assert count == len(view) and loader._meter.counters.late_reads == 0
+        assert count == len(view) and loader._engine.meter.counters.late_reads == 0
         return loader
 """
 
@@ -103,7 +103,7 @@ def test_direct_reads_have_the_alignment_that_the_disk_needs(run, disk_with_bloc
         for name, value in {disk}.items():
             variable(name).value = value
         for view, shuffle in [(dataset, False), (dataset.subset(slice(3, None, 11)), True)]:
-            assert read_all(view, io="direct", shuffle=shuffle)._budget.settings["alignment"] == variable("block").value
+            assert read_all(view, io="direct", shuffle=shuffle)._engine.budget.alignment == variable("block").value
         assert variable("aligned").value > 20 and variable("misaligned").value == 0
     """
     run(code, disk_with_blocks)
@@ -125,7 +125,7 @@ def test_what_is_dropped_from_the_page_cache_is_whole_pages_of_any_size(run, tmp
         long on_syscall(long number, long *a) {
             return number == SYS_preadv2 ? (errno = EOPNOTSUPP, -1) : real_syscall(number, a);
         }
-        int posix_fadvise(int file, off_t at, off_t count, int advice) {
+        int posix_fadvise64(int file, off_t at, off_t count, int advice) {
             if (advice == POSIX_FADV_DONTNEED) __sync_add_and_fetch((at | count) % PAGE ? &partial : &whole, 1);
             return 0;
         }

@@ -18,7 +18,7 @@ def epoch(view, **options):
     """All samples through a shuffling loader, put back in order."""
     with loader(view, 11, shuffle=True, **options) as feeder:
         found = joined(feeder)
-        assert feeder._meter.counters.late_reads == 0
+        assert feeder._engine.meter.counters.late_reads == 0
     back = np.argsort(found.pop("_index"))
     return {name: values[back] for name, values in found.items()}
 

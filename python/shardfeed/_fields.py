@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._errors import InvalidError
 from ._util.arguments import integer
 from ._util.text import format_bytes, quote
@@ -90,6 +91,10 @@ def describe(field: Field) -> str:
 
 def to_json(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
     return [{"name": name, "dtype": field.dtype.name, "shape": list(field.shape)} for name, field in fields.items()]
+
+
+def to_native(fields: Mapping[str, Field]) -> list[_native.Field]:
+    return [_native.Field(name, field.dtype.name, field.shape) for name, field in fields.items()]
 
 
 def is_hidden(name: str) -> bool:

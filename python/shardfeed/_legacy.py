@@ -10,9 +10,13 @@ _MOVED = {
     "_convert.items": {"_convert.run.items": "ItemError"},
     "_convert.table": {"_convert.faults": "UnreadableError"},
     "_dataset": {"_dataset.dataset": "Dataset Location concat"},
-    "_loader": {"_loader.loader": "Loader _Pass _Progress _Sampler"},
+    "_loader": {
+        "_loader.cursor": "_Progress=Progress",
+        "_loader.iterator": "_Pass=EpochIterator",
+        "_loader.loader": "Loader _Sampler",
+    },
     "_report": {"_loader.report": "Report"},
-    "_sampling": {"_loader.sampling": "Place=ResumePoint Sampling"},
+    "_sampling": {"_loader.cursor": "Place=ResumePoint", "_loader.sampling": "Sampling"},
     "_stats": {"_dataset.stats": "Stats"},
     "_store": {"_storage.store": "_reopen _reopen_same"},
     "_transforms": {

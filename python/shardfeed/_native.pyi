@@ -1,25 +1,55 @@
+"""The Rust extension. rust/python/src has a module for each group here, and rust/core says what the members mean."""
+
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, final
+from typing import Any, ClassVar, Final, Self, final
 
 __all__ = [
     "DEBUG",
     "MAX_MANIFEST",
-    "MAX_MAPS",
     "ORDER_VERSION",
-    "Block",
+    "AxisCut",
+    "BatchLayout",
+    "Budget",
+    "BufferSpec",
+    "ChannelMoments",
     "Claim",
+    "Content",
     "Counters",
-    "Feed",
-    "Map",
+    "Digests",
+    "Extent",
+    "Field",
+    "FieldGroup",
+    "FieldSource",
+    "File",
+    "Footprint",
+    "Gatherer",
+    "IndexMap",
+    "IoOptions",
+    "KnownLengths",
+    "LinkedArray",
+    "Locations",
+    "Machine",
     "Moments",
+    "Move",
+    "Need",
     "Order",
+    "Origin",
+    "Piece",
     "Pipeline",
     "Pool",
-    "Recipe",
+    "PooledBuffer",
+    "RankProgress",
+    "Run",
     "ShardWriter",
+    "Shortage",
+    "Shuffle",
+    "Stage",
     "Store",
-    "Weights",
+    "Supply",
+    "Transform",
+    "choose_budget",
     "crc32c",
     "force_portable",
     "is_own_name",
@@ -30,29 +60,69 @@ __all__ = [
 ]
 
 ORDER_VERSION: int
-MAX_MAPS: int
 MAX_MANIFEST: int
 DEBUG: bool
 
-# A parameter of type Any is a contiguous buffer. Indices and lengths in one are uint64, and weights float64.
-
 def force_portable(portable: bool) -> None: ...
 def crc32c(bytes: bytes) -> int: ...
-def permute(values: Any, len: int, key: int) -> bytes: ...
-def is_own_name(name: str) -> bool: ...
-def link(path: Path, name: bytes, rows: int, arrays: list[tuple[int, int, int]]) -> bytes: ...
-def origins(runs: list[tuple[int, bytes, int, int]]) -> bytes: ...
-def shards_of(piece: bytes) -> list[tuple[str, int]]: ...
+
+# buffer: A parameter of type Any is a contiguous buffer. Indices and lengths in one are uint64, and weights float64.
 
 @final
-class Block:
+class PooledBuffer:
     if sys.version_info >= (3, 12):
         def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
 class Pool:
     def __new__(cls, limit: int) -> Self: ...
-    def take(self, len: int) -> Block: ...
+    def take(self, len: int) -> PooledBuffer: ...
+
+# moments
+
+@final
+class Moments:
+    count: Final[int]
+    mean: Final[float]
+    m2: Final[float]
+    min: Final[float]
+    max: Final[float]
+
+@final
+class ChannelMoments:
+    def __new__(cls, channels: int, dtype: str) -> Self: ...
+    def add(self, values: Any, inner: int) -> None: ...
+    def result(self) -> list[Moments]: ...
+
+# store
+
+@final
+class File:
+    path: Final[Path]
+    size: Final[int]
+    is_linked: Final[bool]
+
+@final
+class Extent:
+    file: Final[int]
+    offset: Final[int]
+    stored_bytes: Final[int]
+    rows: Final[int]
+    encoding: Final[int]
+
+@final
+class Digests:
+    values: Final[int]
+    links: Final[int]
+    tables: Final[int]
+
+@final
+class Origin:
+    kind: Final[int]
+    name: Final[bytes]
+    start: Final[int]
+    rows: Final[int]
+    def __new__(cls, kind: int, name: bytes, start: int, rows: int) -> Self: ...
 
 @final
 class Store:
@@ -60,91 +130,264 @@ class Store:
     def manifest(self) -> str: ...
     def index(self) -> bytes: ...
     def relinked_index(self) -> bytes: ...
-    def digests(self, field: int, rows: int) -> tuple[int, int, int] | None: ...
+    def digests(self, field: int, rows: int) -> Digests | None: ...
     def sum_lengths(self, field: int, rows: int) -> int: ...
     def file_count(self) -> int: ...
-    def files(self) -> list[tuple[Path, int, bool]]: ...
-    def extents(self, field: int) -> list[tuple[int, int, int, int, int]]: ...
-    def field_bytes(self, field: int) -> int: ...
-    def moments(self, field: int) -> tuple[int, float, float, float, float] | None: ...
-    def origin(self, number: int) -> tuple[int, bytes, int]: ...
-    def origins(self) -> list[tuple[int, bytes, int, int]]: ...
-    def abilities(self, probe_direct: bool) -> tuple[bool, bool, int | None]: ...
+    def files(self) -> list[File]: ...
+    def extents(self, field: int) -> list[Extent]: ...
+    def stored_bytes(self, field: int) -> int: ...
+    def logical_bytes(self, field: int) -> int: ...
+    def moments(self, field: int) -> Moments | None: ...
+    def origin(self, number: int) -> Origin: ...
+    def origins(self) -> list[Origin]: ...
     def verify(self, file: int) -> list[str]: ...
 
-@final
-class Moments:
-    def __new__(cls, channels: int, dtype: str) -> Self: ...
-    def add(self, values: Any, inner: int) -> None: ...
-    def result(self) -> list[tuple[int, float, float, float, float]]: ...
+# write
 
 @final
-class Map:
-    def __new__(cls, rows: int) -> Self: ...
-    @staticmethod
-    def concat(parts: list[Map]) -> Map: ...
-    def runs(self, starts: Any, counts: Any, step: int) -> Map: ...
-    def table(self, indices: Any) -> Map: ...
-    def pick(self, share: float, seed: int, level: int, others: bool) -> Map: ...
-    def windows(self, centres: int) -> Map: ...
-    def places(self, indices: Any) -> bytes: ...
-    def __len__(self) -> int: ...
-
-@final
-class Recipe:
-    def __new__(cls, json: str) -> Self: ...
-
-@final
-class Feed:
-    def __new__(cls, map: Map, fields: list[list[tuple[Store, int, Recipe]]], verify: bool) -> Self: ...
-    def measure(self, indices: Any) -> list[list[int]]: ...
-    def read(self, indices: Any, buffers: list[Any]) -> None: ...
-
-@final
-class Weights:
-    def __new__(cls, weights: Any, bounds: list[int]) -> Self: ...
-
-@final
-class Order:
-    def __new__(
-        cls,
-        samples: int,
-        epoch_size: int,
-        seed: int,
-        shuffle: bool | tuple[int, int] | Weights,
-        batch: int,
-        tail: str,
-        rank: int,
-        ranks: int,
-    ) -> Self: ...
-    def turns(self, past: tuple[tuple[int, int], ...]) -> int: ...
-
-@final
-class Counters:
-    @property
-    def disk_bytes(self) -> int: ...
-    @property
-    def late_reads(self) -> int: ...
-
-@final
-class Pipeline:
-    def __new__(
-        cls, feed: Feed, order: Order, epoch: int, past: tuple[tuple[int, int], ...], settings: str, counters: Counters
-    ) -> Self: ...
-    def plan(self) -> tuple[int, list[list[int]]]: ...
-    def submit(self, buffers: list[Any]) -> None: ...
-    def wait(self, block: bool) -> float | None: ...
-    def close(self) -> None: ...
+class Field:
+    def __new__(cls, name: str, dtype: str, shape: Sequence[int | None]) -> Self: ...
 
 @final
 class ShardWriter:
-    def __new__(cls, folder: Path, fields: str) -> Self: ...
+    def __new__(cls, folder: Path, fields: list[Field]) -> Self: ...
     def write(self, field: int, values: Any, lengths: Any) -> None: ...
     def finish(self) -> bytes: ...
 
 @final
+class LinkedArray:
+    def __new__(cls, field: int, offset: int, bytes: int) -> Self: ...
+
+@final
+class Piece:
+    def __new__(cls, encoded: bytes, numbers: list[int] | None = None) -> Self: ...
+
+@final
+class KnownLengths:
+    def __new__(cls, rows: int, sum: int) -> Self: ...
+
+@final
 class Claim:
     def __new__(cls, folder: Path) -> Self: ...
-    def commit(self, contents: str, pieces: list[tuple[bytes, list[int] | None]]) -> None: ...
+    def commit(
+        self,
+        pieces: list[Piece],
+        *,
+        rows: int,
+        fields: list[Field],
+        metadata: str,
+        history: str,
+        known_lengths: list[KnownLengths],
+    ) -> None: ...
     def sweep(self, keep: set[str]) -> None: ...
     def release(self) -> None: ...
+
+def is_own_name(name: str) -> bool: ...
+def link(path: Path, name: bytes, rows: int, arrays: list[LinkedArray]) -> bytes: ...
+def origins(origins: list[Origin]) -> bytes: ...
+def shards_of(piece: bytes) -> dict[str, int]: ...
+
+# order
+
+@final
+class Shuffle:
+    @staticmethod
+    def none() -> Shuffle: ...
+    @staticmethod
+    def samples() -> Shuffle: ...
+    @staticmethod
+    def blocks(block: int, window: int) -> Shuffle: ...
+    @staticmethod
+    def weighted(weights: Any, bounds: list[int]) -> Shuffle: ...
+
+@final
+class RankProgress:
+    def __new__(cls, ranks: int, turns: int) -> Self: ...
+
+@final
+class Order:
+    largest_batch: Final[int]
+    def __new__(
+        cls, *, samples: int, epoch_size: int, seed: int, shuffle: Shuffle, batch: int, tail: str, rank: int, ranks: int
+    ) -> Self: ...
+    def turns(self, past: list[RankProgress]) -> int: ...
+
+def permute(values: Any, len: int, key: int) -> bytes: ...
+
+# view
+
+@final
+class Locations:
+    leaves: Final[bytes]
+    rows: Final[bytes]
+    centres: Final[bytes]
+
+@final
+class IndexMap:
+    def __new__(cls, rows: int) -> Self: ...
+    @staticmethod
+    def concat(parts: list[IndexMap]) -> IndexMap: ...
+    def runs(self, starts: Any, counts: Any, step: int) -> IndexMap: ...
+    def table(self, indices: Any) -> IndexMap: ...
+    def pick(self, share: float, seed: int, level: int, others: bool) -> IndexMap: ...
+    def windows(self, centres: int) -> IndexMap: ...
+    def locations(self, indices: Any) -> Locations: ...
+    def __len__(self) -> int: ...
+
+# transform
+
+@final
+class Run:
+    def __new__(cls, start: int, len: int, step: int) -> Self: ...
+
+@final
+class Move:
+    @staticmethod
+    def take(runs: list[Run]) -> Move: ...
+    @staticmethod
+    def window(size: int, boundary: str, first: int, stride: int, count: int, radix: int) -> Move: ...
+    @staticmethod
+    def center_crop(size: int) -> Move: ...
+    @staticmethod
+    def random_crop(size: int, pad: int, key: int) -> Move: ...
+    @staticmethod
+    def flip(chance: float, key: int) -> Move: ...
+
+@final
+class AxisCut:
+    def __new__(cls, source: int, moves: list[Move]) -> Self: ...
+
+@final
+class Stage:
+    @staticmethod
+    def cut(axes: list[AxisCut]) -> Stage: ...
+    @staticmethod
+    def cast(dtype: str) -> Stage: ...
+    @staticmethod
+    def scale(
+        axis_after: int, subtract: list[float], multiply: list[float], add: list[float], nan: float | None
+    ) -> Stage: ...
+
+@final
+class Transform:
+    def __new__(cls, dtype: str, stages: list[Stage], *, varying: list[int], hidden: list[int], pad: bytes) -> Self: ...
+
+# gather
+
+@final
+class FieldSource:
+    def __new__(cls, store: Store, column: int, first_row: int, rows: int, transform: Transform) -> Self: ...
+
+@final
+class Content:
+    VALUES: ClassVar[Content]
+    LENGTHS: ClassVar[Content]
+    INDEX: ClassVar[Content]
+    VALID: ClassVar[Content]
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class BufferSpec:
+    content: Final[Content]
+    field: Final[int | None]
+    dtype: Final[str]
+    sample_shape: Final[list[int | None]]
+
+@final
+class BatchLayout:
+    samples: Final[int]
+    shapes: Final[tuple[tuple[int, ...], ...]]
+    nbytes: Final[int]
+
+@final
+class Gatherer:
+    def __new__(
+        cls, map: IndexMap, fields: list[list[FieldSource]], *, index: bool, valid: bool, verify: bool
+    ) -> Self: ...
+    def buffers(self) -> list[BufferSpec]: ...
+    def layout(self, indices: Any) -> BatchLayout: ...
+    def lengths(self, field: int, indices: Any) -> bytes: ...
+    def read(self, indices: Any, buffers: list[Any]) -> None: ...
+
+# budget
+
+@final
+class IoOptions:
+    def __new__(cls, threads: int | None, prefetch: int | None, memory: float | None, io: str) -> Self: ...
+
+@final
+class Machine:
+    def __new__(cls, *, cores: int, ranks: int, available: float, claimed: float) -> Self: ...
+
+@final
+class FieldGroup:
+    def __new__(cls, fields: list[int], bytes: float, unshared: float) -> Self: ...
+
+@final
+class Footprint:
+    def __new__(
+        cls, groups: list[FieldGroup], sample_bytes: list[float], *, is_scattered: bool, is_dense: bool
+    ) -> Self: ...
+
+@final
+class Need:
+    BATCHES: ClassVar[Need]
+    SHUFFLE_WINDOW: ClassVar[Need]
+    READ_AHEAD: ClassVar[Need]
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Shortage:
+    need: Final[Need]
+    needed: Final[float]
+    limit: Final[float]
+
+@final
+class Supply:
+    prefetch: Final[int]
+    burst: Final[int]
+    spare: Final[int]
+    ahead: Final[int]
+    least_ahead: Final[int]
+    copies: Final[int | None]
+
+@final
+class Budget:
+    supply: Final[Supply]
+    resident: Final[list[float]]
+    resident_share: Final[float]
+    io: Final[str]
+    workers: Final[int]
+    alignment: Final[int]
+    def is_mapped(self, field: int) -> bool: ...
+    def set_lookahead(self, samples: int) -> None: ...
+
+def choose_budget(
+    gatherer: Gatherer,
+    order: Order,
+    options: IoOptions,
+    machine: Machine,
+    footprint: Footprint,
+    *,
+    pinned: bool,
+    copied: bool,
+) -> Budget | Shortage: ...
+
+# pipeline
+
+@final
+class Counters:
+    disk_bytes: Final[int]
+    late_reads: Final[int]
+
+@final
+class Pipeline:
+    def __new__(
+        cls, gatherer: Gatherer, order: Order, epoch: int, past: list[RankProgress], budget: Budget, counters: Counters
+    ) -> Self: ...
+    def next_layout(self) -> BatchLayout: ...
+    def submit(self, buffers: list[Any]) -> None: ...
+    def wait(self, block: bool) -> float | None: ...
+    def close(self) -> None: ...

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,15 @@ from ._storage.meaning import Meaning, merged, stored_meanings
 from ._storage.store import Store
 from ._util.cached import cached_property
 
-# One of the moves of rust/core/src/view/cut.rs, as JSON.
+# The name of a method of `_native.Move`, and its arguments. Saved states hash these, so they must never change.
 Move = dict[str, Any]
-# The most samples that `_native.Map` takes.
+# The most samples that `_native.IndexMap` takes.
 MOST_SAMPLES = 2**62
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """A node of `_native.Map`: the name of the method that makes it, its children and its arguments.
+    """A node of `_native.IndexMap`: the name of the method that makes it, its children and its arguments.
 
     A view that was built in a loop is as deep as the loop was long, so nothing may recurse over nodes.
     """
@@ -38,12 +38,12 @@ class Node:
             len(child)  # from here on, this node's length and map need no look further down than its parts
 
     @cached_property
-    def native(self) -> _native.Map:
+    def native(self) -> _native.IndexMap:
         if self.kind == "rows":
-            return _native.Map(*self.arguments)
+            return _native.IndexMap(*self.arguments)
         if self.kind == "concat":
-            return _native.Map.concat([part.native for part in self._parts()])
-        made: _native.Map = getattr(self.children[0].native, self.kind)(*self.arguments)
+            return _native.IndexMap.concat([part.native for part in self._parts()])
+        made: _native.IndexMap = getattr(self.children[0].native, self.kind)(*self.arguments)
         return made
 
     def _parts(self) -> Iterator["Node"]:
@@ -172,6 +172,14 @@ class Leaf:
         vars(self).update({"selections" if name == "taps" else name: value for name, value in state.items()})
 
 
+class Locations(NamedTuple):
+    """For each of some samples: its leaf, its stored row, and which of the row's windows it is."""
+
+    leaves: Array
+    rows: Array
+    centres: Array
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     node: Node
@@ -197,21 +205,19 @@ class View:
     def select(self, *names: str) -> "View":
         return replace(self, fields={name: self.fields[name] for name in names})
 
-    def places(self, indices: Array) -> tuple[Array, Array, Array]:
-        """The leaf, stored row and centre number of each index."""
-        raw = self.node.native.places(np.ascontiguousarray(indices, np.uint64))
-        leaves, rows, centres = np.frombuffer(raw, np.int64).reshape(-1, 3).T
-        return leaves, rows, centres
+    def locations(self, indices: Array) -> Locations:
+        found = self.node.native.locations(np.ascontiguousarray(indices, np.uint64))
+        return Locations(*(np.frombuffer(each, np.int64) for each in (found.leaves, found.rows, found.centres)))
 
     @property
     def stores(self) -> list[Store]:
         return list({id(leaf.store): leaf.store for leaf in self.leaves}.values())
 
     def sample_bytes(self, name: str) -> int:
-        """Stored bytes in one sample of a field; the mean, for a ragged one."""
+        """Logical bytes in one sample of a field; the mean, for a ragged one."""
         if not is_ragged(self.fields[name]):
             return unit_bytes(self.fields[name])
-        total = sum(leaf.store.native.field_bytes(leaf.selections[name].column) for leaf in self.leaves)
+        total = sum(leaf.store.native.logical_bytes(leaf.selections[name].column) for leaf in self.leaves)
         return max(1, total // max(1, sum(leaf.store.rows for leaf in self.leaves)))
 
     def digest(self) -> str:

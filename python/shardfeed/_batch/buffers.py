@@ -12,7 +12,7 @@ from shardfeed._fields import Array
 Batch = dict[str, Any]
 # From a shape and a type: what the user will get, and its bytes for Rust to fill.
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], tuple[Any, Any]]
-INT64, BYTE = np.dtype(np.int64), np.dtype(np.uint8)
+BYTE = np.dtype(np.uint8)
 
 
 def plain_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:

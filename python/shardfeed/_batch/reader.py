@@ -1,133 +1,91 @@
-"""A view with its transforms, compiled for Rust, and the buffers that a batch of it needs."""
+"""A view with its transforms, compiled for Rust, and the batch that Rust's buffers make."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._errors import CorruptError, InvalidError
-from shardfeed._fields import Field, check_sample_size, is_ragged, is_string, unit_bytes
-from shardfeed._storage.encoding import BadValueError, as_array, convert
-from shardfeed._transforms.base import Transform
-from shardfeed._transforms.chains import Transforms, transform_chains
-from shardfeed._transforms.compiler import Compiler
-from shardfeed._transforms.geometry import RandomCrop
-from shardfeed._transforms.shared_draws import RandomUse, check_shapes
-from shardfeed._util.arguments import require_fields
+from shardfeed._errors import CorruptError
+from shardfeed._fields import INDEX, VALID, Array, Field, is_ragged, is_string, unit_bytes
+from shardfeed._native import Content
+from shardfeed._transforms.chains import CompiledFields, Transforms
 from shardfeed._util.text import quote
-from shardfeed._view import Selection, View
+from shardfeed._view import View
 
-from .buffers import INT64, Allocate, Batch
+from .buffers import BYTE, Allocate, Batch, plain_array
+
+
+class _Buffer(NamedTuple):
+    key: str
+    dtype: np.dtype[Any]
+    # Strings and their lengths never reach the user as arrays, so they need no tensor and no pinning.
+    is_text: bool
+
+
+def lengths_key(name: str, field: Field) -> str:
+    """Where a batch has a ragged field's lengths. Those of strings are there only until it is finished."""
+    return f"sf:lengths of {name}" if is_string(field) else f"{name}_lengths"
 
 
 class BatchReader:
+    """Rust decides which buffers a batch has, and their shapes. This gives them memory and names.
+
+    `only` names the fields to read, if not all. `index` and `valid` add the entries `INDEX` and `VALID`.
+    """
+
     def __init__(
         self,
         view: View,
         transforms: Transforms | None = None,
         pad_value: Any = 0,
+        *,
         verify: bool = False,
         only: Sequence[str] = (),
+        index: bool = False,
+        valid: bool = False,
     ) -> None:
         self.view = view.select(*only) if only else view
-        # What each field has become.
-        self.fields: dict[str, Field] = {}
-        # Each later use of a random transform's draws, with the first.
-        self.shared: list[tuple[RandomUse, RandomUse]] = []
-        if isinstance(pad_value, Mapping):
-            require_fields(pad_value, view.fields, "pad_value")
-        chains, uses, ingredients = transform_chains(view, transforms), dict[int, RandomUse](), []
-        for name in self.view.fields:
-            pad = pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value
-            recipes, leaves = dict[str, _native.Recipe](), []
-            for leaf in view.leaves:
-                selection = leaf.selections[name]
-                if (key := repr((selection.axes, selection.first_row, selection.rows))) not in recipes:
-                    recipes[key] = self._compile(name, selection, chains[name], pad, uses)
-                leaves.append((leaf.store.native, selection.column, recipes[key]))
-            ingredients.append(leaves)
-            if chains[name]:
-                check_sample_size(name, self.fields[name])
-        self.native = _native.Feed(view.node.native, ingredients, verify)
-        self._specs: list[tuple[str, Any, np.dtype[Any], bool]] = [
-            (name, field.shape, field.dtype, is_ragged(field)) for name, field in self.fields.items()
-        ]
+        compiled = CompiledFields(view, transforms, pad_value, only)
+        self.fields, self.shared_draws = compiled.fields, compiled.shared
+        self.native = _native.Gatherer(view.node.native, compiled.sources, index=index, valid=valid, verify=verify)
         # Of a sample, without its ragged fields.
         self.fixed_bytes = sum(unit_bytes(field) for field in self.fields.values() if not is_ragged(field))
+        self.is_ragged = any(map(is_ragged, self.fields.values()))
+        # What a finished batch holds, with the shape of one sample.
+        self.entries: dict[str, Field] = {}
+        self._buffers: list[_Buffer] = []
         self._strings = [name for name, field in self.fields.items() if is_string(field)]
+        names = list(self.fields)
+        for spec in self.native.buffers():
+            self._name_buffer(spec, None if spec.field is None else names[spec.field])
 
-    def _compile(
-        self, name: str, selection: Selection, chain: list[tuple[Transform, int]], pad: Any, uses: dict[int, RandomUse]
-    ) -> _native.Recipe:
-        """`uses` remembers what each random transform was first applied to."""
-        stored = self.view.fields[name]
-        compiler, doing = Compiler(selection, stored), "transforms"
-        try:
-            for transform, key in chain:
-                doing = type(transform).__name__
-                if is_string(stored):
-                    raise InvalidError(f"it holds {stored.dtype.name}. Transforms apply to numbers")
-                if axes := compiler.axes(transform._drawn_axes()):
-                    varying = [compiler.stored_varying(axis) for axis in axes]
-                    use = RandomUse(name, compiler.shape, axes, varying, isinstance(transform, RandomCrop))
-                    if (first := uses.setdefault(key, use)).field != name and (first, use) not in self.shared:
-                        check_shapes(first, use)
-                        self.shared.append((first, use))
-                transform._apply(compiler, key)
-            field = self.fields[name] = Field(compiler.dtype, compiler.shape)
-            return _native.Recipe(compiler.to_json(_padding(field, pad)))
-        except BadValueError as error:
-            raise InvalidError(
-                f"pad_value for field {quote(name)} {error}. Pass a dict with a value by field."
-            ) from None
-        except InvalidError as error:
-            raise InvalidError(f"cannot apply {doing} to field {quote(name)}: {error}.") from None
+    def _name_buffer(self, spec: _native.BufferSpec, name: str | None) -> None:
+        if name is not None and spec.content == Content.VALUES:
+            field = self.entries[name] = self.fields[name]
+            self._buffers.append(_Buffer(name, BYTE if is_string(field) else field.dtype, is_string(field)))
+            return
+        if name is None:
+            key, is_text = {Content.INDEX: INDEX, Content.VALID: VALID}[spec.content], False
+        else:
+            key, is_text = lengths_key(name, self.fields[name]), is_string(self.fields[name])
+        self._buffers.append(_Buffer(key, np.dtype(spec.dtype), is_text))
+        if not is_text:
+            self.entries[key] = Field(spec.dtype, spec.sample_shape)
 
-    def columns(self) -> Iterator[tuple[str, Field]]:
-        """The entries of a batch, with the shape of one sample."""
-        for name, field in self.fields.items():
-            yield name, field
-            if varying := field.shape.count(None):
-                yield f"{name}_lengths", Field(INT64, (varying,) if varying > 1 else ())
-
-    def buffer_bytes(self, samples: int) -> Iterator[int]:
-        """Of each buffer of a batch. For ragged fields it is a guess that allows for padding."""
-        for name, field in self.fields.items():
-            if not is_ragged(field):
-                yield samples * unit_bytes(field)
-                continue
-            stored = self.view.fields[name].dtype.itemsize or 1
-            yield 2 * samples * self.view.sample_bytes(name) * (field.dtype.itemsize or 1) // stored
-            yield samples * max(1, field.shape.count(None)) * INT64.itemsize
-
-    def allocate(self, samples: int, sizes: list[list[int]], allocate: Allocate) -> tuple[Batch, list[Any]]:
-        """An empty batch and its buffers. `sizes` is what Rust measured of the ragged fields."""
+    def allocate(self, layout: _native.BatchLayout, allocate: Allocate) -> tuple[Batch, list[Any]]:
+        """An empty batch, and its buffers for Rust to fill."""
         batch, buffers = {}, []
-        for name, shape, dtype, ragged in self._specs:
-            if not ragged:
-                batch[name], buffer = allocate((samples, *shape), dtype)
-                buffers.append(buffer)
-                continue
-            longest, *sizes = sizes
-            if dtype.kind in "US":
-                batch[name] = (bytearray(longest[0]), np.empty(samples, INT64))
-                buffers += batch[name]
-                continue
-            remaining = iter(longest)
-            batch[name], values = allocate((samples, *(size or next(remaining) for size in shape)), dtype)
-            batch[f"{name}_lengths"], lengths = allocate(
-                (samples, len(longest)) if len(longest) > 1 else (samples,), INT64
-            )
-            buffers += values, lengths
+        for (key, dtype, is_text), shape in zip(self._buffers, layout.shapes, strict=True):
+            batch[key], buffer = plain_array(shape, dtype) if is_text else allocate(shape, dtype)
+            buffers.append(buffer)
         return batch, buffers
 
     def finish(self, batch: Batch) -> Batch:
         """Cuts a filled batch's strings apart."""
         for name in self._strings:
-            values, lengths = batch[name]
-            joined = bytes(values)
+            joined, lengths = batch[name].tobytes(), batch.pop(lengths_key(name, self.fields[name]))
             batch[name] = [joined[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()])]
             if self.fields[name].dtype.kind == "U":
                 try:
@@ -138,10 +96,26 @@ class BatchReader:
                     ) from None
         return batch
 
+    def shapes(self, indices: Array) -> dict[str, tuple[int, ...]]:
+        """Of the buffers of a batch of these samples. It reads no values."""
+        layout = self.native.layout(np.ascontiguousarray(indices, np.uint64))
+        return {buffer.key: shape for buffer, shape in zip(self._buffers, layout.shapes, strict=True)}
 
-def _padding(field: Field, value: Any) -> bytes:
-    if None not in field.shape:
-        return bytes(field.dtype.itemsize or 1)
-    if isinstance(value, range) or (array := as_array(value)).ndim:
-        raise BadValueError(0, "is not one number")
-    return convert(array, field.dtype, rounding=True).tobytes()
+    def lengths(self, indices: Array) -> dict[str, Array]:
+        """By ragged field, a row for each sample with the lengths of its varying axes. It reads no values."""
+        indices = np.ascontiguousarray(indices, np.uint64)
+        return {
+            name: np.frombuffer(self.native.lengths(number, indices), np.int64).reshape(len(indices), -1)
+            for number, (name, field) in enumerate(self.fields.items())
+            if is_ragged(field)
+        }
+
+    def read_unfinished(self, indices: Array) -> Batch:
+        indices = np.ascontiguousarray(indices, np.uint64)
+        batch, buffers = self.allocate(self.native.layout(indices), plain_array)
+        self.native.read(indices, buffers)
+        return batch
+
+    def read(self, indices: Array) -> Batch:
+        """A batch of NumPy arrays, read on the calling thread. The indices must be in range."""
+        return self.finish(self.read_unfinished(indices))

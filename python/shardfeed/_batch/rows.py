@@ -1,7 +1,6 @@
-"""Reads chosen samples on the calling thread."""
+"""Reads samples on the calling thread, in the forms that views and conversions need."""
 
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,39 +9,25 @@ import numpy as np
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, ORIGIN, Array, Field, describe, is_ragged, is_string, unit_bytes
 from shardfeed._storage.encoding import Encoded, encode
-from shardfeed._storage.origins import BY_FILE, BY_KEY, BY_ROW
+from shardfeed._storage.origins import BY_FILE, BY_KEY, BY_ROW, Origin
 from shardfeed._storage.store import HIDDEN, Store
 from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import quote
 from shardfeed._view import View
 
-from .buffers import Batch, plain_array
-from .reader import BatchReader
+from .buffers import Batch
+from .reader import BatchReader, lengths_key
 
 MOST_PADDED = 16 << 20
 
 
-def _unfinished(reader: BatchReader, indices: Array) -> Batch:
-    """Its strings are still bytes and lengths."""
-    indices = np.ascontiguousarray(indices, np.uint64)
-    batch, buffers = reader.allocate(len(indices), reader.native.measure(indices), plain_array)
-    reader.native.read(indices, buffers)
-    return batch
-
-
-def read_batch(reader: BatchReader, indices: Array) -> Batch:
-    """The indices must be in range."""
-    return reader.finish(_unfinished(reader, indices))
-
-
 def bounded_batches(reader: BatchReader, indices: Array) -> Iterator[Array]:
     """Cuts indices into batches that stay small when padded, even beside one very long row."""
-    ragged = [field for field in reader.fields.values() if is_ragged(field)]
-    longest = reader.native.measure(np.ascontiguousarray(indices, np.uint64))
+    shapes = reader.shapes(indices)
     padded = sum(
-        unit_bytes(field) * math.prod(sizes) for field, sizes in zip(ragged, longest, strict=True) if field.shape
+        math.prod(shapes[name]) * field.dtype.itemsize for name, field in reader.fields.items() if None in field.shape
     )
-    if len(indices) > 1 and len(indices) * padded > MOST_PADDED:
+    if len(indices) > 1 and padded > MOST_PADDED:
         for half in np.array_split(indices, 2):
             yield from bounded_batches(reader, half)
     else:
@@ -51,14 +36,14 @@ def bounded_batches(reader: BatchReader, indices: Array) -> Iterator[Array]:
 
 def read_encoded(reader: BatchReader, indices: Array) -> dict[str, Encoded]:
     """As the samples are written, without a Python object for each."""
-    batch = _unfinished(reader, indices)
+    batch = reader.read_unfinished(indices)
     columns = {}
     for name, field in reader.fields.items():
         if not is_ragged(field):
             columns[name] = encode(field, batch[name], rounding=False)
             continue
         if is_string(field):
-            values, lengths = np.frombuffer(batch[name][0], np.uint8), batch[name][1]
+            values, lengths = batch[name], batch[lengths_key(name, field)]
             sizes = lengths
         else:
             lengths = batch[f"{name}_lengths"].reshape(len(indices), -1)
@@ -99,9 +84,7 @@ def labels(view: View, name: str, argument: str) -> Array:
     if None in field.shape or (not is_string(field) and unit_bytes(field) != field.dtype.itemsize):
         raise InvalidError(f"{argument}= needs one value per sample, and field {quote(name)} is {describe(field)}.")
     reader, step = BatchReader(view.select(name)), 1 << 20
-    chunks = (
-        read_batch(reader, np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step)
-    )
+    chunks = (reader.read(np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step))
     if is_string(field):
         numbers: dict[Any, int] = {}
         return np.array([numbers.setdefault(value, len(numbers)) for chunk in chunks for value in chunk], np.int64)
@@ -116,12 +99,12 @@ def labels(view: View, name: str, argument: str) -> Array:
 def hidden_values(store: Store, name: str, rows: Array) -> Any:
     """Of one of the library's own fields, which the store need not have."""
     if name in store.columns:
-        return read_batch(BatchReader(View.of(store, {name: HIDDEN[name]})), rows)[name]
+        return BatchReader(View.of(store, {name: HIDDEN[name]})).read(rows)[name]
     return rows.astype(np.uint64) if name == ORIGIN else [""] * len(rows)
 
 
 def sources_of(view: View, indices: Array) -> list[str]:
-    leaves, all_rows, _ = view.places(indices)
+    leaves, all_rows, _ = view.locations(indices)
     sources = [""] * len(indices)
     for leaf in np.unique(leaves):
         store, samples = view.leaves[leaf].store, np.flatnonzero(leaves == leaf)
@@ -129,7 +112,6 @@ def sources_of(view: View, indices: Array) -> list[str]:
         for sample, row, number, key in zip(
             samples, rows, hidden_values(store, ORIGIN, rows), hidden_values(store, KEY, rows), strict=True
         ):
-            kind, raw, start = store.native.origin(int(number))
-            name = os.fsdecode(raw)
+            kind, name, start, _ = Origin.stored(store.native.origin(int(number)))
             sources[sample] = {BY_FILE: name, BY_ROW: f"{name}:{start}", BY_KEY: key}.get(kind, f"{store.path}:{row}")
     return sources

@@ -14,34 +14,41 @@ SHOWN_CHARACTERS = 200
 
 
 def dataset_json(store: Store) -> dict[str, Any]:
-    files = [(os.path.relpath(path, store.path), size, linked) for path, size, linked in store.native.files()]
+    files = store.native.files()
+    names = [os.path.relpath(file.path, store.path) for file in files]
     fields = to_json(store.columns)
     for number, field in enumerate(fields):
         field["extents"] = [
-            {"file": files[file][0], "offset": offset, "bytes": size, "rows": rows, "encoding": encoding}
-            for file, offset, size, rows, encoding in store.native.extents(number)
+            {
+                "file": names[each.file],
+                "offset": each.offset,
+                "bytes": each.stored_bytes,
+                "rows": each.rows,
+                "encoding": each.encoding,
+            }
+            for each in store.native.extents(number)
         ]
     return {
         "samples": store.rows,
-        "bytes": sum(size for _, size, linked in files if not linked),
+        "bytes": sum(file.size for file in files if not file.is_linked),
         "fields": [field for field in fields if not is_hidden(field["name"])],
-        "shards": [name for name, _, linked in files if not linked],
-        "linked": [name for name, _, linked in files if linked],
+        "shards": [name for name, file in zip(names, files, strict=True) if not file.is_linked],
+        "linked": [name for name, file in zip(names, files, strict=True) if file.is_linked],
         "metadata": store.metadata,
     }
 
 
 def headline(store: Store) -> str:
-    sizes = [size for _, size, linked in store.native.files() if not linked]
+    sizes = [file.size for file in store.native.files() if not file.is_linked]
     return f"{count_of(store.rows, 'sample')}, {format_bytes(sum(sizes))} in {count_of(len(sizes), 'shard')}"
 
 
 def _statistics(store: Store, number: int) -> str:
     moments = store.native.moments(number)
-    if not moments or not moments[0]:
+    if not moments or not moments.count:
         return ""
-    count, mean, m2, low, high = moments
-    return f"  from {low:.6g} to {high:.6g}, mean {mean:.6g}, std {abs(m2 / count) ** 0.5:.6g}"
+    std = abs(moments.m2 / moments.count) ** 0.5
+    return f"  from {moments.min:.6g} to {moments.max:.6g}, mean {moments.mean:.6g}, std {std:.6g}"
 
 
 def _field_lines(store: Store) -> list[str]:
@@ -49,13 +56,13 @@ def _field_lines(store: Store) -> list[str]:
     lines = []
     for number, (name, field) in enumerate(store.columns.items()):
         if not is_hidden(name):
-            size = format_bytes(store.native.field_bytes(number))
+            size = format_bytes(store.native.stored_bytes(number))
             lines.append(f"  {name:<{width}}  {describe(field)}  {size}{_statistics(store, number)}")
     return lines
 
 
 def _linked_lines(store: Store) -> list[str]:
-    paths = [path for path, _, linked in store.native.files() if linked]
+    paths = store.linked_files()
     if not paths:
         return []
     lines = [f"linked, without checksums: {count_of(len(paths), 'file')}"]

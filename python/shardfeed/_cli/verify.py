@@ -70,5 +70,5 @@ def verify(dataset: str, relink: bool) -> None:
         failed = f"{damaged:,} of {count_of(len(files), 'file')} failed"
         raise CorruptError(f"{dataset} is damaged: {failed}. {_how_to_convert_again(dataset)}")
     click.echo(printable(f"{dataset} is intact: {headline(store)}."))
-    if linked := sum(is_linked for _, _, is_linked in files):
+    if linked := sum(file.is_linked for file in files):
         click.echo(f"{count_of(linked, 'linked file')} seem unchanged; linked data has no checksums.")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from shardfeed._batch.reader import BatchReader
-from shardfeed._batch.rows import read_batch, sources_of, unpadded
+from shardfeed._batch.rows import sources_of, unpadded
 from shardfeed._errors import InvalidError, OutOfMemoryError, RangeError, WrongTypeError
 from shardfeed._fields import Array, Field, describe
 from shardfeed._storage.agreement import Schema, differences
@@ -130,7 +130,7 @@ class Dataset:
 
     def _batch_at(self, indices: Array) -> dict[str, Any]:
         self._check_room(indices.size, self._reader.fixed_bytes)
-        return read_batch(self._reader, indices.reshape(-1))
+        return self._reader.read(indices.reshape(-1))
 
     def __getitem__(self, index: int | Indices) -> dict[str, Any]:
         """One sample, or several as a batch, in a dict of NumPy arrays that are the caller's own."""
@@ -162,7 +162,7 @@ class Dataset:
     def locate(self, indices: int | Indices) -> Location:
         """Each sample's stored row and window centre. Rows run on through the datasets of a concatenation."""
         checked, view = self._indices(indices), self._view
-        leaves, rows, numbers = view.places(checked.reshape(-1))
+        leaves, rows, numbers = view.locations(checked.reshape(-1))
         sizes = {leaf.store.id: leaf.store.rows for leaf in view.leaves}
         firsts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
         rows = rows + np.array([firsts[leaf.store.id] for leaf in view.leaves])[leaves]

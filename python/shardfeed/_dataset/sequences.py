@@ -118,7 +118,7 @@ def _breaks(view: View, within: str | None) -> Array:
         return np.union1d(changes, np.array(seams, np.int64))
     found = [changes]
     for start in range(0, len(view) - 1, SCAN):
-        leaves, rows, _ = view.places(np.arange(start, min(start + SCAN + 1, len(view))))
+        leaves, rows, _ = view.locations(np.arange(start, min(start + SCAN + 1, len(view))))
         seam = np.diff(leaves) != 0
         found.append(np.flatnonzero(seam) + start + 1)
         if len(gaps := np.setdiff1d(np.flatnonzero((np.diff(rows) != 1) & ~seam) + start + 1, changes)):

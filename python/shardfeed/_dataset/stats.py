@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._batch import budget as _budget
+from shardfeed._batch.budget import IoOptions, make_budget
 from shardfeed._batch.buffers import BYTE, pooled_arrays
 from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import unpadded
 from shardfeed._batch.stream import Stream
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, describe, is_string
+from shardfeed._native import Moments
 from shardfeed._util.arguments import integer, require_fields
 from shardfeed._util.progress import progress
 from shardfeed._util.text import quote
 from shardfeed._view import View
-
-# Count, mean, sum of squared deviations, minimum and maximum.
-Moments = tuple[int, float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -54,8 +52,10 @@ def stats(view: View, name: str, channel_axis: int | None) -> Stats:
         shape = tuple(size or 0 if axis == channel_axis else 1 for axis, size in enumerate(field.shape))
     found = _recorded(view, name) if channel_axis is None else None
     moments, elements = found or _scan(view.select(name), name, channel_axis, math.prod(shape))
-    count = np.array([each[0] for each in moments], np.int64)
-    mean, m2, low, high = np.where(count > 0, np.array([each[1:] for each in moments]).T, np.nan)
+    count = np.array([each.count for each in moments], np.int64)
+    mean, m2, low, high = np.where(
+        count > 0, np.array([[each.mean, each.m2, each.min, each.max] for each in moments]).T, np.nan
+    )
     values: list[Array] = [low, high, mean, np.sqrt(m2 / np.maximum(count, 1)), count, elements - count]
     return Stats(*(value.reshape(shape) if shape else value.item() for value in values))
 
@@ -65,20 +65,29 @@ def _recorded(view: View, name: str) -> tuple[list[Moments], int] | None:
     store, column = view.leaves[0].store, view.leaves[0].selections[name].column
     if view.node.kind != "rows" or len(view) != store.rows or (moments := store.native.moments(column)) is None:
         return None
-    return [moments], store.native.field_bytes(column) // view.fields[name].dtype.itemsize
+    return [moments], store.native.logical_bytes(column) // view.fields[name].dtype.itemsize
 
 
 def _scan(view: View, name: str, axis: int | None, channels: int) -> tuple[list[Moments], int]:
     """Each channel's moments, and the number of values in a channel."""
     reader, field = BatchReader(view), view.fields[name]
-    moments, elements = _native.Moments(channels, field.dtype.name), 0
+    moments, elements = _native.ChannelMoments(channels, field.dtype.name), 0
     if not len(view):
         return moments.result(), 0
     # One long sample pads all others in its batch.
     size = max(1, min(16 if None in field.shape else len(view), (2 << 20) // view.sample_bytes(name)))
-    budget = _budget.plan(reader, _budget.Pattern(size), _budget.IoOptions())
-    order = _native.Order(len(view), len(view), 0, False, size, "even", 0, 1)
-    stream = Stream(reader, order, (0, ()), budget, pooled_arrays(budget.spare), _native.Counters())
+    order = _native.Order(
+        samples=len(view),
+        epoch_size=len(view),
+        seed=0,
+        shuffle=_native.Shuffle.none(),
+        batch=size,
+        tail="even",
+        rank=0,
+        ranks=1,
+    )
+    budget = make_budget(reader, order, IoOptions())
+    stream = Stream(reader, order, 0, [], budget, pooled_arrays(budget.supply.spare), _native.Counters())
     try:
         with progress(f"statistics of {quote(name)}", len(view), delay=2) as advance:
             for start in range(0, len(view), size):

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shardfeed._batch.budget import Budget
 from shardfeed._batch.buffers import Allocate, Batch, pooled_arrays
 from shardfeed._batch.stream import Batches, Stream
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import is_bfloat16
+from shardfeed._native import Supply
 from shardfeed._util.text import brief
 from shardfeed._util.warn import warn
 
@@ -96,13 +96,13 @@ class _Device:
         return self._guard(self.device.index)
 
 
-class Delivery:
+class TensorMaker:
     """One loader's way of making tensors."""
 
-    def __init__(self, target: Target, budget: Budget) -> None:
-        self._target, self._most_copies = target, budget.copies
+    def __init__(self, target: Target, supply: Supply) -> None:
+        self._target, self._most_copies = target, supply.copies
         self._device = _Device(target.device) if target.device and target.streamed else None
-        self.allocate: Allocate = _pinned if target.pinned else _pooled(budget.spare)
+        self.allocate: Allocate = _pinned if target.pinned else _pooled(supply.spare)
 
     def wrap(self, stream: Stream) -> Batches:
         if self._target.pinned:

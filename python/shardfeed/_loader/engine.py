@@ -1,67 +1,99 @@
-"""What a loader runs on, from its first batch: streams of batches for one rank, one process and one device."""
+"""All that a loader runs on. It is made anew from the loader's settings after unpickling."""
 
-import os
-import weakref
-from typing import TYPE_CHECKING, NamedTuple
-
-from shardfeed import _native
-from shardfeed._batch.budget import Budget
-from shardfeed._batch.buffers import pooled_arrays
+from shardfeed._batch.budget import make_budget, release_claims
 from shardfeed._batch.reader import BatchReader
-from shardfeed._batch.stream import Batches, Stream
+from shardfeed._batch.stream import Batches
+from shardfeed._errors import InvalidError
+from shardfeed._native import Budget
+from shardfeed._view import View
 
-from .sampling import ResumePoint
+from .cursor import ResumePoint
+from .output import fields_needed
+from .ranks import current_rank, warn_if_one_of_many
+from .report import Meter
+from .sampling import Sampling
+from .settings import Settings
+from .streams import Placement, Streams
 
-if TYPE_CHECKING:
-    from .device import Target
 
+def _make_reader(view: View, settings: Settings) -> BatchReader:
+    """Fields that `output=` leaves out are checked, but never read, and so do not count towards memory."""
 
-class Placement(NamedTuple):
-    """What a loader finds out anew for each pass. A look at one batch may come before a trainer sets these up."""
+    def reader(*only: str) -> BatchReader:
+        index, valid = settings.with_index, settings.pad_last
+        return BatchReader(
+            view, settings.transforms, settings.pad_value, verify=settings.verify, only=only, index=index, valid=valid
+        )
 
-    rank: int
-    ranks: int
-    # None for NumPy arrays.
-    target: "Target | None"
+    whole = reader()
+    if settings.output is not None and (needed := fields_needed(settings.output, view.fields, whole.entries)):
+        return reader(*needed)
+    return whole
 
 
 class Engine:
     """It does not refer to the loader, so both can be freed."""
 
-    def __init__(
-        self,
-        setting: Placement,
-        reader: BatchReader,
-        order: _native.Order,
-        budget: Budget,
-        extras: dict[str, bool],
-        counters: _native.Counters,
-    ) -> None:
-        self.process, self.setting, self.order = os.getpid(), setting, order
-        self._reader, self._budget, self._extras, self._counters = reader, budget, extras, counters
-        self._delivery = None
-        if setting.target:
-            from .device import Delivery
+    def __init__(self, view: View, sampling: Sampling, settings: Settings) -> None:
+        self.sampling, self.settings = sampling, settings
+        self.reader = _make_reader(view, settings)
+        target = None
+        if settings.to == "torch":
+            from .device import expected_target
 
-            self._delivery = Delivery(setting.target, budget)
-        self._allocate = self._delivery.allocate if self._delivery else pooled_arrays(budget.spare)
-        self._open: weakref.WeakSet[Batches] = weakref.WeakSet()
-        # A finished pass leaves its batches running, on the guess that the next epoch comes next.
-        self.guess: list[tuple[ResumePoint, Batches]] = []
+            target = expected_target(settings.device, settings.pin_memory)
+        self.budget = self._make_budget(Placement(*settings.rank or (0, 1), target))
+        self.meter = Meter(self.reader, random=sampling.shuffle is True)
+        self.closed = False
+        self._streams: Streams | None = None
+        self._warned_alone = False
 
-    def batches(self, point: ResumePoint) -> Batches:
-        while self.guess:
-            guessed, batches = self.guess.pop()
-            if guessed == point:
-                return batches
-            batches.close()
-        stream = Stream(self._reader, self.order, point, self._budget, self._allocate, self._counters, **self._extras)
-        batches = self._delivery.wrap(stream) if self._delivery else stream
-        self._open.add(batches)
-        return batches
+    def _make_budget(self, placement: Placement, replaces: Budget | None = None) -> Budget:
+        order, target = self.sampling.order(placement.rank, placement.ranks), placement.target
+        pinned, copied = (target.pinned, target.pinned and target.streamed) if target else (False, False)
+        return make_budget(
+            self.reader, order, self.settings.io_options, pinned=pinned, copied=copied, replaces=replaces
+        )
+
+    def rank(self) -> tuple[int, int]:
+        """This process's rank and the number of ranks, as they are now."""
+        if self.settings.rank:
+            return self.settings.rank
+        rank, ranks = current_rank()
+        if ranks == 1 and not self._warned_alone:
+            self._warned_alone = warn_if_one_of_many()
+        return rank, ranks
+
+    def batches_left(self, point: ResumePoint) -> int:
+        return self.sampling.batches_left(point, *self.rank())
+
+    def after(self, point: ResumePoint, batches: int) -> ResumePoint:
+        return self.sampling.after(point, batches, *self.rank())
+
+    def placement(self) -> Placement:
+        if self.settings.to == "numpy":
+            return Placement(*self.rank(), None)
+        from .device import current_target
+
+        return Placement(*self.rank(), current_target(self.settings.device, self.settings.pin_memory))
+
+    def streams(self, placement: Placement) -> Streams:
+        if self.closed:
+            raise InvalidError("the loader is closed. Make a new one.")
+        if self._streams is None or not self._streams.are_for(placement):
+            # Other loaders may have been made, and memory taken, since this one was.
+            self._streams, self.budget = None, self._make_budget(placement, self.budget)
+            order = self.sampling.order(placement.rank, placement.ranks)
+            self._streams = Streams(placement, self.reader, order, self.budget, self.meter.counters)
+        return self._streams
+
+    def keep(self, batches: Batches, placement: Placement, reached: ResumePoint) -> None:
+        """Takes back the batches of a finished epoch."""
+        if self._streams and self._streams.are_for(placement):
+            self._streams.keep(batches, reached)
 
     def close(self) -> None:
-        for batches in list(self._open):
-            batches.close()
-        self.guess.clear()
-        self._delivery, self._allocate = None, pooled_arrays(0)
+        self.closed = True
+        if self._streams:
+            self._streams.close()
+        release_claims(self.budget)

@@ -8,7 +8,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from .sampling import ResumePoint, Sampling
+from .cursor import ResumePoint
+from .engine import Engine
 
 
 def _calling_loop(method: str) -> Any:
@@ -38,17 +39,17 @@ def _recount(counts: Any, steps: int) -> None:
         setattr(counts, name, getattr(counts, name) + change)
 
 
-def resumed_point(loop: Any, sampling: Sampling, rank: tuple[int, int], epoch: int, loaded: ResumePoint) -> ResumePoint:
+def resumed_point(loop: Any, engine: Engine, epoch: int, loaded: ResumePoint) -> ResumePoint:
     """Where the loader goes on in this epoch. Corrects Lightning's count where that would cut the epoch short."""
     progress, start = loop.epoch_loop.batch_progress, ResumePoint(epoch)
     counts = progress.current
     if progress.is_last_batch and counts.processed == counts.ready:
         _recount(counts, loop.max_batches)
     elif loop.restarted_mid_epoch:
-        left = sampling.batches_left(loaded, *rank)
-        by_count = sampling.batches_left(start, *rank) - counts.ready
+        left = engine.batches_left(loaded)
+        by_count = engine.batches_left(start) - counts.ready
         if loaded.epoch != epoch or (counts.processed < counts.ready and left == by_count):
-            return sampling.after(start, counts.processed, *rank)
+            return engine.after(start, counts.processed)
         if len(loop._combined_loader.flattened) == 1:
             _recount(counts, counts.ready + by_count - left)
     return loaded if loaded.epoch == epoch else start

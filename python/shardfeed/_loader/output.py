@@ -1,22 +1,31 @@
 """Reads the `output=` argument, and puts a batch into the form that it asks for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from shardfeed._errors import WrongTypeError
+from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import brief
 
 DEEPEST_OUTPUT = 32
 
 
-def output_names(output: Any, depth: int = 0) -> Iterator[str]:
+def _names(output: Any, depth: int = 0) -> Iterator[str]:
     if isinstance(output, str):
         yield output
     elif isinstance(output, tuple | list | dict) and depth < DEEPEST_OUTPUT:
         for part in output.values() if isinstance(output, dict) else output:
-            yield from output_names(part, depth + 1)
+            yield from _names(part, depth + 1)
     else:
         raise WrongTypeError(f"output takes a field's name, or tuples and dicts of names, not {brief(output)}.")
+
+
+def fields_needed(output: Any, fields: Iterable[str], entries: Collection[str]) -> list[str]:
+    """Those of `fields` that it names, by themselves or by their lengths. It may name any of a batch's `entries`."""
+    if not (wanted := list(_names(output))):
+        raise InvalidError(f"output={output!r} names no field. Name some, or leave it out to get all.")
+    require_fields(wanted, entries, "output")
+    return [name for name in fields if name in wanted or f"{name}_lengths" in wanted]
 
 
 def arrange(output: Any, batch: Mapping[str, Any]) -> Any:

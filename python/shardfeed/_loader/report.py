@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 from shardfeed import _native
-from shardfeed._batch.budget import Budget
+from shardfeed._batch.buffers import Batch
+from shardfeed._batch.reader import BatchReader
+from shardfeed._fields import is_ragged, unit_bytes
+from shardfeed._native import Budget
 from shardfeed._util.text import format_bytes
 
 from .ranks import log
 
 # Random reads smaller than this get a fraction of a disk's rate.
 SMALL_SAMPLE = 64 << 10
+LONG_WAIT = 0.001
 BLOCK_ADVICE = 'Small random reads from the disk are the limit: shuffle="block" would help.'
 
 
@@ -38,12 +42,26 @@ class Report:
 
 
 class Meter:
-    def __init__(self, sample_bytes: int, random: bool) -> None:
+    def __init__(self, reader: BatchReader, *, random: bool) -> None:
+        sample_bytes = sum(map(reader.view.sample_bytes, reader.fields))
+        self._ragged = [name for name, field in reader.entries.items() if is_ragged(field)]
+        self._fixed_bytes = sum(unit_bytes(field) for field in reader.entries.values() if not is_ragged(field))
         self.counters = _native.Counters()
         self.samples = self.bytes = 0
         self.seconds = self.waited = 0.0
         self._sample_bytes, self._small_random = sample_bytes, random and sample_bytes < SMALL_SAMPLE
         self._warned = False
+
+    def record(self, batch: Batch, samples: int, waited: float, seconds: float, budget: Budget) -> None:
+        """The trainer `waited` for this batch, which came `seconds` after the one before."""
+        self.samples += samples
+        self.bytes += samples * self._fixed_bytes
+        for name in self._ragged:
+            self.bytes += sum(map(len, batch[name])) if isinstance(batch[name], list) else batch[name].nbytes
+        self.waited += waited
+        self.seconds += seconds
+        if waited > LONG_WAIT:
+            self.stalled(budget)
 
     def _is_disk_bound(self) -> bool:
         return self.counters.disk_bytes > 0.1 * self.samples * self._sample_bytes

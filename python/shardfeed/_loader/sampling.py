@@ -1,36 +1,22 @@
-"""A loader's sampling settings, and its place among the epochs as a state that can be saved."""
+"""A loader's sampling settings, and the state that saves them with a point to resume from."""
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._batch.budget import Pattern
-from shardfeed._batch.stream import Past
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
-from shardfeed._util.arguments import choice, integer, parse_bytes, seed_of
+from shardfeed._util.arguments import choice, integer, is_longer, parse_bytes, seed_of
 from shardfeed._util.cached import cached_property
 from shardfeed._util.text import count_of
 from shardfeed._view import View
 
+from .cursor import ResumePoint
+
 SMALLEST_BLOCK, LARGEST_BLOCK = 256 << 10, 4 << 20
-
-
-class ResumePoint(NamedTuple):
-    """An epoch, and what is behind us in it: for each number of ranks in turn, how many samples each rank took."""
-
-    epoch: int
-    past: Past = ()
-
-    def after(self, ranks: int, turns: int) -> "ResumePoint":
-        if not turns:
-            return self
-        if self.past and self.past[-1][0] == ranks:
-            return ResumePoint(self.epoch, (*self.past[:-1], (ranks, self.past[-1][1] + turns)))
-        return ResumePoint(self.epoch, (*self.past, (ranks, turns)))
 
 
 class Sampling:
@@ -59,6 +45,8 @@ class Sampling:
             sample = sum(map(view.sample_bytes, view.fields))
             block = min(max(window_bytes // 1024, SMALLEST_BLOCK), LARGEST_BLOCK)
             self._blocks = max(1, block // sample), max(1, window_bytes // sample)
+        if isinstance(weights, range) and is_longer(weights, len(view) + len(view.leaves)):
+            raise InvalidError(f"weights is {weights!r}. Give one for each of the {len(view):,} samples.")
         self._weights = None if weights is None else self._check_weights(weights)
         self.order(0, 1)
 
@@ -84,27 +72,45 @@ class Sampling:
         return {name: value for name, value in vars(self).items() if name != "_shuffle"}
 
     @cached_property
-    def _shuffle(self) -> bool | tuple[int, int] | _native.Weights:
-        return _native.Weights(*self._weights) if self._weights else self._blocks or bool(self.shuffle)
+    def _shuffle(self) -> _native.Shuffle:
+        if self._weights:
+            return _native.Shuffle.weighted(*self._weights)
+        if self._blocks:
+            return _native.Shuffle.blocks(*self._blocks)
+        return _native.Shuffle.samples() if self.shuffle else _native.Shuffle.none()
 
     def order(self, rank: int, ranks: int) -> _native.Order:
         return _native.Order(
-            len(self._view), self._epoch_size, self._seed, self._shuffle, self.batch, self._tail, rank, ranks
+            samples=len(self._view),
+            epoch_size=self._epoch_size,
+            seed=self._seed,
+            shuffle=self._shuffle,
+            batch=self.batch,
+            tail=self._tail,
+            rank=rank,
+            ranks=ranks,
         )
 
     def batches_left(self, point: ResumePoint, rank: int, ranks: int) -> int:
-        return -(-self.order(rank, ranks).turns(point.past) // self.batch)
+        return -(-self.order(rank, ranks).turns(point.native_past()) // self.batch)
 
     def after(self, point: ResumePoint, batches: int, rank: int, ranks: int) -> ResumePoint:
-        """The place so many batches on, through the ends of epochs."""
+        """The point so many batches on, through the ends of epochs."""
         if batches >= (left := self.batches_left(point, rank, ranks)):
             epochs, batches = divmod(batches - left, max(1, self.batches_left(ResumePoint(0), rank, ranks)))
             point = ResumePoint(point.epoch + 1 + epochs)
         return point.after(ranks, batches * self.batch)
 
-    def pattern(self, ranks: int) -> Pattern:
-        window = min(self._blocks[1], -(-self._epoch_size // ranks)) if self._blocks else 0
-        return Pattern(self.batch, self.shuffle is True, window)
+    def arguments(self) -> dict[str, Any]:
+        """For a `repr`. Those that were left at their defaults are false."""
+        return {
+            "shuffle": self.shuffle,
+            "seed": self._seed,
+            "drop_last": self._tail == "drop",
+            "pad_last": self._tail == "pad",
+            "epoch_size": self._epoch_size != len(self._view) and self._epoch_size,
+            "weights": self._weights and self._weights[0][:100].tolist(),
+        }
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -133,7 +139,7 @@ class Sampling:
             **self._settings,
             "layout": self._layout,
             "epoch": point.epoch,
-            "taken": [list(stint) for stint in past],
+            "taken": [list(each) for each in past],
         }
 
     def load(self, state: Mapping[str, Any]) -> ResumePoint:

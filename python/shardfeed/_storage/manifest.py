@@ -78,14 +78,6 @@ def check_fits(name: str, fields: Mapping[str, Field], metadata: Mapping[str, An
         )
 
 
-def contents(
-    rows: int,
-    fields: Mapping[str, Field],
-    metadata: Mapping[str, Any],
-    history: list[Any],
-    known_lengths: list[tuple[int, int]],
-) -> str:
-    """What `Claim.commit` takes. The metadata and the history must be in plain JSON types."""
-    history = shortened(history, _room_for_history(fields, metadata))
-    parts = {"rows": rows, "fields": to_json(fields), "metadata": metadata, "history": history}
-    return compact(parts | {"known_lengths": known_lengths})
+def history_json(history: list[Any], fields: Mapping[str, Field], metadata: Mapping[str, Any]) -> str:
+    """Shortened to fit beside the fields and the metadata. All must be in plain JSON types."""
+    return compact(shortened(history, _room_for_history(fields, metadata)))

@@ -1,13 +1,12 @@
 """Writes encoded rows into shards of a bounded size."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._fields import Field, is_ragged, to_json, unit_bytes
+from shardfeed._fields import Field, is_ragged, to_native, unit_bytes
 from shardfeed._util.paths import PathLike
 
 from .encoding import Encoded
@@ -15,12 +14,12 @@ from .encoding import Encoded
 
 def check_storable(folder: PathLike, fields: Mapping[str, Field]) -> None:
     """Refuses fields that are past the format's limits. Nothing is written."""
-    _native.ShardWriter(Path(folder), json.dumps(to_json(fields)))
+    _native.ShardWriter(Path(folder), to_native(fields))
 
 
 class ShardWriter:
     def __init__(self, folder: Path, fields: Mapping[str, Field], shard_size: int) -> None:
-        self._folder, self._schema, self._limit = folder, json.dumps(to_json(fields)), shard_size
+        self._folder, self._schema, self._limit = folder, to_native(fields), shard_size
         # A ragged row also takes an offset.
         self._fixed = sum(8 if is_ragged(field) else unit_bytes(field) for field in fields.values())
         self._writer: _native.ShardWriter | None = _native.ShardWriter(folder, self._schema)

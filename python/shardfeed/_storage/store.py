@@ -60,7 +60,10 @@ class Store:
 
     def file_names(self) -> set[str]:
         """The index and the shards."""
-        return {f"{self.id}.index", *(name for name, _ in _native.shards_of(self.native.index()))}
+        return {f"{self.id}.index", *_native.shards_of(self.native.index())}
+
+    def linked_files(self) -> list[Path]:
+        return [file.path for file in self.native.files() if file.is_linked]
 
     def _lengths(self, column: int) -> int | None:
         """Only a manifest from an earlier release lacks the checksum, and then the row tables are read."""
@@ -71,14 +74,14 @@ class Store:
     def layout(self, column: int) -> list[Any]:
         """All that makes samples of a column's bytes: its type, its shape, its rows' lengths and its linked arrays."""
         field, digests = self._by_number[column], self.native.digests(column, self._covered)
-        return [field.dtype.name, field.shape, self._lengths(column), digests and digests[1]]
+        return [field.dtype.name, field.shape, self._lengths(column), digests and digests.links]
 
     def _summaries(self, columns: int, rows: int) -> tuple[str, str] | None:
         """Of the first columns and rows: a digest of all but their row tables, and one of those tables."""
         found = [digests for column in range(columns) if (digests := self.native.digests(column, rows))]
         if columns > len(self.columns) or len(found) < columns:
             return None
-        values, links, tables = zip(*found, strict=True)
+        values, links, tables = ([getattr(each, part) for each in found] for part in ("values", "links", "tables"))
         types = [(name, field.dtype.name, field.shape) for name, field in self.columns.items()][:columns]
         # Linked values have no checksums, so only the dataset that was made then is known to have them.
         return digest_of([types, values, links, any(links) and _first_id(self.history)])[:16], digest_of(tables)[:16]
@@ -130,7 +133,7 @@ def _reopen(path: Path, rows: int, digests: list[int], history: list[Any]) -> St
         return store
     appended = len(store.history) > len(history) > 0 and store.history[: len(history)] == history
     # The history may have been folded since, but its first step and the pickled rows' checksums are still there.
-    first = [(store.native.digests(column, rows) or (None,))[0] for column in range(len(digests))]
+    first = [(found := store.native.digests(column, rows)) and found.values for column in range(len(digests))]
     if not appended and not (first == digests and _first_id(history) == _first_id(store.history)):
         raise _overwritten(path)
     store._cover(rows, digests)

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._errors import Error, ExistsError, InvalidError, WrongTypeError, from_os
-from shardfeed._fields import ORIGIN, Field
+from shardfeed._errors import Error, ExistsError, InvalidError, from_os
+from shardfeed._fields import ORIGIN, Field, to_native
+from shardfeed._util.arguments import flag
+from shardfeed._util.digests import compact
 from shardfeed._util.paths import PathLike, check_path, size_of
 from shardfeed._util.text import listing
 
@@ -22,7 +24,7 @@ from .encoding import encode
 from .lock import Lock
 from .manifest import as_json
 from .meaning import from_metadata
-from .origins import Origin
+from .origins import Origin, origins_piece
 from .shard_writer import ShardWriter
 from .store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, Store
 
@@ -42,9 +44,7 @@ def check_arguments(path: PathLike, *, append: bool, overwrite: bool) -> str:
     """Returns the path as text."""
     if not (name := check_path(path)):
         raise InvalidError("the output's path is empty. Name a folder, such as train.sf.")
-    for flag, value in {"append": append, "overwrite": overwrite}.items():
-        if not isinstance(value, int | np.bool_ | np.integer | None):
-            raise WrongTypeError(f"{flag} must be True or False, not {repr(value)[:60]}.")
+    append, overwrite = flag(append, "append"), flag(overwrite, "overwrite")
     if append and overwrite:
         raise InvalidError("append and overwrite cannot both be asked for. Pass one of them.")
     return name
@@ -144,15 +144,14 @@ class Transaction:
         base = self.base
         fields = {**base.columns, **rows.fields} if base else rows.fields
         numbers = {name: number for number, name in enumerate(fields)}
-        pieces: list[tuple[bytes, list[int] | None]] = []
+        pieces: list[_native.Piece] = []
         if base:
-            pieces.append((base.native.index(), None))
+            pieces.append(_native.Piece(base.native.index()))
             pieces += self._fill(set(fields) - set(base.columns), range(base.rows), numbers)
-        pieces += [(piece, [numbers[name] for name in names]) for piece, names in rows.pieces]
+        pieces += [_native.Piece(piece, [numbers[name] for name in names]) for piece, names in rows.pieces]
         if base:
             pieces += self._fill(set(fields) - set(rows.fields), range(base.rows, base.rows + rows.count), numbers)
-        origins = [(kind, os.fsencode(name), start, count) for kind, name, start, count in rows.origins if count]
-        pieces.append((_native.origins(origins), None))
+        pieces.append(origins_piece(rows.origins))
         entry = {
             **as_json(note),
             "rows": rows.count,
@@ -170,21 +169,35 @@ class Transaction:
     def relink(self) -> Store:
         assert self.base
         old = self.base
-        self._commit(old.rows, old.columns, old.metadata, old.history, [(old.native.relinked_index(), None)])
+        self._commit(old.rows, old.columns, old.metadata, old.history, [_native.Piece(old.native.relinked_index())])
         return Store(self.path)
 
     def _commit(
-        self, rows: int, fields: Mapping[str, Field], metadata: Mapping[str, Any], history: list[Any], pieces: Any
+        self,
+        rows: int,
+        fields: Mapping[str, Field],
+        metadata: Mapping[str, Any],
+        history: list[Any],
+        pieces: list[_native.Piece],
     ) -> None:
         assert self._claim
         base = self.base
-        known = [(0, 0) if lengths is None else (base.rows, lengths) for lengths in base.lengths] if base else []
+        known = (
+            [_native.KnownLengths(0 if each is None else base.rows, each or 0) for each in base.lengths] if base else []
+        )
         self._tried_commit = True
-        self._claim.commit(manifest.contents(rows, fields, metadata, history, known), pieces)
+        self._claim.commit(
+            pieces,
+            rows=rows,
+            fields=to_native(fields),
+            metadata=compact(metadata),
+            history=manifest.history_json(history, fields, metadata),
+            known_lengths=known,
+        )
 
-    def _fill(self, names: set[str], rows: range, numbers: Mapping[str, int]) -> list[tuple[bytes, list[int] | None]]:
+    def _fill(self, names: set[str], rows: range, numbers: Mapping[str, int]) -> list[_native.Piece]:
         """Writes neutral values of the library's own fields, for the side of an append that lacks them."""
-        pieces: list[tuple[bytes, list[int] | None]] = []
+        pieces: list[_native.Piece] = []
         for name in sorted(names):
             shards = ShardWriter(self.path, {name: HIDDEN[name]}, 256 << 20)
             for start in rows[:: 1 << 20]:
@@ -192,7 +205,7 @@ class Transaction:
                 shards.write(
                     [encode(HIDDEN[name], some if name == ORIGIN else [""] * len(some), rounding=False)], len(some)
                 )
-            pieces += [(piece, [numbers[name]]) for piece in shards.finish()]
+            pieces += [_native.Piece(piece, [numbers[name]]) for piece in shards.finish()]
         return pieces
 
     def sweep(self, keep: Iterable[str] = ()) -> None:

@@ -13,7 +13,7 @@ from shardfeed._util.text import listing, quote
 
 from .encoding import BadValueError, encode, field_of
 from .manifest import check_metadata
-from .origins import UNKNOWN
+from .origins import UNKNOWN, Origin
 from .shard_writer import ShardWriter, check_storable
 from .transaction import NewRows, Transaction
 
@@ -121,7 +121,7 @@ class Writer:
                     f"no sample was added to {self._transaction.name}. To write an empty dataset, pass fields=."
                 )
             count, pieces = (self._shards.rows, self._shards.finish()) if self._shards else (0, [])
-            rows = NewRows(fields, count, [(piece, list(fields)) for piece in pieces], [(UNKNOWN, "", 0, count)])
+            rows = NewRows(fields, count, [(piece, list(fields)) for piece in pieces], [Origin(UNKNOWN, "", 0, count)])
             self._transaction.commit_without_opening(rows, self._metadata, {})
         except BaseException:
             self._failed = True

@@ -1,27 +1,35 @@
-"""Reads the `transforms=` argument."""
+"""Compiles each field of a view with the chain of transforms that `transforms=` gives it."""
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shardfeed._errors import WrongTypeError
+from shardfeed import _native
+from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._fields import Field, check_sample_size, is_string
+from shardfeed._storage.encoding import BadValueError, as_array, convert
 from shardfeed._util.arguments import require_fields
-from shardfeed._util.text import brief
-from shardfeed._view import View
+from shardfeed._util.text import brief, quote
+from shardfeed._view import Selection, View
 
 from .base import Transform
+from .compiler import Compiler
+from .geometry import RandomCrop
+from .shared_draws import RandomUse, check_shapes
 
 Transforms = Mapping[Any, Transform | Sequence[Transform]]
+# Transforms in order, each with the key of its random draws.
+Chain = list[tuple[Transform, int]]
 
 
-def transform_chains(view: View, transforms: Transforms | None) -> dict[str, list[tuple[Transform, int]]]:
-    """Each field's transforms in order, each with the key of its draws, which the fields of one entry share."""
+def _chains(view: View, transforms: Transforms | None) -> dict[str, Chain]:
+    """By field. The fields of one entry share their keys, which hash the entry's names and the place in its list."""
     if transforms is None or (isinstance(transforms, list | tuple) and not transforms):
         transforms = {}
     if not isinstance(transforms, Mapping):
         raise WrongTypeError('transforms must be a dict by field, such as {"x": sf.Cast("float32")}.')
-    chains: dict[str, list[tuple[Transform, int]]] = {name: [] for name in view.fields}
+    chains: dict[str, Chain] = {name: [] for name in view.fields}
     for names, chain in transforms.items():
         group = names if isinstance(names, tuple) else (names,)
         require_fields(group, view.fields, "transforms")
@@ -37,3 +45,72 @@ def transform_chains(view: View, transforms: Transforms | None) -> dict[str, lis
             for name in dict.fromkeys(group):
                 chains[name].append((transform, key))
     return chains
+
+
+def _padding(field: Field, value: Any) -> bytes:
+    if None not in field.shape:
+        return bytes(field.dtype.itemsize or 1)
+    if isinstance(value, range) or (array := as_array(value)).ndim:
+        raise BadValueError(0, "is not one number")
+    return convert(array, field.dtype, rounding=True).tobytes()
+
+
+class CompiledFields:
+    """The fields of `view` that are named in `only`, or all. The arguments are checked against all of them."""
+
+    def __init__(self, view: View, transforms: Transforms | None, pad_value: Any, only: Sequence[str]) -> None:
+        # What each field has become.
+        self.fields: dict[str, Field] = {}
+        # By field, then by leaf.
+        self.sources: list[list[_native.FieldSource]] = []
+        # Each later use of a random transform's draws, with the first.
+        self.shared: list[tuple[RandomUse, RandomUse]] = []
+        self._first_uses: dict[int, RandomUse] = {}
+        if isinstance(pad_value, Mapping):
+            require_fields(pad_value, view.fields, "pad_value")
+        chains = _chains(view, transforms)
+        for name in only or view.fields:
+            self._add(view, name, chains[name], pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value)
+
+    def _add(self, view: View, name: str, chain: Chain, pad: Any) -> None:
+        """Leaves that are cut alike share one transform, so that Rust can run their samples together."""
+        compiled: dict[str, _native.Transform] = {}
+        sources = []
+        for leaf in view.leaves:
+            selection = leaf.selections[name]
+            if (axes := repr(selection.axes)) not in compiled:
+                compiled[axes] = self._compile(name, view.fields[name], selection, chain, pad)
+            sources.append(
+                _native.FieldSource(
+                    leaf.store.native, selection.column, selection.first_row, selection.rows, compiled[axes]
+                )
+            )
+        self.sources.append(sources)
+        if chain:
+            check_sample_size(name, self.fields[name])
+
+    def _compile(self, name: str, stored: Field, selection: Selection, chain: Chain, pad: Any) -> _native.Transform:
+        compiler, doing = Compiler(selection, stored), "transforms"
+        try:
+            for transform, key in chain:
+                doing = type(transform).__name__
+                if is_string(stored):
+                    raise InvalidError(f"it holds {stored.dtype.name}. Transforms apply to numbers")
+                self._note_draws(name, compiler, transform, key)
+                transform._apply(compiler, key)
+            field = self.fields[name] = Field(compiler.dtype, compiler.shape)
+            return compiler.finish(_padding(field, pad))
+        except BadValueError as error:
+            raise InvalidError(
+                f"pad_value for field {quote(name)} {error}. Pass a dict with a value by field."
+            ) from None
+        except InvalidError as error:
+            raise InvalidError(f"cannot apply {doing} to field {quote(name)}: {error}.") from None
+
+    def _note_draws(self, name: str, compiler: Compiler, transform: Transform, key: int) -> None:
+        if axes := compiler.axes(transform._drawn_axes()):
+            varying = [compiler.stored_varying(axis) for axis in axes]
+            use = RandomUse(name, compiler.shape, axes, varying, isinstance(transform, RandomCrop))
+            if (first := self._first_uses.setdefault(key, use)).field != name and (first, use) not in self.shared:
+                check_shapes(first, use)
+                self.shared.append((first, use))

@@ -1,11 +1,11 @@
 """Compiles a selection and its transforms into as few passes over a sample as give the same values."""
 
-import json
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from shardfeed import _native
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field, Shape, is_string
 from shardfeed._view import Axis, Move, Selection
@@ -25,16 +25,17 @@ class _Pass:
     axes: list[Axis]
     steps: list[str | _Scale]
 
-    def cut(self) -> list[dict[str, Any]]:
-        return [{"source": axis.source, "moves": axis.moves} for axis in self.axes]
-
     def scales(self) -> list[_Scale]:
         return [step for step in self.steps if isinstance(step, _Scale)]
 
-    def chain(self) -> list[dict[str, Any]]:
-        return [{"cast": step} if isinstance(step, str) else {"scale": self._tables(step)} for step in self.steps]
+    def stages(self) -> list[_native.Stage]:
+        stages = [_native.Stage.cast(step) if isinstance(step, str) else self._scaling(step) for step in self.steps]
+        if all(axis.source == place and not axis.moves for place, axis in enumerate(self.axes)):
+            return stages
+        cut = [_native.AxisCut(axis.source, list(map(_native_move, axis.moves))) for axis in self.axes]
+        return [_native.Stage.cut(cut), *stages]
 
-    def _tables(self, scale: _Scale) -> dict[str, Any]:
+    def _scaling(self, scale: _Scale) -> _native.Stage:
         used = [axis for axis, size in enumerate(scale.parameters.shape[1:]) if size > 1] or [0]
         first, end = used[0], used[-1] + 1
         sizes = [axis.size or 0 for axis in self.axes[first:end]] if scale.parameters[0].size > 1 else [1]
@@ -42,7 +43,15 @@ class _Pass:
             raise InvalidError("its parameters differ on both sides of a ragged axis. Permute those axes together")
         tables = np.broadcast_to(scale.parameters.reshape(3, *scale.parameters.shape[1 + first : 1 + end]), (3, *sizes))
         subtract, multiply, add = tables.reshape(3, -1).tolist()
-        return {"axis_after": end, "subtract": subtract, "multiply": multiply, "add": add, "nan": scale.nan}
+        return _native.Stage.scale(end, subtract, multiply, add, scale.nan)
+
+
+def _native_move(move: Move) -> _native.Move:
+    ((kind, arguments),) = move.items()
+    if kind == "take":
+        return _native.Move.take([_native.Run(*run) for run in arguments])
+    made: _native.Move = getattr(_native.Move, kind)(**arguments)
+    return made
 
 
 class Compiler:
@@ -114,20 +123,14 @@ class Compiler:
             self._passes.append(last)
         last.axes[place] = replace(last.axes[place], size=size, moves=(*last.axes[place].moves, move))
 
-    def to_json(self, pad: bytes) -> str:
-        first, *later = self._passes
-        whole = all(axis.source == place and not axis.moves for place, axis in enumerate(first.axes))
-        varying = [place for place, axis in enumerate(self._passes[-1].axes) if axis.size is None]
-        recipe = {
-            "dtype": self._stored.dtype.name,
-            "selection": {
-                "first_row": self._tap.first_row,
-                "rows": self._tap.rows,
-                "cut": None if whole else first.cut(),
-            },
-            "steps": first.chain(),
-            "later": [[each.cut(), each.chain()] for each in later],
-            "varying": [1] if is_string(self._stored) else varying,
-            "pad": list(pad),
-        }
-        return json.dumps(recipe)
+    def finish(self, pad: bytes) -> _native.Transform:
+        """`pad` is the element that fills out a ragged sample."""
+        axes = self._passes[-1].axes
+        varying = [place for place, axis in enumerate(axes) if axis.size is None]
+        return _native.Transform(
+            self._stored.dtype.name,
+            [stage for each in self._passes for stage in each.stages()],
+            varying=[1] if is_string(self._stored) else varying,
+            hidden=[place for place, axis in enumerate(axes) if not axis.shown],
+            pad=pad,
+        )

@@ -1,23 +1,15 @@
 """Checks that fields which share a random crop or flip stay aligned under it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-import numpy as np
-
-from shardfeed import _native
 from shardfeed._errors import InvalidError
-from shardfeed._fields import Array, Field, Shape
+from shardfeed._fields import Shape
 from shardfeed._util.text import quote
 from shardfeed._util.warn import warn
-from shardfeed._view import Axis, Leaf, View
 
-from .compiler import Compiler
-
-CHUNK = 1 << 16
 MOST_PAIRINGS = 1000
 # Axes of one field, and the axes of another that stand for the same directions.
 Pairing = tuple[tuple[int, ...], tuple[int, ...]]
@@ -82,47 +74,3 @@ def _are_scaled(lengths: list[tuple[int | None, int | None]], *, rounded: bool) 
     if not rounded:
         return len({n / m for m, n in fixed}) <= 1 and all(n % m == 0 for m, n in fixed)
     return max(((m - 1) / n for m, n in fixed), default=0) < min(((m + 1) / n for m, n in fixed), default=1)
-
-
-def check_rows(view: View, pairs: Sequence[tuple[RandomUse, RandomUse]]) -> None:
-    """Refuses a sample whose fields differ in length on a ragged axis that they are cropped on together."""
-    compared = [
-        (first.field, i, second.field, j)
-        for first, second in pairs
-        for i, j in zip(first.varying, second.varying, strict=True)
-        if first.crops and i is not None and j is not None
-    ]
-    if not compared:
-        return
-    node = view.node
-    while node.kind == "windows":  # all windows of a row have its lengths
-        node = node.children[0]
-    names = dict.fromkeys(name for first, _, second, _ in compared for name in (first, second))
-    for start, lengths in _lengths(replace(view.select(*names), node=node)):
-        for first, i, second, j in compared:
-            if len(unequal := np.flatnonzero(lengths[first][:, i] != lengths[second][:, j])):
-                at = int(unequal[0])
-                raise InvalidError(
-                    f"cannot apply one RandomCrop to the fields {quote(first)} and {quote(second)}: in sample "
-                    f"{(start + at) * len(view) // len(node)} they are {lengths[first][at, i]} and "
-                    f"{lengths[second][at, j]} long on a cropped axis, so the crops would not match. "
-                    "Crop them apart, or leave such samples out with subset."
-                )
-
-
-def _lengths(view: View) -> Iterator[tuple[int, dict[str, Array]]]:
-    """The varying axes' lengths, for a stretch of samples at a time. It takes no rows, and so reads no values."""
-    no_rows = Axis(0, 0, ({"take": []},), shown=False)
-
-    def source(leaf: Leaf, name: str, field: Field) -> tuple[_native.Store, int, _native.Recipe]:
-        selection = leaf.selections[name]
-        compiler = Compiler(replace(selection, axes=(no_rows, *selection.axes[1:])), field)
-        return leaf.store.native, selection.column, _native.Recipe(compiler.to_json(bytes(field.dtype.itemsize)))
-
-    sources = [[source(leaf, name, field) for leaf in view.leaves] for name, field in view.fields.items()]
-    reader = _native.Feed(view.node.native, sources, False)
-    for start in range(0, len(view), CHUNK):
-        indices = np.arange(start, min(start + CHUNK, len(view)), dtype=np.uint64)
-        found = {name: np.empty((len(indices), f.shape.count(None)), np.int64) for name, f in view.fields.items()}
-        reader.read(indices, [buffer for lengths in found.values() for buffer in (bytearray(), lengths)])
-        yield start, found

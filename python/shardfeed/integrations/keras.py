@@ -11,18 +11,15 @@ import keras
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, RangeError
-from shardfeed._loader.loader import Loader, _Pass
-from shardfeed._loader.sampling import ResumePoint
+from shardfeed._loader.cursor import ResumePoint
+from shardfeed._loader.iterator import EpochIterator
+from shardfeed._loader.loader import Loader
 from shardfeed._util.arguments import integer
 
 from ._batches import numpy_loader
 from ._keras_calls import Call, current_call, current_iterator
 
 __all__ = ["KerasDataset"]
-
-
-def _after(loader: Loader, point: ResumePoint, batches: int) -> ResumePoint:
-    return loader._sampling.after(point, batches, *loader._rank())
 
 
 def _whole(point: ResumePoint) -> ResumePoint:
@@ -36,12 +33,12 @@ class _Reader:
     def __init__(self, loader: Loader, start: ResumePoint) -> None:
         self.start, self.taken = start, 0
         self._loader, self._epoch = loader, start.epoch
-        self._batches: Iterator[Any] = _Pass(loader, start)
+        self._batches: Iterator[Any] = EpochIterator(loader, start)
 
     def take(self) -> Any:
         if (batch := next(self._batches, None)) is None:
             self._epoch += 1
-            self._batches = _Pass(self._loader, ResumePoint(self._epoch))
+            self._batches = EpochIterator(self._loader, ResumePoint(self._epoch))
             batch = next(self._batches)
         self.taken += 1
         return batch
@@ -132,8 +129,8 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     def _settle(self) -> None:
         """Moves the loader past the epoch that has ended, unless the user has moved it meanwhile."""
-        if self._move and self.loader._upcoming == self._move[0]:
-            self.loader._upcoming, self.loader._progress = self._move[1], None
+        if self._move and self.loader._cursor.upcoming == self._move[0]:
+            self.loader._cursor.move_to(self._move[1])
         self._move = None
 
     def _check_sharing(self) -> None:
@@ -156,22 +153,22 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
             if call.fit and call.fit.initial_epoch and batches:
                 # Keras cuts an epoch short where its iterator ends.
                 epoch, within = divmod(call.fit.initial_epoch, -(-batches // (steps or batches)))
-                loader._upcoming = _after(loader, ResumePoint(epoch), within * (steps or 0))
-        point = loader._upcoming if steps else _whole(loader._upcoming)
+                loader._cursor.move_to(loader._engine.after(ResumePoint(epoch), within * (steps or 0)))
+        point = loader._cursor.upcoming if steps else _whole(loader._cursor.upcoming)
         if run is None or not steps or point != self._left_at:
             run = self._runs[True] = _Run(weakref.ref(call.adapter), point, bool(steps), run.steps if run else 0)
         taken = min(steps or batches, batches - run.steps)
         run.steps = (run.steps + taken) % max(1, batches)
-        self._left_at = _after(loader, point, taken)
-        self._move = loader._upcoming, self._left_at
+        self._left_at = loader._engine.after(point, taken)
+        self._move = loader._cursor.upcoming, self._left_at
 
     def _begin_other(self, call: Call) -> None:
-        point, fit = _whole(self.loader._upcoming), call.fit
+        point, fit = _whole(self.loader._cursor.upcoming), call.fit
         if fit and fit.initial_epoch and fit.data is not self:
             point = ResumePoint(fit.epoch)
         self._runs[False] = _Run(weakref.ref(call.adapter), point, goes_on=False)
         if call.purpose != "build" and not (fit and fit.steps and fit.data is self):
-            self._move = self.loader._upcoming, ResumePoint(point.epoch + 1)
+            self._move = self.loader._cursor.upcoming, ResumePoint(point.epoch + 1)
 
     def __getitem__(self, index: int) -> Any:
         batches = len(self)
@@ -184,10 +181,10 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
                 for run in self._runs.values():
                     if run.adapter() is adapter:
                         return run.take(self.loader, iterator, batches)
-            start = _whole(self.loader._upcoming)
+            start = _whole(self.loader._cursor.upcoming)
             if self._running:
                 index = self._reader.taken % batches if self._reader else 0
-            point = _after(self.loader, start, index)
-            if not self._reader or _after(self.loader, self._reader.start, self._reader.taken) != point:
+            point = self.loader._engine.after(start, index)
+            if not self._reader or self.loader._engine.after(self._reader.start, self._reader.taken) != point:
                 self._reader = _Reader(self.loader, point)
             return self._reader.take()

@@ -39,7 +39,7 @@ def tf_dataset(dataset: Dataset, batch_size: int, *, output: Any = None, strateg
         options["rank"], options["world_size"] = _worker(strategy)
     loader = numpy_loader(dataset, batch_size, output, options)
     full = loader.batch_size if options.get("drop_last") or options.get("pad_last") else None
-    specs = {name: _spec(field, full) for name, field in loader._columns().items()}
+    specs = {name: _spec(field, full) for name, field in loader._engine.reader.entries.items()}
     signature = specs if output is None else arrange(output, specs)
     batches = tf.data.Dataset.from_generator(loader.__iter__, output_signature=signature)
     settings = tf.data.Options()

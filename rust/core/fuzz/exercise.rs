@@ -2,14 +2,13 @@
 
 use bytemuck::Zeroable;
 use shardfeed_core::{
-    Result,
-    fetch::{Counters, Fetched, FieldRoutes},
-    format::{self, Index, Origin},
-    gather::{Gatherer, OutputSlice, Recipe, Scratch},
-    order::Samples,
-    store::Store,
+    Error, Result,
+    format::{self, Field, Index, Origin},
+    gather::{Buffer, Extras, FieldSource, Gatherer},
+    store::{LocalStorage, Store},
+    transform::{Presentation, Transform},
     view::IndexMap,
-    write::{Claim, RealDisk, ShardWriter},
+    write::{Claim, Contents, RealDisk, ShardWriter},
 };
 use std::{
     fs,
@@ -30,11 +29,9 @@ static FILES: LazyLock<[(String, Vec<u8>); 3]> = LazyLock::new(|| {
     writer.write(2, &[2; 28], &[1, 1, 2, 3, 0, 4]).unwrap();
     let mut index = writer.finish().unwrap();
     index.origins.push(Origin { rows: 3, ..Origin::zeroed() });
-    let contents = format!(r#"{{"rows": 3, "fields": {FIELDS}, "metadata": {{}}, "history": []}}"#);
-    Claim::new(Arc::new(RealDisk), folder.path())
-        .unwrap()
-        .commit(serde_json::from_str(&contents).unwrap(), index)
-        .unwrap();
+    let json = |text: &str| serde_json::value::RawValue::from_string(text.into()).unwrap();
+    let contents = Contents { rows: 3, fields, metadata: json("{}"), history: json("[]"), known_lengths: Vec::new() };
+    Claim::new(Arc::new(RealDisk), folder.path()).unwrap().commit(contents, index, &LocalStorage).unwrap();
     [".json", ".index", ".shard"].map(|ending| {
         let mut names =
             fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
@@ -76,34 +73,41 @@ pub fn edit_and_read(target: u8, edits: &[u8]) -> bool {
     for ((name, _), bytes) in FILES.iter().zip([manifest.as_bytes(), &index, &shard]) {
         fs::write(folder.path().join(name), bytes).unwrap();
     }
-    read_all(folder.path()).is_ok()
+    let outcome = read_all(folder.path());
+    assert!(!matches!(outcome, Err(Error::Bug(_))), "{outcome:?}");
+    outcome.is_ok()
 }
 
 fn read_all(folder: &Path) -> Result<()> {
-    let store = Arc::new(Store::open(folder)?);
-    let (rows, counters) = (store.manifest().rows, Counters::default());
+    let store = Arc::new(Store::open(Arc::new(LocalStorage), folder)?);
+    let rows = store.manifest().rows;
     (0..store.index().files.len()).for_each(|file| drop(store.verify(file)));
-    let samples = Samples::listed((0..rows.min(8)).collect());
-    samples.indices.iter().try_for_each(|&row| store.origin(row).map(drop))?;
-    for (number, field) in store.manifest().fields.iter().enumerate() {
-        let varying: Vec<usize> =
-            (1..).zip(field.axes()).filter(|(_, axis)| axis.is_none()).map(|(at, _)| at).collect();
-        let recipe = serde_json::json!({
-            "dtype": field.dtype, "selection": {"first_row": 0, "rows": 1}, "steps": [], "later": [],
-            "varying": varying, "pad": vec![0; field.dtype.size()],
-        });
-        let ingredient = (store.clone(), number, Arc::new(Recipe::from_json(&recipe.to_string())?));
+    let indices: Vec<u64> = (0..rows.min(8)).collect();
+    indices.iter().try_for_each(|&row| store.origin(row).map(drop))?;
+    for (column, field) in store.manifest().fields.iter().enumerate() {
+        let source =
+            FieldSource { store: store.clone(), column, first_row: 0, rows: 1, transform: unchanged(field)?.into() };
         for verify in [false, true] {
-            let gatherer = Gatherer::new(Arc::new(IndexMap::rows(rows)), vec![vec![ingredient.clone()]], verify)?;
-            let (layout, all) = (&gatherer.layouts(&samples.indices)?[0], 0..samples.indices.len());
-            if layout.values(all.clone()).end < 1 << 20 {
-                let [mut values, mut lengths] = [Some(layout.values(all.clone())), layout.lengths(all)]
-                    .map(|bytes| vec![0; bytes.map_or(0, |bytes| bytes.end)]);
-                let room = OutputSlice { layout, values: &mut values, lengths: &mut lengths, stream: false };
-                let fetched = Fetched::new(&[FieldRoutes::MAPPED], None, &counters);
-                gatherer.gather(&samples, fetched, [room].into_iter(), &mut Scratch::default())?;
-            }
+            let map = Arc::new(IndexMap::rows(rows));
+            read(&Gatherer::new(map, vec![vec![source.clone()]], Extras::default(), verify)?, &indices)?;
         }
     }
     Ok(())
+}
+
+fn unchanged(field: &Field) -> Result<Transform> {
+    let varying = (1..).zip(field.axes()).filter(|(_, axis)| axis.is_none()).map(|(at, _)| at).collect();
+    Transform::new(field.dtype, &[], Presentation { varying, hidden: vec![0], pad: vec![0; field.dtype.size()] })
+}
+
+#[allow(unsafe_code)]
+fn read(gatherer: &Gatherer, indices: &[u64]) -> Result<()> {
+    let layout = gatherer.layout(indices)?;
+    if layout.sizes().any(|size| size >= 1 << 20) {
+        return Ok(());
+    }
+    let mut memory: Vec<Vec<u8>> = layout.sizes().map(|size| vec![0; size]).collect();
+    let buffers = memory.iter_mut().map(|bytes| Buffer { start: bytes.as_mut_ptr(), len: bytes.len() }).collect();
+    // SAFETY: each buffer is a vector of its own, which outlives the call.
+    unsafe { gatherer.read(indices.to_vec(), buffers) }
 }

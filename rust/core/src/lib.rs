@@ -1,11 +1,14 @@
 //! The shard format, and the pipeline that turns it into batches.
 //!
 //! A batch flows one way: [`order`] picks samples, [`view`] finds their bytes, [`fetch`] makes those readable in
-//! time, and [`gather`] copies them into the batch. [`pipeline`] owns the threads that run the four.
+//! time, `decode` undoes their encoding, [`transform`] changes them, and [`gather`] has them land in the batch.
+//! [`pipeline`] owns the threads that run all this, and [`budget`] chooses how.
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("shardfeed needs a little-endian 64-bit target");
 
+pub mod budget;
+mod decode;
 mod error;
 pub mod fetch;
 pub mod format;
@@ -19,6 +22,9 @@ pub mod pipeline;
 pub mod simd;
 pub mod store;
 mod sys;
+#[cfg(test)]
+mod tests;
+pub mod transform;
 pub mod view;
 pub mod write;
 

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 use shardfeed_core::{
     Result,
     format::{DType, Field, Index, Origin},
+    store::LocalStorage,
     store::Store,
     write::{Claim, Contents, Disk, DiskFile, ShardWriter},
 };
@@ -75,7 +76,7 @@ impl FakeDisk {
             fs::write(folder.path().join(name), &bytes[..*synced]).unwrap();
         }
         names.contains_key("manifest.json").then(|| {
-            let store = Store::open(folder.path()).expect("a manifest that is there opens");
+            let store = Store::open(Arc::new(LocalStorage), folder.path()).expect("a manifest that is there opens");
             assert!((0..store.index().files.len()).all(|file| store.verify(file).is_empty()));
             store.manifest().rows
         })
@@ -156,6 +157,7 @@ fn commit(claim: &Claim, index: Index) -> Result<()> {
     claim.commit(
         Contents { rows, fields: fields(), metadata: json("{}"), history: json("[]"), known_lengths: Vec::new() },
         index,
+        &LocalStorage,
     )
 }
 

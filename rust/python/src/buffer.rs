@@ -3,7 +3,7 @@
 
 use crate::error::{Result, invalid};
 use pyo3::{buffer::PyUntypedBuffer, ffi, prelude::*};
-use shardfeed_core::{memory, pipeline::Buffer};
+use shardfeed_core::{gather::Buffer, memory};
 use std::{
     ffi::c_int,
     sync::{Arc, Mutex, Weak},
@@ -53,22 +53,22 @@ impl Pool {
         Self(Arc::new(Mutex::new(memory::Pool::new(limit))))
     }
 
-    fn take(&self, len: usize) -> Result<Block> {
+    fn take(&self, len: usize) -> Result<PooledBuffer> {
         let memory = self.0.lock().unwrap().take(len);
-        Ok(Block { memory: Some(memory?), len, pool: Arc::downgrade(&self.0) })
+        Ok(PooledBuffer { memory: Some(memory?), len, pool: Arc::downgrade(&self.0) })
     }
 }
 
 /// Returns to its pool when deallocated, not when a buffer is released: torch releases at once and keeps the object.
 #[pyclass(frozen)]
-pub struct Block {
+pub struct PooledBuffer {
     memory: Option<memory::Memory>,
     len: usize,
     pool: Weak<Mutex<memory::Pool>>,
 }
 
 #[pymethods]
-impl Block {
+impl PooledBuffer {
     unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
         let block = this.get();
         let start = block.memory.as_ref().expect("present until dropped").start();
@@ -80,7 +80,7 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         if let (Some(pool), Some(memory)) = (self.pool.upgrade(), self.memory.take()) {
             pool.lock().unwrap().give(memory);

@@ -1,6 +1,7 @@
 //! The one place that picks a Python exception.
 
 use pyo3::prelude::*;
+use serde::de::{DeserializeOwned, value::StrDeserializer};
 use shardfeed_core::Error;
 use std::io::ErrorKind;
 
@@ -47,6 +48,7 @@ pub fn invalid(message: impl ToString) -> Failure {
     Error::Invalid(message.to_string()).into()
 }
 
-pub fn parse<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json).map_err(invalid)
+/// The variant of an enum that has this name, such as the type "float32".
+pub fn named<T: DeserializeOwned>(name: &str) -> Result<T> {
+    T::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).map_err(invalid)
 }

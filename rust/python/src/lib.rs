@@ -1,9 +1,16 @@
 //! Carries types and errors between Python and `shardfeed_core`. Defaults and wording are Python's.
+//!
+//! Each record crosses as a class with named members, and `_native.pyi` declares them all. Only the manifest is JSON.
 
+mod budget;
 mod buffer;
 mod error;
+mod gather;
+mod moments;
+mod order;
 mod pipeline;
 mod store;
+mod transform;
 mod view;
 mod write;
 
@@ -16,17 +23,20 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        buffer::{Block, Pool},
-        pipeline::{Counters, Order, Pipeline, Weights, permute},
-        store::{Moments, Store},
-        view::{Feed, Map, Recipe},
-        write::{Claim, ShardWriter, is_own_name, link, origins, shards_of},
+        budget::{Budget, FieldGroup, Footprint, IoOptions, Machine, Need, Shortage, Supply, choose_budget},
+        buffer::{Pool, PooledBuffer},
+        gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},
+        moments::{ChannelMoments, Moments},
+        order::{Order, RankProgress, Shuffle, permute},
+        pipeline::{Counters, Pipeline},
+        store::{Digests, Extent, File, Origin, Store},
+        transform::{AxisCut, Move, Run, Stage, Transform},
+        view::{IndexMap, Locations},
+        write::{Claim, Field, KnownLengths, LinkedArray, Piece, ShardWriter, is_own_name, link, origins, shards_of},
     };
 
     #[pymodule_export]
     const ORDER_VERSION: u32 = core::order::VERSION;
-    #[pymodule_export]
-    const MAX_MAPS: usize = core::store::MAX_MAPS;
     #[pymodule_export]
     const MAX_MANIFEST: u64 = core::format::MAX_MANIFEST;
     #[pymodule_export]

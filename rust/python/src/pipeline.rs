@@ -1,14 +1,15 @@
-//! The order, and the running pipeline.
+//! The running pipeline.
 
 use crate::{
+    budget::Budget,
     buffer::BorrowedBuffer,
-    error::{Result, invalid, parse},
-    view::{Feed, ragged_sizes},
+    error::{Result, invalid},
+    gather::{BatchLayout, Gatherer},
+    order::{Order, RankProgress, unwrap_past},
 };
 use pyo3::prelude::*;
 use shardfeed_core::{
     Process, fetch,
-    order::{self, Epoch, Permutation, RankProgress, Shuffle, Tail},
     pipeline::{self, NextBatch, Status},
 };
 use std::{
@@ -22,76 +23,6 @@ use std::{
 const SLICE: Duration = Duration::from_millis(20);
 /// A thread that takes longer than this to stop is taken to hang in a read.
 const HUNG: Duration = Duration::from_secs(2);
-
-#[pyfunction]
-pub fn permute(values: BorrowedBuffer, len: u64, key: u64) -> Result<Vec<u8>> {
-    let mut values: Vec<u64> = values.to_vec();
-    if values.iter().any(|&value| value >= len) {
-        return Err(invalid("a value is out of range"));
-    }
-    Permutation::new(len, key).apply(&mut values);
-    Ok(bytemuck::cast_slice(&values).to_vec())
-}
-
-#[pyclass(frozen)]
-pub struct Weights(Arc<order::Weights>);
-
-#[pymethods]
-impl Weights {
-    #[new]
-    fn new(weights: BorrowedBuffer, bounds: Vec<u64>) -> Result<Self> {
-        Ok(Self(order::Weights::new(weights.to_vec(), bounds)?.into()))
-    }
-}
-
-#[pyclass(frozen)]
-pub struct Order(order::Order);
-
-fn stints(past: Vec<(u64, u64)>) -> Vec<RankProgress> {
-    past.into_iter().map(|(ranks, turns)| RankProgress { ranks, turns }).collect()
-}
-
-#[derive(FromPyObject)]
-enum ShuffleArgument<'py> {
-    Samples(bool),
-    Blocks((u64, u64)),
-    Weighted(PyRef<'py, Weights>),
-}
-
-#[pymethods]
-impl Order {
-    #[new]
-    #[allow(clippy::too_many_arguments)]
-    fn new(
-        samples: u64,
-        epoch_size: u64,
-        seed: u64,
-        shuffle: ShuffleArgument<'_>,
-        batch: u64,
-        tail: &str,
-        rank: u64,
-        ranks: u64,
-    ) -> Result<Self> {
-        let shuffle = match shuffle {
-            ShuffleArgument::Samples(false) => Shuffle::None,
-            ShuffleArgument::Samples(true) => Shuffle::Samples,
-            ShuffleArgument::Blocks((block, window)) => Shuffle::Blocks { block, window },
-            ShuffleArgument::Weighted(weights) => Shuffle::Weighted(weights.0.clone()),
-        };
-        let tail = match tail {
-            "drop" => Tail::Drop,
-            "pad" => Tail::Pad,
-            _ => Tail::Even,
-        };
-        let order = order::Order { samples, epoch_size, seed, shuffle, batch, tail, rank, ranks };
-        order.check()?;
-        Ok(Self(order))
-    }
-
-    fn turns(&self, past: Vec<(u64, u64)>) -> u64 {
-        Epoch::new(&self.0, 0, &stints(past)).turns()
-    }
-}
 
 #[pyclass(frozen)]
 #[derive(Default)]
@@ -118,8 +49,10 @@ impl Counters {
 #[pyclass]
 pub struct Pipeline {
     running: Option<pipeline::Pipeline>,
-    plan: Option<NextBatch>,
+    next: Option<NextBatch>,
     ragged: bool,
+    /// The latest, which serves again while batches have the same shapes.
+    layout: Option<Py<BatchLayout>>,
     /// The buffers of each batch in flight.
     lent: VecDeque<Vec<BorrowedBuffer>>,
     process: Process,
@@ -150,33 +83,45 @@ impl Pipeline {
 impl Pipeline {
     #[new]
     fn new(
-        feed: &Feed,
+        gatherer: &Gatherer,
         order: &Order,
         epoch: u64,
-        past: Vec<(u64, u64)>,
-        settings: &str,
+        past: Vec<PyRef<'_, RankProgress>>,
+        budget: &Budget,
         counters: &Counters,
     ) -> Result<Self> {
-        let (order, counters) = (order.0.clone(), counters.0.clone());
+        let (order, settings, counters) = (order.0.clone(), budget.0.settings.clone(), counters.0.clone());
         let running =
-            Some(pipeline::Pipeline::start(feed.0.clone(), order, epoch, stints(past), parse(settings)?, counters)?);
-        Ok(Self { running, plan: None, ragged: feed.0.is_ragged(), lent: VecDeque::new(), process: Process::current() })
+            pipeline::Pipeline::start(gatherer.0.clone(), order, epoch, unwrap_past(&past), settings, counters)?;
+        Ok(Self {
+            running: Some(running),
+            next: None,
+            ragged: gatherer.0.is_ragged(),
+            layout: None,
+            lent: VecDeque::new(),
+            process: Process::current(),
+        })
     }
 
-    fn plan(&mut self, py: Python<'_>) -> Result<(usize, Vec<Vec<u64>>)> {
+    /// The layout of the batch that is to be submitted next.
+    fn next_layout(&mut self, py: Python<'_>) -> Result<Py<BatchLayout>> {
         let (ragged, running) = (self.ragged, self.running()?);
-        let plan = if ragged { py.detach(|| running.plan()) } else { running.plan() }?;
-        let plan = self.plan.insert(plan);
-        Ok((plan.samples(), ragged_sizes(&plan.layouts)))
+        let next = if ragged { py.detach(|| running.next_batch()) } else { running.next_batch() }?;
+        let layout = match self.layout.take() {
+            Some(last) if !ragged && last.get().samples == next.layout.samples => last,
+            _ => Py::new(py, BatchLayout::new(py, &next.layout)?)?,
+        };
+        self.next = Some(next);
+        Ok(self.layout.insert(layout).clone_ref(py))
     }
 
     #[allow(unsafe_code)]
     fn submit(&mut self, buffers: Vec<BorrowedBuffer>) -> Result<()> {
-        let plan = self.plan.take().ok_or_else(|| invalid("no batch is planned"))?;
+        let next = self.next.take().ok_or_else(|| invalid("no batch has been measured"))?;
         let raw = buffers.iter().map(BorrowedBuffer::writable).collect::<Result<_>>()?;
         // SAFETY: `lent` keeps them until the batch is done or the threads have ended, or else for ever. The package
         // passes fresh ones, and hands them out only after `wait`.
-        unsafe { self.running()?.submit(plan, raw)? };
+        unsafe { self.running()?.submit(next, raw)? };
         self.lent.push_back(buffers);
         Ok(())
     }

@@ -1,25 +1,64 @@
-//! Opened datasets, and statistics.
+//! Opened datasets, and the records of their index.
 
 use crate::{
-    buffer::BorrowedBuffer,
-    error::{Result, invalid, parse},
+    error::{Result, invalid},
+    moments::Moments,
 };
 use pyo3::prelude::*;
-use shardfeed_core::{format::DType, numeric, store, write};
+use shardfeed_core::{
+    format::{self, FileEntry},
+    numeric,
+    store::{self, LocalStorage},
+    write,
+};
 use std::{path::PathBuf, sync::Arc};
+
+#[pyclass(frozen, get_all)]
+pub struct File {
+    path: PathBuf,
+    size: u64,
+    is_linked: bool,
+}
+
+#[pyclass(frozen, get_all)]
+pub struct Extent {
+    file: u32,
+    offset: u64,
+    stored_bytes: u64,
+    rows: u64,
+    encoding: u32,
+}
+
+#[pyclass(frozen, get_all)]
+pub struct Digests {
+    values: u32,
+    links: u32,
+    tables: u32,
+}
+
+#[pyclass(frozen, get_all)]
+pub struct Origin {
+    pub kind: u32,
+    pub name: Vec<u8>,
+    pub start: u64,
+    pub rows: u64,
+}
+
+#[pymethods]
+impl Origin {
+    #[new]
+    fn new(kind: u32, name: Vec<u8>, start: u64, rows: u64) -> Self {
+        Self { kind, name, start, rows }
+    }
+}
 
 #[pyclass(frozen)]
 pub struct Store(pub Arc<store::Store>);
 
-type MomentsTuple = (u64, f64, f64, f64, f64);
-
-fn unpack(moments: &numeric::Moments) -> MomentsTuple {
-    (moments.count, moments.mean, moments.m2, moments.min, moments.max)
-}
-
 impl Store {
-    fn extents_of(&self, field: usize) -> &[shardfeed_core::format::Extent] {
-        &self.0.index().extents[self.0.index().extents_of(field)]
+    fn with_name(&self, origin: &format::Origin) -> Origin {
+        let name = self.0.index().name(origin.name, origin.name_len.into()).to_vec();
+        Origin { kind: origin.kind, name, start: origin.start, rows: origin.rows }
     }
 }
 
@@ -27,7 +66,7 @@ impl Store {
 impl Store {
     #[new]
     fn new(py: Python<'_>, folder: PathBuf) -> Result<Self> {
-        Ok(Self(Arc::new(py.detach(|| store::Store::open(&folder))?)))
+        Ok(Self(Arc::new(py.detach(|| store::Store::open(Arc::new(LocalStorage), &folder))?)))
     }
 
     fn manifest(&self) -> Result<String> {
@@ -42,9 +81,10 @@ impl Store {
         Ok(py.detach(|| write::relink(&self.0))?.encode())
     }
 
-    /// The digests of the values, links and row tables of a field's first rows, if an extent ends there.
-    fn digests(&self, field: usize, rows: u64) -> Option<(u32, u32, u32)> {
-        self.0.index().digests(field, rows).map(|sums| (sums.values, sums.links, sums.tables))
+    /// The digests of a field's first rows, if an extent ends there.
+    fn digests(&self, field: usize, rows: u64) -> Option<Digests> {
+        let format::Digests { values, links, tables } = self.0.index().digests(field, rows)?;
+        Some(Digests { values, links, tables })
     }
 
     fn sum_lengths(&self, py: Python<'_>, field: usize, rows: u64) -> Result<u32> {
@@ -55,72 +95,55 @@ impl Store {
         self.0.index().files.len()
     }
 
-    fn files(&self) -> Vec<(PathBuf, u64, bool)> {
-        self.0
-            .index()
-            .files
-            .iter()
-            .enumerate()
-            .map(|(number, file)| (self.0.path(number), file.size, file.is_linked()))
-            .collect()
+    fn files(&self) -> Vec<File> {
+        let file = |(number, entry): (usize, &FileEntry)| File {
+            path: self.0.path(number),
+            size: entry.size,
+            is_linked: entry.is_linked(),
+        };
+        self.0.index().files.iter().enumerate().map(file).collect()
     }
 
-    fn extents(&self, field: usize) -> Vec<(u32, u64, u64, u64, u32)> {
-        self.extents_of(field)
-            .iter()
-            .map(|extent| (extent.file, extent.offset, extent.bytes, extent.rows, extent.encoding))
-            .collect()
+    fn extents(&self, field: usize) -> Vec<Extent> {
+        let extent = |&format::Extent { file, offset, stored_bytes, rows, encoding, .. }| Extent {
+            file,
+            offset,
+            stored_bytes,
+            rows,
+            encoding,
+        };
+        self.0.extents(field).iter().map(extent).collect()
     }
 
-    fn field_bytes(&self, field: usize) -> u64 {
-        self.extents_of(field).iter().map(|extent| extent.bytes).sum()
+    fn stored_bytes(&self, field: usize) -> u64 {
+        self.0.stored_bytes(field)
     }
 
-    fn moments(&self, field: usize) -> Option<MomentsTuple> {
+    fn logical_bytes(&self, field: usize) -> u64 {
+        self.0.logical_bytes(field)
+    }
+
+    /// What the writer recorded of a field. Linked extents have nothing.
+    fn moments(&self, field: usize) -> Option<Moments> {
         let mut total = numeric::Moments::default();
-        for extent in self.extents_of(field) {
+        for extent in self.0.extents(field) {
             total.merge((extent.stride > 0).then_some(&extent.moments)?);
         }
-        Some(unpack(&total))
+        Some(total.into())
     }
 
-    fn origin(&self, number: u64) -> Result<(u32, Vec<u8>, u64)> {
+    /// The origin of the one sample that has this number.
+    fn origin(&self, number: u64) -> Result<Origin> {
         let (origin, offset) = self.0.origin(number)?;
-        Ok((origin.kind, self.0.index().name(origin.name, origin.name_len.into()).to_vec(), origin.start + offset))
+        Ok(Origin { start: origin.start + offset, rows: 1, ..self.with_name(origin) })
     }
 
-    fn origins(&self) -> Vec<(u32, Vec<u8>, u64, u64)> {
-        let index = self.0.index();
-        let name = |origin: &shardfeed_core::format::Origin| index.name(origin.name, origin.name_len.into()).to_vec();
-        index.origins.iter().map(|origin| (origin.kind, name(origin), origin.start, origin.rows)).collect()
+    fn origins(&self) -> Vec<Origin> {
+        self.0.index().origins.iter().map(|origin| self.with_name(origin)).collect()
     }
 
-    fn abilities(&self, py: Python<'_>, probe_direct: bool) -> Result<(bool, bool, Option<u64>)> {
-        let abilities = py.detach(|| self.0.abilities(probe_direct))?;
-        Ok((abilities.map, abilities.remote, abilities.direct))
-    }
-
+    /// A message for each fault in a file.
     fn verify(&self, py: Python<'_>, file: usize) -> Vec<String> {
         py.detach(|| self.0.verify(file)).iter().map(ToString::to_string).collect()
-    }
-}
-
-#[pyclass]
-pub struct Moments(Vec<numeric::Moments>, DType);
-
-#[pymethods]
-impl Moments {
-    #[new]
-    fn new(channels: usize, dtype: &str) -> Result<Self> {
-        Ok(Self(vec![numeric::Moments::default(); channels], parse(&format!("{dtype:?}"))?))
-    }
-
-    fn add(&mut self, py: Python<'_>, values: BorrowedBuffer, inner: usize) {
-        let bytes = values.bytes();
-        py.detach(|| numeric::add_by_channel(&mut self.0, inner, self.1, bytes));
-    }
-
-    fn result(&self) -> Vec<MomentsTuple> {
-        self.0.iter().map(unpack).collect()
     }
 }

@@ -1,31 +1,32 @@
-//! Views, and reading listed samples on the calling thread.
+//! The map from a view's indices to stored rows.
 
 use crate::{
     buffer::BorrowedBuffer,
     error::{Result, invalid},
-    store::Store,
 };
 use pyo3::prelude::*;
-use shardfeed_core::{
-    fetch::{Counters, Fetched, FieldRoutes},
-    gather::{self, FieldLayout, Scratch},
-    order::Samples,
-    pipeline::{Batch, Extras},
-    view::{self, RandomSplit},
-};
+use shardfeed_core::view::{self, Location, RandomSplit};
 use std::sync::Arc;
 
+/// Each is a buffer with a uint64 for each sample.
+#[pyclass(frozen, get_all)]
+pub struct Locations {
+    leaves: Vec<u8>,
+    rows: Vec<u8>,
+    centres: Vec<u8>,
+}
+
 #[pyclass(frozen)]
-pub struct Map(Arc<view::IndexMap>);
+pub struct IndexMap(pub Arc<view::IndexMap>);
 
 /// Indices as a buffer of uint64, checked against a map.
-fn in_range(map: &view::IndexMap, indices: &BorrowedBuffer) -> Result<Vec<u64>> {
+pub fn in_range(map: &view::IndexMap, indices: &BorrowedBuffer) -> Result<Vec<u64>> {
     let indices = indices.to_vec();
     if indices.iter().all(|&index| index < map.len) { Ok(indices) } else { Err(invalid("an index is out of range")) }
 }
 
 #[pymethods]
-impl Map {
+impl IndexMap {
     #[new]
     fn new(rows: u64) -> Self {
         Self(view::IndexMap::rows(rows).into())
@@ -56,59 +57,14 @@ impl Map {
         self.0.len as usize
     }
 
-    /// Leaf, row and centre of each index, as uint64 triples.
-    fn places(&self, indices: BorrowedBuffer) -> Result<Vec<u8>> {
-        let mut places = Vec::new();
-        self.0.locations(&in_range(&self.0, &indices)?, &mut places);
-        let triples: Vec<[u64; 3]> = places.iter().map(|place| [place.leaf.into(), place.row, place.centre]).collect();
-        Ok(bytemuck::cast_slice(&triples).to_vec())
-    }
-}
-
-#[pyclass(frozen)]
-pub struct Recipe(Arc<gather::Recipe>);
-
-#[pymethods]
-impl Recipe {
-    #[new]
-    fn new(json: &str) -> Result<Self> {
-        Ok(Self(gather::Recipe::from_json(json)?.into()))
-    }
-}
-
-#[pyclass(frozen)]
-pub struct Feed(pub Arc<gather::Gatherer>);
-
-pub fn ragged_sizes(layouts: &[FieldLayout]) -> Vec<Vec<u64>> {
-    layouts.iter().filter_map(FieldLayout::sizes).collect()
-}
-
-type FieldSource<'py> = (PyRef<'py, Store>, usize, PyRef<'py, Recipe>);
-
-#[pymethods]
-impl Feed {
-    #[new]
-    fn new(map: &Map, fields: Vec<Vec<FieldSource<'_>>>, verify: bool) -> Result<Self> {
-        let unwrap = |(store, field, recipe): &FieldSource<'_>| (store.0.clone(), *field, recipe.0.clone());
-        let fields = fields.iter().map(|leaves| leaves.iter().map(unwrap).collect()).collect();
-        Ok(Self(gather::Gatherer::new(map.0.clone(), fields, verify)?.into()))
-    }
-
-    fn measure(&self, py: Python<'_>, indices: BorrowedBuffer) -> Result<Vec<Vec<u64>>> {
-        let indices = in_range(&self.0.view.map, &indices)?;
-        Ok(ragged_sizes(&py.detach(|| self.0.layouts(&indices))?))
-    }
-
-    #[allow(unsafe_code)]
-    fn read(&self, py: Python<'_>, indices: BorrowedBuffer, buffers: Vec<BorrowedBuffer>) -> Result<()> {
-        let samples = Samples::listed(in_range(&self.0.view.map, &indices)?);
-        let lent = buffers.iter().map(BorrowedBuffer::writable).collect::<Result<_>>()?;
-        Ok(py.detach(|| {
-            let batch = Batch::new(samples.indices.len(), self.0.layouts(&samples.indices)?, Extras::default(), lent)?;
-            // SAFETY: `buffers` keeps them alive, and the package passes fresh ones that nothing else has seen.
-            let (rooms, ..) = unsafe { batch.rooms(0..samples.indices.len(), false) };
-            let (routes, counters) = (vec![FieldRoutes::MAPPED; rooms.len()], Counters::default());
-            self.0.gather(&samples, Fetched::new(&routes, None, &counters), rooms.into_iter(), &mut Scratch::default())
-        })?)
+    fn locations(&self, indices: BorrowedBuffer) -> Result<Locations> {
+        let mut found = Vec::new();
+        self.0.locations(&in_range(&self.0, &indices)?, &mut found);
+        let column = |part: fn(&Location) -> u64| found.iter().flat_map(|each| part(each).to_le_bytes()).collect();
+        Ok(Locations {
+            leaves: column(|at| at.leaf.into()),
+            rows: column(|at| at.row),
+            centres: column(|at| at.centre),
+        })
     }
 }

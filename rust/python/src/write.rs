@@ -2,17 +2,39 @@
 
 use crate::{
     buffer::BorrowedBuffer,
-    error::{Result, invalid, parse},
+    error::{Result, invalid, named},
+    store::Origin,
 };
 use pyo3::prelude::*;
+use serde_json::value::RawValue;
 use shardfeed_core::{
-    format::{self, Field, Index, Origin},
+    format::{self, Index},
+    store::LocalStorage,
     write::{self, RealDisk},
 };
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 fn decode(piece: &[u8]) -> Result<Index> {
     Index::decode(piece).ok_or_else(|| invalid("a piece is damaged"))
+}
+
+#[pyclass(frozen)]
+pub struct Field(format::Field);
+
+#[pymethods]
+impl Field {
+    #[new]
+    fn new(name: String, dtype: &str, shape: Vec<Option<u64>>) -> Result<Self> {
+        Ok(Self(format::Field { name, dtype: named(dtype)?, shape }))
+    }
+}
+
+fn unwrap_fields(fields: &[PyRef<'_, Field>]) -> Vec<format::Field> {
+    fields.iter().map(|field| field.0.clone()).collect()
 }
 
 #[pyclass]
@@ -21,8 +43,8 @@ pub struct ShardWriter(Option<write::ShardWriter>);
 #[pymethods]
 impl ShardWriter {
     #[new]
-    fn new(folder: PathBuf, fields: &str) -> Result<Self> {
-        Ok(Self(Some(write::ShardWriter::new(Arc::new(RealDisk), &folder, &parse::<Vec<Field>>(fields)?)?)))
+    fn new(folder: PathBuf, fields: Vec<PyRef<'_, Field>>) -> Result<Self> {
+        Ok(Self(Some(write::ShardWriter::new(Arc::new(RealDisk), &folder, &unwrap_fields(&fields))?)))
     }
 
     fn write(&mut self, py: Python<'_>, field: usize, values: BorrowedBuffer, lengths: BorrowedBuffer) -> Result<()> {
@@ -40,31 +62,70 @@ impl ShardWriter {
     }
 }
 
+#[pyclass(frozen)]
+pub struct LinkedArray(write::LinkedArray);
+
+#[pymethods]
+impl LinkedArray {
+    #[new]
+    fn new(field: u32, offset: u64, bytes: u64) -> Self {
+        Self(write::LinkedArray { field, offset, bytes })
+    }
+}
+
+/// A piece that refers to arrays in the file at `path`.
 #[pyfunction]
-pub fn link(path: PathBuf, name: &[u8], rows: u64, arrays: Vec<(u32, u64, u64)>) -> Result<Vec<u8>> {
+pub fn link(path: PathBuf, name: &[u8], rows: u64, arrays: Vec<PyRef<'_, LinkedArray>>) -> Result<Vec<u8>> {
+    let arrays: Vec<_> = arrays.iter().map(|array| array.0).collect();
     Ok(write::link(&path, name, rows, &arrays)?.encode())
 }
 
-/// A piece that holds only origins, each a kind, a name, a start and a number of rows.
+/// A piece that holds only origins.
 #[pyfunction]
-pub fn origins(runs: Vec<(u32, Vec<u8>, u64, u64)>) -> Vec<u8> {
+pub fn origins(origins: Vec<PyRef<'_, Origin>>) -> Vec<u8> {
     let mut index = Index::default();
-    for (kind, name, start, rows) in runs {
-        let origin = Origin { rows, start, name: index.intern(&name), name_len: name.len() as u32, kind };
-        index.origins.push(origin);
+    for origin in origins {
+        let Origin { kind, ref name, start, rows } = *origin;
+        let record = format::Origin { rows, start, name: index.intern(name), name_len: name.len() as u32, kind };
+        index.origins.push(record);
     }
     index.encode()
 }
 
-/// The names and sizes of a piece's shards.
+/// The size of each of a piece's shards, by its name.
 #[pyfunction]
-pub fn shards_of(piece: &[u8]) -> Result<Vec<(String, u64)>> {
-    Ok(decode(piece)?
-        .files
-        .iter()
-        .filter(|file| !file.is_linked())
-        .map(|file| (format::shard_name(&file.id), file.size))
-        .collect())
+pub fn shards_of(piece: &[u8]) -> Result<HashMap<String, u64>> {
+    let shards = decode(piece)?.files.into_iter().filter(|file| !file.is_linked());
+    Ok(shards.map(|file| (format::shard_name(&file.id), file.size)).collect())
+}
+
+/// A piece that is ready to be committed.
+#[pyclass(frozen)]
+pub struct Piece(Index);
+
+#[pymethods]
+impl Piece {
+    /// `numbers` are the dataset's numbers for the piece's fields, if they differ from its own.
+    #[new]
+    #[pyo3(signature = (encoded, numbers = None))]
+    fn new(encoded: &[u8], numbers: Option<Vec<u32>>) -> Result<Self> {
+        let mut index = decode(encoded)?;
+        if let Some(numbers) = numbers {
+            index.extents.iter_mut().for_each(|extent| extent.field = numbers[extent.field as usize]);
+        }
+        Ok(Self(index))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct KnownLengths(write::KnownLengths);
+
+#[pymethods]
+impl KnownLengths {
+    #[new]
+    fn new(rows: u64, sum: u32) -> Self {
+        Self(write::KnownLengths { rows, sum })
+    }
 }
 
 #[pyclass(frozen)]
@@ -77,17 +138,29 @@ impl Claim {
         Ok(Self(py.detach(|| write::Claim::new(Arc::new(RealDisk), &folder))?))
     }
 
-    /// With each piece come the dataset's numbers for its fields, if they differ from its own.
-    fn commit(&self, py: Python<'_>, contents: &str, pieces: Vec<(Vec<u8>, Option<Vec<u32>>)>) -> Result<()> {
-        let (contents, mut index) = (parse(contents)?, Index::default());
-        for (piece, numbers) in pieces {
-            let mut piece = decode(&piece)?;
-            if let Some(numbers) = numbers {
-                piece.extents.iter_mut().for_each(|extent| extent.field = numbers[extent.field as usize]);
-            }
-            index.append(&piece);
-        }
-        Ok(py.detach(|| self.0.commit(contents, index))?)
+    /// `metadata` and `history` are the manifest's JSON.
+    #[pyo3(signature = (pieces, *, rows, fields, metadata, history, known_lengths))]
+    #[expect(clippy::too_many_arguments, reason = "Python passes them by name")]
+    fn commit(
+        &self,
+        py: Python<'_>,
+        pieces: Vec<PyRef<'_, Piece>>,
+        rows: u64,
+        fields: Vec<PyRef<'_, Field>>,
+        metadata: String,
+        history: String,
+        known_lengths: Vec<PyRef<'_, KnownLengths>>,
+    ) -> Result<()> {
+        let contents = write::Contents {
+            rows,
+            fields: unwrap_fields(&fields),
+            metadata: RawValue::from_string(metadata).map_err(invalid)?,
+            history: RawValue::from_string(history).map_err(invalid)?,
+            known_lengths: known_lengths.iter().map(|known| known.0).collect(),
+        };
+        let mut index = Index::default();
+        pieces.iter().for_each(|piece| index.append(&piece.0));
+        Ok(py.detach(|| self.0.commit(contents, index, &LocalStorage))?)
     }
 
     fn sweep(&self, py: Python<'_>, keep: HashSet<String>) -> Result<()> {

@@ -58,13 +58,12 @@ def link_pieces(sides: list[list[Table]], linked: list[PlannedField], folder: Pa
     return pieces
 
 
-def _arrays_by_file(table: Table, columns: dict[int, PlannedField]) -> dict[Path, list[tuple[int, int, int]]]:
-    """Each array's field number, offset and size."""
-    by_file: dict[Path, list[tuple[int, int, int]]] = {}
+def _arrays_by_file(table: Table, columns: dict[int, PlannedField]) -> dict[Path, list[_native.LinkedArray]]:
+    by_file: dict[Path, list[_native.LinkedArray]] = {}
     for number, column in columns.items():
         file_offset = table.file_offset(column.keys[0])
         assert isinstance(file_offset, FileOffset)
         by_file.setdefault(file_offset.path, []).append(
-            (number, file_offset.offset, table.rows * unit_bytes(column.field))
+            _native.LinkedArray(number, file_offset.offset, table.rows * unit_bytes(column.field))
         )
     return by_file

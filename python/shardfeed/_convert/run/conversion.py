@@ -182,7 +182,7 @@ class Conversion:
         starts = shuffle.run_bounds(store)
         skipped = np.array([row for written in sorted_parts for row, _ in written.skipped], np.int64)
         base = self.transaction.base.rows if self.transaction.base else 0
-        size = sum(map(store.native.field_bytes, range(len(store.columns))))
+        size = sum(map(store.native.logical_bytes, range(len(store.columns))))
         bounds = mixed_bounds(self.plan, size)
 
         def task(number: int) -> shuffle.Merging:

@@ -219,6 +219,6 @@ def _without(origins: list[Origin], dropped: list[int]) -> list[Origin]:
         inside = dropped[bisect.bisect_left(dropped, at) : bisect.bisect_left(dropped, at + count)]
         for low, high in itertools.pairwise([at - 1, *inside, at + count]):
             if high > low + 1:
-                kept.append((kind, name, first + low + 1 - at, high - low - 1))
+                kept.append(Origin(kind, name, first + low + 1 - at, high - low - 1))
         at += count
     return kept

@@ -188,4 +188,4 @@ def existing(path: PathLike) -> Store | None:
 
 
 def is_complete(store: Store) -> bool:
-    return all(size_of(path) == size for path, size, _ in store.native.files())
+    return all(size_of(file.path) == file.size for file in store.native.files())

@@ -120,17 +120,17 @@ class _Encoder:
 def _add_origin(origins: list[Origin], number: int, item: Any, count: int) -> None:
     """Notes that the next `count` samples come from this item."""
     if isinstance(item, str | os.PathLike):
-        origins.append((BY_FILE if count == 1 else BY_ROW, os.fsdecode(item)[:LONGEST_NAME], 0, count))
+        origins.append(Origin(BY_FILE if count == 1 else BY_ROW, os.fsdecode(item)[:LONGEST_NAME], 0, count))
         return
     if count != 1:
-        origins.append((BY_FILE, f"item:{number}", 0, count))
+        origins.append(Origin(BY_FILE, f"item:{number}", 0, count))
         return
     if origins:
         kind, name, first, rows = origins[-1]
         if (kind, name, first + rows) == (BY_ROW, "item", number):
-            origins[-1] = kind, name, first, rows + 1
+            origins[-1] = Origin(kind, name, first, rows + 1)
             return
-    origins.append((BY_ROW, "item", number, 1))
+    origins.append(Origin(BY_ROW, "item", number, 1))
 
 
 def _name(number: int, item: Any) -> str:

@@ -35,7 +35,7 @@ class PartResult:
 
 def _shards_of(written: PartResult) -> list[tuple[str, int]]:
     """Each one's name and size."""
-    return [shard for piece in written.pieces for shard in _native.shards_of(piece)]
+    return [shard for piece in written.pieces for shard in _native.shards_of(piece).items()]
 
 
 def _is_intact(written: PartResult, folder: Path) -> bool:
@@ -89,6 +89,7 @@ class Journal:
             number = entry.pop("part")
             written = PartResult(**entry)
             written.pieces = [base64.b64decode(piece) for piece in written.pieces]
+            written.origins = [Origin(*origin) for origin in written.origins]
             if _is_intact(written, folder):
                 self.done[number] = written
         self._write(b"\n", "ab")  # ends a torn line, so that it does not spoil the next

@@ -43,7 +43,7 @@ def remove(folder: Path) -> None:
 
 def run_bounds(store: Store) -> Array:
     """Where each sorted run starts in the first pass's dataset, and where the last ends."""
-    return np.cumsum([0, *(rows for _, _, _, rows, _ in store.native.extents(list(store.columns).index(ORIGIN)))])
+    return np.cumsum([0, *(extent.rows for extent in store.native.extents(list(store.columns).index(ORIGIN)))])
 
 
 def _joined(chunks: list[Encoded]) -> Encoded:

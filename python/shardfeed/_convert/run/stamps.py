@@ -59,16 +59,12 @@ def _is_hdf5(path: Path) -> bool:
         return has_hdf5_signature(file)
 
 
-def _linked_files(store: Store) -> list[Path]:
-    return [path for path, _, linked in store.native.files() if linked]
-
-
 def _referred_files(source: Path | Store) -> list[Path]:
     if isinstance(source, Store):
-        return _linked_files(source)
+        return source.linked_files()
     if (source / MANIFEST).is_file():
         try:
-            return _linked_files(Store(source))
+            return Store(source).linked_files()
         except ValueError:
             return []  # it is damaged, which is for its reader to say
     if not _is_hdf5(source):

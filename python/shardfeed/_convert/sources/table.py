@@ -146,7 +146,7 @@ class Table(ABC):
 
     def origins(self, start: int, stop: int) -> list[Origin]:
         """If any is `BY_KEY`, chunks must offer the field `KEY`."""
-        return [(BY_ROW, self.name, start, stop - start)]
+        return [Origin(BY_ROW, self.name, start, stop - start)]
 
     def has_keys(self, start: int, stop: int) -> bool:
         return any(kind == BY_KEY for kind, *_ in self.origins(start, stop))

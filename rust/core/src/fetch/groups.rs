@@ -6,7 +6,7 @@ use crossbeam_channel::Sender;
 /// The most reads in a group.
 pub(super) const GROUP: usize = 16;
 /// The most bytes in each read of a group of several.
-const SMALL: usize = 32 << 10;
+pub const SMALL_DIRECT_READ: usize = 32 << 10;
 
 pub struct Groups {
     queue: Sender<Vec<Read>>,
@@ -22,7 +22,7 @@ impl Groups {
     }
 
     pub(super) fn add(&mut self, read: Read) {
-        let alone = read.route != Route::Direct || read.len > SMALL;
+        let alone = read.route != Route::Direct || read.len > SMALL_DIRECT_READ;
         let other_file = self.unsent.last().is_none_or(|last| last.key() != read.key());
         if alone || (other_file && self.files >= self.most_files) {
             self.flush();

@@ -1,7 +1,7 @@
-//! Makes the bytes of coming samples readable in time.
+//! Makes the stored bytes of coming samples readable in time.
 //!
-//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a [`StagedBytes`] at a time.
-//! Either way a [`Reader`] serves them by address, and reads on the spot whatever it does not find. So nothing in
+//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a *load* at a time.
+//! Either way a `Reader` serves them by address, and reads on the spot whatever it does not find. So nothing in
 //! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it.
 
 mod groups;
@@ -13,49 +13,58 @@ mod reads;
 mod staged;
 mod staging;
 
-pub use groups::Groups;
-pub use pages::Pages;
-pub use planner::ReadPlanner;
-pub use ranges::Ranges;
-pub use reader::{Fetched, FetchedColumn, Reader};
-pub use reads::{Read, Reads};
-pub use staged::StagedBytes;
-pub use staging::Staging;
+pub(crate) use groups::{Groups, SMALL_DIRECT_READ};
+pub(crate) use pages::Pages;
+pub(crate) use planner::ReadPlanner;
+pub(crate) use ranges::Ranges;
+pub(crate) use reader::{Fetched, FetchedColumn, Reader};
+pub(crate) use reads::{Read, Reads};
+pub(crate) use staged::StagedBytes;
+pub(crate) use staging::Staging;
 
-use serde::Deserialize;
 use std::sync::atomic::AtomicU64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// A way to read stored bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
-    #[serde(rename = "map")]
+    /// Through a mapping of the file.
     Mapped,
     /// Positional reads through the page cache.
     Cached,
     /// Positional reads that leave nothing in the page cache.
     Uncached,
+    /// Positional reads that bypass the page cache.
     Direct,
 }
 
-/// How one field is read: samples with an index below `resident` by the first route, the others by the second.
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// How one field is read: some of its samples are *resident*, and the others *streamed*.
+#[derive(Clone, Copy, Debug)]
 pub struct FieldRoutes {
-    pub resident: u64,
-    pub routes: [Route; 2],
+    /// Samples with an index below this stay in the page cache.
+    pub resident_samples: u64,
+    /// The route of those.
+    pub resident: Route,
+    /// The route of the others.
+    pub streamed: Route,
 }
 
 impl FieldRoutes {
-    pub const MAPPED: Self = Self { resident: u64::MAX, routes: [Route::Mapped; 2] };
+    pub(crate) const MAPPED: Self =
+        Self { resident_samples: u64::MAX, resident: Route::Mapped, streamed: Route::Mapped };
 
-    /// The route of a sample, and which of a load's lists holds its bytes, given its tap's slot.
+    /// The route of a sample, and which of a load's lists holds its bytes, given its selection's slot.
     #[inline(always)]
     fn of(&self, index: u64, slot: usize) -> (Route, usize) {
-        let route = self.routes[usize::from(index >= self.resident)];
+        let route = if index < self.resident_samples { self.resident } else { self.streamed };
         (route, slot * ROUTES + route as usize)
     }
 
-    pub fn is_staged(&self) -> bool {
-        self.routes != [Route::Mapped; 2]
+    pub(crate) fn is_staged(&self) -> bool {
+        self.resident != Route::Mapped || self.streamed != Route::Mapped
+    }
+
+    pub(crate) fn uses(&self, route: Route) -> bool {
+        self.resident == route || self.streamed == route
     }
 }
 
@@ -64,6 +73,7 @@ const ROUTES: usize = 4;
 /// What a loader has read.
 #[derive(Default)]
 pub struct Counters {
+    /// Bytes that came from the disk, and not from the page cache.
     pub disk_bytes: AtomicU64,
     /// Reads made on the spot by the thread that gathers.
     pub late_reads: AtomicU64,

@@ -9,7 +9,7 @@ use crate::{
     lookup::Lookup,
     order::Samples,
     sys,
-    view::{Location, Tap, View, Walk},
+    view::{Location, Selection, View, Walk},
 };
 use std::{
     ops::Range,
@@ -53,15 +53,15 @@ impl<'a> ReadPlanner<'a> {
     /// Notes what these samples read. Mapped bytes are noted only if `mapped` is set.
     pub fn add(&mut self, samples: &Samples, mapped: bool) {
         self.view.map.locations(&samples.indices, &mut self.locations);
-        for (taps, routes) in self.view.taps.iter().zip(self.routes) {
+        for (selections, routes) in self.view.selections.iter().zip(self.routes) {
             for (sample, (&location, &index)) in self.locations.iter().zip(&samples.indices).enumerate() {
-                let tap = &taps[location.leaf as usize];
-                let (route, list) = routes.of(index, tap.slot);
+                let selection = &selections[location.leaf as usize];
+                let (route, list) = routes.of(index, selection.slot);
                 if mapped || route != Route::Mapped {
                     let (list, verify) = (&mut self.lists[list], self.verify);
-                    let add = |range| list.add(if verify { tap.column().whole_strides(range) } else { range });
+                    let add = |range| list.add(if verify { selection.column().whole_strides(range) } else { range });
                     // Gathering the sample meets the same error, and reports it.
-                    let _ = tap.ranges(location, samples.draw(sample), &mut self.walk, add);
+                    let _ = selection.stored_ranges(location, samples.draw(sample), &mut self.walk, add);
                 }
             }
         }
@@ -93,15 +93,15 @@ impl<'a> ReadPlanner<'a> {
         let mut load = StagedBytes { lists: Vec::new(), chunks: Vec::new(), progress: Arc::new(Progress::default()) };
         let (mut lists, block) = (std::mem::take(&mut self.lists), self.alignment.max(sys::page_size() as u64));
         for (number, list) in lists.iter_mut().enumerate() {
-            let (tap, route) = (self.view.slot(number / ROUTES), ALL_ROUTES[number % ROUTES]);
+            let (selection, route) = (self.view.slot(number / ROUTES), ALL_ROUTES[number % ROUTES]);
             let mut regions = Vec::new();
             if !list.is_empty() {
-                let column = tap.column();
+                let column = selection.column();
                 let pieces = list.drain().flat_map(|range| column.split(range)).flat_map(|(extent, offsets)| {
                     in_reads(offsets, column.extents[extent].offset, block).map(move |offsets| (extent, offsets))
                 });
                 for_each_group(pieces, self.gap, MAX_READ, |extent, group| {
-                    if let Some(read) = self.place(tap, route, extent, group, &mut load, &mut regions) {
+                    if let Some(read) = self.place(selection, route, extent, group, &mut load, &mut regions) {
                         load.progress.pending.fetch_add(1, SeqCst);
                         groups.add(read);
                     }
@@ -123,14 +123,14 @@ impl<'a> ReadPlanner<'a> {
     /// wanted pieces are kept, so that staging never holds much more than the samples.
     fn place(
         &mut self,
-        tap: &Tap,
+        selection: &Selection,
         route: Route,
         extent: usize,
         group: &[Range<u64>],
         load: &mut StagedBytes,
         regions: &mut Vec<(u64, (*const u8, usize))>,
     ) -> Option<Read> {
-        let column = tap.column();
+        let column = selection.column();
         let (address, extent) = (column.addresses(extent).start, &column.extents[extent]);
         let (first, last) = (group[0].start, group[group.len() - 1].end);
         let alignment = if route == Route::Direct { self.alignment } else { 1 };
@@ -154,7 +154,7 @@ impl<'a> ReadPlanner<'a> {
             }
             (chunk, target)
         };
-        let (store, file, progress) = (tap.store().clone(), extent.file as usize, load.progress.clone());
+        let (store, file, progress) = (selection.store.clone(), extent.file as usize, load.progress.clone());
         Some(Read { store, file, route, offset, len, needed: within(last), chunk, target, pieces, progress })
     }
 

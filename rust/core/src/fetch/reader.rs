@@ -1,7 +1,7 @@
-//! Serves a column's bytes by address, wherever they are.
+//! Serves a column's stored bytes by address, wherever they are.
 
 use super::{Counters, FieldRoutes, Route, StagedBytes, staged::Regions};
-use crate::{Result, store::Column, view::Tap};
+use crate::{Result, store::Column, view::Selection};
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// Where the samples of one job are to be found.
@@ -18,17 +18,17 @@ impl<'a> Fetched<'a> {
     }
 
     pub fn any_mapped(&self, field: usize) -> bool {
-        self.routes[field].routes.contains(&Route::Mapped)
+        self.routes[field].uses(Route::Mapped)
     }
 
     pub fn all_mapped(&self, field: usize) -> bool {
         !self.routes[field].is_staged()
     }
 
-    /// Of one field of the sample at `index`. `column` is the tap's.
+    /// Of one field of the sample at `index`. `column` is the selection's.
     #[inline(always)]
-    pub fn of(&self, field: usize, index: u64, tap: &Tap, column: Column<'a>) -> FetchedColumn<'a> {
-        let holder = match (self.routes[field].of(index, tap.slot), self.lists) {
+    pub fn of(&self, field: usize, index: u64, selection: &Selection, column: Column<'a>) -> FetchedColumn<'a> {
+        let holder = match (self.routes[field].of(index, selection.slot), self.lists) {
             ((Route::Mapped, _), _) => Holder::Mapped,
             ((_, list), Some(lists)) => Holder::Staged(&lists[list]),
             (_, None) => Holder::File,

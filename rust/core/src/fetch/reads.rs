@@ -4,13 +4,13 @@
 use super::{Counters, Route, groups::GROUP, planner::MAX_READ, staged::Progress, staging::Chunk};
 use crate::{
     memory::Memory,
-    store::Store,
+    store::{StorageFile, Store},
     sys::{self, Aio},
 };
+use lru::LruCache;
 use std::{
-    collections::{HashMap, VecDeque},
-    fs::File,
     io,
+    num::NonZero,
     ops::Range,
     sync::{
         Arc, Mutex,
@@ -47,16 +47,9 @@ impl Read {
 /// A thread's own, set up at its first group of several reads.
 pub type LazyAio = Option<Option<Aio>>;
 
-#[derive(Default)]
-struct OpenFiles {
-    files: HashMap<Key, Arc<File>>,
-    oldest_first: VecDeque<Key>,
-}
-
 /// What the reading threads of one pass share.
 pub struct Reads {
-    open: Mutex<OpenFiles>,
-    limit: usize,
+    open: Mutex<LruCache<Key, Arc<dyn StorageFile>>>,
     /// Room for reads that are not kept whole.
     spare: Mutex<Vec<Memory>>,
     counters: Arc<Counters>,
@@ -68,7 +61,8 @@ const SPARE: usize = MAX_READ as usize + 2 * sys::MAX_ALIGNMENT;
 impl Reads {
     /// Keeps at most `limit` files open between reads.
     pub fn new(limit: usize, counters: Arc<Counters>) -> Self {
-        Self { open: Mutex::default(), limit, spare: Mutex::default(), counters }
+        let open = Mutex::new(LruCache::new(NonZero::new(limit).unwrap_or(NonZero::<usize>::MIN)));
+        Self { open, spare: Mutex::default(), counters }
     }
 
     /// Makes some reads of one load. Returns whether they were the last that it was waiting for.
@@ -88,7 +82,7 @@ impl Reads {
             spare = Some(used.or_else(|| Memory::for_reads(SPARE).ok())?);
         }
         let mut room = spare.as_mut().map(Memory::bytes_mut).unwrap_or_default();
-        let mut files: Vec<Arc<File>> = Vec::new();
+        let mut files: Vec<Arc<dyn StorageFile>> = Vec::new();
         for (number, read) in reads.iter().enumerate() {
             let same = number > 0 && reads[number - 1].key() == read.key();
             files.push(if same { files[number - 1].clone() } else { self.open(read)? });
@@ -96,20 +90,18 @@ impl Reads {
         // SAFETY: the planner set this room aside for this read, and no one looks at it while the read is pending.
         let target =
             |read: &Read, len| unsafe { std::slice::from_raw_parts_mut(read.chunk.start().add(read.target), len) };
-        let (mut requests, page) = (Vec::new(), sys::page_size());
-        for (read, file) in reads.iter().zip(&files) {
-            let buffer = match read.pieces[..] {
+        let (mut buffers, page) = (Vec::new(), sys::page_size());
+        for read in reads {
+            buffers.push(match read.pieces[..] {
                 [] => target(read, read.len),
                 _ => &mut room.split_off_mut(..read.len.next_multiple_of(page))?[..read.len],
-            };
-            requests.push((&**file, buffer, read.offset));
+            });
         }
-        let aio = if reads.len() > 1 { aio.get_or_insert_with(|| Aio::new(GROUP)).as_mut() } else { None };
-        let counts = aio.map_or_else(|| vec![0; reads.len()], |aio| aio.read(&mut requests));
+        let counts = read_together(reads, &files, &mut buffers, aio).unwrap_or_else(|| vec![0; reads.len()]);
         // Whatever did not come that way is read in the plain way.
-        for ((read, (file, buffer, _)), count) in reads.iter().zip(requests).zip(counts) {
+        for (((read, file), buffer), count) in reads.iter().zip(&files).zip(buffers).zip(counts) {
             if count < read.needed {
-                self.fill(read, file, buffer).ok()?;
+                self.fill(read, &**file, buffer).ok()?;
             } else {
                 self.counters.disk_bytes.fetch_add(read.len as u64, Relaxed);
             }
@@ -124,7 +116,11 @@ impl Reads {
         Some(())
     }
 
-    fn fill(&self, read: &Read, file: &File, buffer: &mut [u8]) -> io::Result<()> {
+    fn fill(&self, read: &Read, file: &dyn StorageFile, buffer: &mut [u8]) -> io::Result<()> {
+        let Some(file) = file.as_local() else {
+            self.counters.disk_bytes.fetch_add(read.needed as u64, Relaxed);
+            return file.read_exact_at(&mut buffer[..read.needed], read.offset);
+        };
         let before = (read.route != Route::Direct).then(sys::usage);
         sys::read_at_least(buffer, read.offset, read.needed, |buffer, offset| match read.route {
             Route::Uncached => sys::read_uncached(file, buffer, offset),
@@ -142,23 +138,31 @@ impl Reads {
         Ok(())
     }
 
-    fn open(&self, read: &Read) -> Option<Arc<File>> {
-        let key = read.key();
-        if let Some(file) = self.open.lock().unwrap().files.get(&key) {
+    fn open(&self, read: &Read) -> Option<Arc<dyn StorageFile>> {
+        if let Some(file) = self.open.lock().unwrap().get(&read.key()) {
             return Some(file.clone());
         }
-        let file = Arc::new(read.store.open_file(read.file).ok()?);
-        if key.2 {
-            let _ = sys::set_direct(&file, true);
+        let file: Arc<dyn StorageFile> = read.store.open_file(read.file).ok()?.into();
+        if let (Route::Direct, Some(local)) = (read.route, file.as_local()) {
+            let _ = sys::set_direct(local, true);
         }
-        let mut open = self.open.lock().unwrap();
-        if open.files.insert(key, file.clone()).is_none() {
-            open.oldest_first.push_back(key);
-        }
-        if open.files.len() > self.limit {
-            let oldest = open.oldest_first.pop_front()?;
-            open.files.remove(&oldest);
-        }
+        self.open.lock().unwrap().put(read.key(), file.clone());
         Some(file)
     }
+}
+
+/// Starts several reads of local files at once, where the system can. Returns the bytes that each got.
+fn read_together(
+    reads: &[Read],
+    files: &[Arc<dyn StorageFile>],
+    buffers: &mut [&mut [u8]],
+    aio: &mut LazyAio,
+) -> Option<Vec<usize>> {
+    if reads.len() < 2 {
+        return None;
+    }
+    let requests = reads.iter().zip(files).zip(buffers);
+    let requests = requests.map(|((read, file), buffer)| Some((file.as_local()?, &mut **buffer, read.offset)));
+    let mut requests = requests.collect::<Option<Vec<_>>>()?;
+    Some(aio.get_or_insert_with(|| Aio::new(GROUP)).as_mut()?.read(&mut requests))
 }

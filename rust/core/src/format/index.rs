@@ -37,7 +37,7 @@ pub struct Extent {
     pub values_crc: u32,
     pub table_crc: u32,
     pub offset: u64,
-    pub bytes: u64,
+    pub stored_bytes: u64,
     pub rows: u64,
     pub moments: Moments,
 }
@@ -47,8 +47,8 @@ impl Extent {
 
     /// Where the checksums lie in the shard.
     pub fn checksums(&self) -> Range<u64> {
-        let start = (self.offset + self.bytes).next_multiple_of(8);
-        start..start + 4 * self.bytes.div_ceil(self.stride.into())
+        let start = (self.offset + self.stored_bytes).next_multiple_of(8);
+        start..start + 4 * self.stored_bytes.div_ceil(self.stride.into())
     }
 
     /// Where the row table lies in the shard, for a field with this many varying axes.
@@ -65,11 +65,11 @@ impl Extent {
     fn fault(&self, field: &Field, file: &FileEntry) -> Option<&'static str> {
         if self.rows == 0 || self.rows > super::MAX_ROWS {
             Some("has an impossible number of rows")
-        } else if self.offset.checked_add(self.bytes).is_none_or(|end| end > file.size) {
+        } else if self.offset.checked_add(self.stored_bytes).is_none_or(|end| end > file.size) {
             Some("lies outside its file")
         } else if self.encoding != Self::FLAT {
             None
-        } else if field.row_bytes().is_some_and(|row| row.checked_mul(self.rows) != Some(self.bytes)) {
+        } else if field.row_bytes().is_some_and(|row| row.checked_mul(self.rows) != Some(self.stored_bytes)) {
             Some("has a size that does not match its rows")
         } else if file.is_linked() {
             (field.varying() > 0 || self.stride != 0).then_some("is linked, yet ragged or checksummed")
@@ -148,7 +148,7 @@ impl Index {
                 return Err(format!("extent {number} {fault}"));
             }
             let (rows, bytes) = &mut totals[extent.field as usize];
-            (*rows, *bytes) = (rows.saturating_add(extent.rows), bytes.saturating_add(extent.bytes));
+            (*rows, *bytes) = (rows.saturating_add(extent.rows), bytes.saturating_add(extent.stored_bytes));
         }
         if !self.extents.is_sorted_by_key(|extent| extent.field) {
             return Err("its extents are out of order".into());
@@ -211,12 +211,13 @@ impl Index {
         for extent in self.extents_for(field, 0..rows)? {
             if extent.stride == 0 {
                 sums.values = crc(bytemuck::cast_slice(&[sums.values, extent.values_crc]));
-                sums.links = chain(sums.links, [extent.offset, extent.bytes, self.files[extent.file as usize].size]);
+                sums.links =
+                    chain(sums.links, [extent.offset, extent.stored_bytes, self.files[extent.file as usize].size]);
                 continue;
             }
-            sums.values = crc_join(sums.values, extent.values_crc, extent.bytes);
+            sums.values = crc_join(sums.values, extent.values_crc, extent.stored_bytes);
             if extent.table_crc != 0 {
-                sums.tables = chain(sums.tables, [extent.table_crc.into(), extent.rows, extent.bytes]);
+                sums.tables = chain(sums.tables, [extent.table_crc.into(), extent.rows, extent.stored_bytes]);
             }
         }
         Some(sums)

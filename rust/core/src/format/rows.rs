@@ -1,6 +1,6 @@
 //! The row table of a ragged extent.
 
-use super::{Extent, Field, schema::MAX_SAMPLE};
+use super::{Field, schema::MAX_SAMPLE};
 use std::ops::Range;
 
 pub struct RowTable {
@@ -13,9 +13,8 @@ pub struct RowTable {
 
 impl RowTable {
     /// Returns `None` unless every row lies within the extent and has as many bytes as its shape says.
-    pub fn new(words: Vec<u64>, field: &Field, extent: &Extent) -> Option<Self> {
-        let table =
-            Self { words, rows: extent.rows as usize, varying: field.varying(), unit_bytes: field.unit_bytes() };
+    pub fn new(words: Vec<u64>, field: &Field, rows: u64, logical_bytes: u64) -> Option<Self> {
+        let table = Self { words, rows: rows as usize, varying: field.varying(), unit_bytes: field.unit_bytes() };
         let sound = |row| {
             let bytes = table.bytes(row);
             let size = |least: u64| {
@@ -25,10 +24,10 @@ impl RowTable {
                 && size(0) == Some(bytes.end - bytes.start)
                 && size(1).is_some_and(|size| size <= MAX_SAMPLE)
         };
-        (table.words[0] == 0 && table.words[table.rows] == extent.bytes && (0..table.rows).all(sound)).then_some(table)
+        (table.words[0] == 0 && table.words[table.rows] == logical_bytes && (0..table.rows).all(sound)).then_some(table)
     }
 
-    /// Where a row lies within the extent's values.
+    /// Where a row lies within the extent's logical bytes.
     #[inline]
     pub fn bytes(&self, row: usize) -> Range<u64> {
         self.words[row]..self.words[row + 1]

@@ -30,6 +30,11 @@ pub enum DType {
 }
 
 impl DType {
+    /// The name that the manifest and NumPy have for it.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     /// Bytes in one element.
     pub fn size(self) -> usize {
         use DType::*;

@@ -1,104 +1,243 @@
-//! How one field lies in a batch's buffers.
+//! The buffers of a batch: which there are, in what order, and of what shape. Nothing else decides that.
 
 use super::Gatherer;
-use crate::{Error, Result, error::require, view::Location};
-use std::ops::Range;
+use crate::{
+    Result,
+    error::{catch_panic, require},
+    format::DType,
+    transform::{Transform, bytes_of},
+    view::{Location, Selection},
+};
+use std::{ops::Range, sync::Arc};
 
+/// The buffers that a batch has beside those of its fields.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// Whether it has [`Content::Index`].
+    pub index: bool,
+    /// Whether it has [`Content::Valid`].
+    pub valid: bool,
+}
+
+/// What a buffer holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content {
+    /// The samples of the field with this number. Arrays are padded to the longest; strings lie end to end.
+    Values(usize),
+    /// The true lengths of that field's varying axes, or of its strings.
+    Lengths(usize),
+    /// Each sample's index in the view.
+    Index,
+    /// Whether each sample is not a repeat.
+    Valid,
+}
+
+/// A buffer, as far as it is the same in every batch.
 #[derive(Clone, Debug)]
-pub enum FieldLayout {
-    /// Bytes per sample.
+pub struct BufferSpec {
+    /// What it holds.
+    pub content: Content,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The shape of one sample, with `None` for an axis that varies. A string has one such axis.
+    pub sample_shape: Vec<Option<u64>>,
+}
+
+/// What the samples of one field come out as.
+pub(super) struct FieldOutput {
+    dtype: DType,
+    shape: Vec<Option<u64>>,
+    /// The bytes of a sample and the work of making it, if every varying axis is 1 long.
+    bytes: usize,
+    cost: u64,
+}
+
+impl FieldOutput {
+    /// The two have an entry for each leaf.
+    pub(super) fn of(selections: &[Selection], transforms: &[Arc<Transform>]) -> Result<Self> {
+        let mut leaves = selections.iter().zip(transforms).map(|(selection, transform)| {
+            let (mut sizes, dtype, presentation) = (Vec::new(), transform.dtype(), &transform.presentation);
+            selection.stored_shape(&mut sizes);
+            let cost = transform.measure(&mut sizes);
+            require!(
+                presentation.hidden.iter().all(|&axis| sizes.get(axis) == Some(&1)),
+                "a hidden axis is not 1 long"
+            );
+            let shown = (0..sizes.len()).filter(|axis| !presentation.hidden.contains(axis));
+            let shape = shown.map(|axis| (!presentation.varying.contains(&axis)).then_some(sizes[axis])).collect();
+            Ok(Self { dtype, shape, bytes: bytes_of(&sizes, dtype.size())?, cost })
+        });
+        let first = leaves.next().expect("a view has a leaf");
+        leaves.try_fold(first?, |all, leaf| {
+            let leaf = leaf?;
+            require!(
+                (leaf.dtype, &leaf.shape) == (all.dtype, &all.shape),
+                "the parts of a concatenation differ in shape or type"
+            );
+            Ok(Self { cost: all.cost.max(leaf.cost), ..all })
+        })
+    }
+
+    fn varying(&self) -> usize {
+        self.shape.iter().filter(|axis| axis.is_none()).count()
+    }
+}
+
+pub(super) fn buffers(fields: &[FieldOutput], extras: Extras) -> Vec<BufferSpec> {
+    let mut buffers = Vec::new();
+    let mut add = |content, dtype, sample_shape| buffers.push(BufferSpec { content, dtype, sample_shape });
+    for (number, field) in fields.iter().enumerate() {
+        add(Content::Values(number), field.dtype, field.shape.clone());
+        match field.varying() {
+            0 => {}
+            1 => add(Content::Lengths(number), DType::Int64, Vec::new()),
+            axes => add(Content::Lengths(number), DType::Int64, vec![Some(axes as u64)]),
+        }
+    }
+    if extras.index {
+        add(Content::Index, DType::Int64, Vec::new());
+    }
+    if extras.valid {
+        add(Content::Valid, DType::Bool, Vec::new());
+    }
+    buffers
+}
+
+/// How the samples of one field lie in its buffer of values.
+pub(super) enum FieldLayout {
+    /// Each takes so many bytes.
     Fixed(usize),
-    /// Each sample is padded to the batch's longest on each varying axis. A second buffer takes the true lengths.
+    /// Each is padded to the batch's longest on each varying axis.
     Padded { bytes: usize, longest: Vec<u64> },
-    /// Strings lie end to end, each from its offset. A second buffer takes their lengths.
+    /// Strings lie end to end, each from its offset.
     Packed(Vec<usize>),
 }
 
-impl FieldLayout {
-    /// The bytes of these samples in the buffer of values.
-    pub fn values(&self, samples: Range<usize>) -> Range<usize> {
-        match *self {
-            Self::Fixed(bytes) | Self::Padded { bytes, .. } => {
-                samples.start.saturating_mul(bytes)..samples.end.saturating_mul(bytes)
-            }
-            Self::Packed(ref offsets) => offsets[samples.start]..offsets[samples.end],
-        }
-    }
-
-    /// Their bytes in the buffer of lengths, if there is one.
-    pub fn lengths(&self, samples: Range<usize>) -> Option<Range<usize>> {
-        let bytes = match self {
-            Self::Fixed(_) => return None,
-            Self::Padded { longest, .. } => 8 * longest.len(),
-            Self::Packed(_) => 8,
-        };
-        Some(samples.start * bytes..samples.end * bytes)
-    }
-
-    /// What the caller needs to shape a ragged field's buffer: the padded lengths, or a string field's total bytes.
-    pub fn sizes(&self) -> Option<Vec<u64>> {
-        match self {
-            Self::Fixed(_) => None,
-            Self::Padded { longest, .. } => Some(longest.clone()),
-            Self::Packed(offsets) => Some(vec![offsets[offsets.len() - 1] as u64]),
-        }
-    }
+/// The buffers of one batch.
+pub struct BatchLayout {
+    /// The number of samples in the batch.
+    pub samples: usize,
+    /// The work of filling it, as bytes to copy.
+    pub(crate) cost: u64,
+    pub(super) buffers: Arc<[BufferSpec]>,
+    pub(super) fields: Vec<FieldLayout>,
 }
 
-pub(super) fn bytes_of(shape: &[u64], element: usize) -> Result<usize> {
-    let bytes =
-        shape.iter().try_fold(element as u64, |bytes, &len| bytes.checked_mul(len).filter(|&bytes| bytes <= 1 << 40));
-    bytes
-        .map(|bytes| bytes as usize)
-        .ok_or_else(|| Error::Invalid(format!("a sample of shape {shape:?} is over 1 TiB")))
+impl BatchLayout {
+    /// The shape of each buffer. That of strings is their total length.
+    pub fn shapes(&self) -> impl Iterator<Item = Vec<u64>> {
+        self.buffers.iter().map(|buffer| {
+            let mut longest = match self.values_of(buffer) {
+                Some(FieldLayout::Packed(offsets)) => return vec![offsets[self.samples] as u64],
+                Some(FieldLayout::Padded { longest, .. }) => longest.iter().copied(),
+                _ => [].iter().copied(),
+            };
+            let sample = buffer.sample_shape.iter().filter_map(|axis| axis.or_else(|| longest.next()));
+            std::iter::once(self.samples as u64).chain(sample).collect()
+        })
+    }
+
+    /// The bytes in each buffer.
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.buffers.iter().map(|buffer| self.bytes(buffer, 0..self.samples).end)
+    }
+
+    /// Where some samples lie in a buffer.
+    pub(super) fn bytes(&self, buffer: &BufferSpec, samples: Range<usize>) -> Range<usize> {
+        let each = match self.values_of(buffer) {
+            Some(FieldLayout::Packed(offsets)) => return offsets[samples.start]..offsets[samples.end],
+            Some(&(FieldLayout::Fixed(bytes) | FieldLayout::Padded { bytes, .. })) => bytes,
+            None => buffer.dtype.size() * buffer.sample_shape.iter().flatten().product::<u64>() as usize,
+        };
+        samples.start.saturating_mul(each)..samples.end.saturating_mul(each)
+    }
+
+    fn values_of(&self, buffer: &BufferSpec) -> Option<&FieldLayout> {
+        if let Content::Values(field) = buffer.content { Some(&self.fields[field]) } else { None }
+    }
 }
 
 impl Gatherer {
-    /// The layout of a field whose samples all come out the same size.
-    pub(super) fn fixed_layout(&self, field: usize) -> Result<Option<FieldLayout>> {
-        let mut sizes = self.view.taps[field].iter().zip(&self.recipes[field]).map(|(tap, recipe)| {
-            let mut shape = Vec::new();
-            tap.stored_shape(&mut shape);
-            recipe.reshape(&mut shape);
-            Ok((bytes_of(&shape, recipe.dtype().size())?, recipe.dtype(), recipe.varying.len()))
-        });
-        let first = sizes.next().expect("a view has a leaf")?;
-        for other in sizes {
-            require!(other? == first, "the parts of a concatenation differ in shape or type");
-        }
-        Ok((first.2 == 0).then_some(FieldLayout::Fixed(first.0)))
+    /// The buffers of every batch, in the order in which they are lent.
+    pub fn buffers(&self) -> &[BufferSpec] {
+        &self.buffers
     }
 
+    /// Whether the shapes of a batch depend on which samples it holds.
     pub fn is_ragged(&self) -> bool {
-        self.fixed.iter().any(Option::is_none)
+        self.outputs.iter().any(|field| field.varying() > 0)
     }
 
-    /// The layout of each field for these samples, which matter only if the gatherer [is ragged](Self::is_ragged).
-    pub fn layouts(&self, indices: &[u64]) -> Result<Vec<FieldLayout>> {
+    /// The layout of a batch of these samples, which must be in range.
+    pub fn layout(&self, indices: &[u64]) -> Result<BatchLayout> {
+        self.layout_of(indices.len(), indices)
+    }
+
+    /// Looks at `indices` only if [`Self::is_ragged`].
+    pub(crate) fn layout_of(&self, samples: usize, indices: &[u64]) -> Result<BatchLayout> {
+        let mut layout = BatchLayout { samples, cost: 0, buffers: self.buffers.clone(), fields: Vec::new() };
+        let locations = if self.is_ragged() { self.locate(indices) } else { Vec::new() };
+        for (number, field) in self.outputs.iter().enumerate() {
+            let (lies, cost) = match field.varying() {
+                0 => (FieldLayout::Fixed(field.bytes), field.cost.saturating_mul(samples as u64)),
+                _ => catch_panic(|| self.measure(number, &locations)).flatten()?,
+            };
+            layout.fields.push(lies);
+            layout.cost = layout.cost.saturating_add(cost);
+        }
+        Ok(layout)
+    }
+
+    /// The lengths of a field's varying axes, one sample after another. It reads no values.
+    pub fn lengths(&self, field: usize, indices: &[u64]) -> Result<Vec<u64>> {
+        let mut all = Vec::new();
+        self.measure_each(field, &self.locate(indices), |shape, varying| {
+            all.extend(varying.iter().map(|&axis| shape[axis]))
+        })?;
+        Ok(all)
+    }
+
+    fn locate(&self, indices: &[u64]) -> Vec<Location> {
         let mut locations = Vec::new();
         self.view.map.locations(indices, &mut locations);
-        let layout = |(field, fixed): (usize, &Option<FieldLayout>)| {
-            fixed.clone().map_or_else(|| self.measure(field, &locations), Ok)
-        };
-        self.fixed.iter().enumerate().map(layout).collect()
+        locations
     }
 
-    fn measure(&self, field: usize, locations: &[Location]) -> Result<FieldLayout> {
-        let mut recipe = &self.recipes[field][0];
-        let (mut shape, mut longest, mut offsets) = (Vec::new(), vec![0; recipe.varying.len()], vec![0]);
+    /// Calls `visit` with each sample's shape and its varying axes. Returns the work of making them all.
+    fn measure_each(
+        &self,
+        field: usize,
+        locations: &[Location],
+        mut visit: impl FnMut(&[u64], &[usize]),
+    ) -> Result<u64> {
+        let (mut shape, mut cost) = (Vec::new(), 0u64);
         for &location in locations {
-            recipe = &self.recipes[field][location.leaf as usize];
-            let stored = self.view.taps[field][location.leaf as usize].rows(location, &mut shape)?;
-            offsets.push(offsets[offsets.len() - 1] + (stored.end - stored.start) as usize);
-            recipe.reshape(&mut shape);
-            longest.iter_mut().zip(&recipe.varying).for_each(|(most, &axis)| *most = shape[axis].max(*most));
+            let transform = &self.transforms[field][location.leaf as usize];
+            self.view.selections[field][location.leaf as usize].rows(location, &mut shape)?;
+            cost = cost.saturating_add(transform.measure(&mut shape));
+            visit(&shape, &transform.presentation.varying);
         }
-        if recipe.dtype().is_string() {
-            return Ok(FieldLayout::Packed(offsets));
+        Ok(cost)
+    }
+
+    fn measure(&self, field: usize, locations: &[Location]) -> Result<(FieldLayout, u64)> {
+        let output = &self.outputs[field];
+        if output.dtype.is_string() {
+            let mut offsets = vec![0];
+            let add = |shape: &[u64], varying: &[usize]| {
+                offsets.push(offsets[offsets.len() - 1] + shape[varying[0]] as usize)
+            };
+            let cost = self.measure_each(field, locations, add)?;
+            return Ok((FieldLayout::Packed(offsets), cost));
         }
-        if !locations.is_empty() {
-            recipe.varying.iter().zip(&longest).for_each(|(&axis, &most)| shape[axis] = most);
-        }
-        Ok(FieldLayout::Padded { bytes: bytes_of(&shape, recipe.dtype().size())?, longest })
+        let mut longest = vec![0; output.varying()];
+        let cost = self.measure_each(field, locations, |shape, varying| {
+            longest.iter_mut().zip(varying).for_each(|(most, &axis)| *most = shape[axis].max(*most));
+        })?;
+        let mut remaining = longest.iter().copied();
+        let padded: Vec<u64> = output.shape.iter().filter_map(|axis| axis.or_else(|| remaining.next())).collect();
+        let bytes = bytes_of(&padded, output.dtype.size())?;
+        // The padding has to be written too.
+        Ok((FieldLayout::Padded { bytes, longest }, cost.max(bytes.saturating_mul(locations.len()) as u64)))
     }
 }

@@ -2,10 +2,10 @@
 
 use super::{Number, map};
 use crate::{Result, error::require, format::DType, simd};
-use serde::Deserialize;
 use std::ops::{Add, Mul, Sub};
 
-#[derive(Clone, Debug, Deserialize)]
+/// The parameters of a scaling. The three lists are equally long.
+#[derive(Clone, Debug)]
 pub struct ScaleSpec {
     /// The parameters cover, in C order, a run of axes that ends just before this one, and repeat along all others.
     pub axis_after: usize,

@@ -37,7 +37,8 @@ pub enum Shuffle {
 }
 
 /// What becomes of samples that do not fill a batch on every rank.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Tail {
     /// A short batch, with fewer repeats than there are ranks.
     Even,
@@ -93,6 +94,11 @@ impl Order {
             Shuffle::None | Shuffle::Samples => {}
         }
         Ok(())
+    }
+
+    /// The most samples that one of this rank's batches holds.
+    pub fn largest_batch(&self) -> u64 {
+        self.batch.min(Epoch::new(self, 0, &[]).turns())
     }
 
     /// Fills in the indices for `samples.positions`. Epochs are consecutive stretches of an endless stream of

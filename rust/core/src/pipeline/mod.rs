@@ -1,6 +1,5 @@
-//! Runs the stages on threads. The consumer plans a batch, lends buffers for it, and later waits for it, in order.
+//! Runs the stages on threads. The consumer measures a batch, lends buffers for it, and later waits for it, in order.
 
-mod batch;
 mod fetcher;
 mod queue;
 #[cfg(test)]
@@ -9,20 +8,18 @@ mod timeline;
 mod tuner;
 mod workers;
 
-pub use batch::{Batch, Buffer, Extras};
 pub use queue::Status;
 
 use crate::{
     Error, Result,
     error::{catch_panic, require},
     fetch::{Counters, FieldRoutes, Groups, Reads, Staging},
-    gather::{FieldLayout, Gatherer},
+    gather::{Batch, BatchLayout, Buffer, Gatherer},
     order::{Order, RankProgress, Samples},
     sys,
 };
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use queue::Queue;
-use serde::Deserialize;
 use std::{
     ops::Range,
     sync::{
@@ -35,22 +32,22 @@ use std::{
 use timeline::Timeline;
 use workers::Worker;
 
-/// Apart from `extras`, these change the speed and nothing else.
-#[derive(Clone, Deserialize)]
+/// How a pipeline runs, as a [`Budget`](crate::budget::Budget) has chosen. These change the speed and nothing else.
+#[derive(Clone)]
 pub struct Settings {
-    pub extras: Extras,
+    /// The number of threads that gather.
     pub workers: usize,
     /// Whether the consumer gathers while it waits, which saves two context switches a batch.
     pub consumer_helps: bool,
     /// Whether mapped data is loaded in whole huge pages, and not just where it is needed.
     pub whole_pages: bool,
-    /// One per field.
+    /// How each field is read.
     pub routes: Vec<FieldRoutes>,
-    /// Threads that read.
+    /// The number of threads that read.
     pub readers: usize,
-    /// Bytes.
+    /// The bytes that reads may land in.
     pub staging: usize,
-    /// Samples planned at a time.
+    /// The number of samples whose reads are planned at a time.
     pub load_samples: u64,
     /// How many samples ahead of the workers a load may start.
     pub lookahead: u64,
@@ -114,13 +111,8 @@ impl Shared {
 /// The next batch to submit.
 pub struct NextBatch {
     ticks: Range<u64>,
-    pub layouts: Vec<FieldLayout>,
-}
-
-impl NextBatch {
-    pub fn samples(&self) -> usize {
-        (self.ticks.end - self.ticks.start) as usize
-    }
+    /// The buffers that it needs.
+    pub layout: BatchLayout,
 }
 
 /// Yields the rest of one epoch, and then the following ones, for as long as buffers are submitted.
@@ -135,6 +127,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// Starts the threads, from the point in `epoch` that `past` leads to.
     pub fn start(
         gatherer: Arc<Gatherer>,
         order: Order,
@@ -147,7 +140,7 @@ impl Pipeline {
         require!(order.samples == gatherer.view.map.len, "the order is for another dataset");
         require!(past.iter().all(|progress| progress.ranks > 0), "a part of the epoch was taken by no ranks");
         require!(
-            settings.routes.len() == gatherer.view.taps.len()
+            settings.routes.len() == gatherer.view.selections.len()
                 && settings.workers.min(settings.readers) > 0
                 && settings.load_samples > 0
                 && sys::is_usable_alignment(settings.alignment as usize),
@@ -159,7 +152,7 @@ impl Pipeline {
         // A fault then reads nothing in vain, so it can be left to the first to show that the data is cold.
         let cold = !settings.whole_pages;
         if settings.whole_pages {
-            gatherer.view.taps.iter().flatten().for_each(|tap| tap.store().use_huge_pages());
+            gatherer.view.stores().iter().for_each(|store| store.use_huge_pages());
         }
         let shared = Arc::new(Shared {
             gatherer,
@@ -210,7 +203,8 @@ impl Pipeline {
         Ok(Groups::new(sender, share / readers))
     }
 
-    pub fn plan(&self) -> Result<NextBatch> {
+    /// Measures the batch that is to be submitted next.
+    pub fn next_batch(&self) -> Result<NextBatch> {
         let Shared { gatherer, timeline, .. } = &*self.shared;
         let (epoch, turn) = timeline.at(self.submitted);
         let count = timeline.order.batch.min(epoch.turns() - turn);
@@ -218,20 +212,22 @@ impl Pipeline {
         if gatherer.is_ragged() {
             epoch.samples(turn..turn + count, &mut samples);
         }
-        let layouts = catch_panic(|| gatherer.layouts(&samples.indices)).flatten()?;
-        Ok(NextBatch { ticks: self.submitted..self.submitted + count, layouts })
+        let layout = gatherer.layout_of(count as usize, &samples.indices)?;
+        Ok(NextBatch { ticks: self.submitted..self.submitted + count, layout })
     }
 
+    /// Lends the buffers for a batch, which the threads then fill.
+    ///
     /// # Safety
     /// The buffers must be distinct, and must stay alive and unused until their batch is [`Status::Done`] or
     /// [`Self::cancel`] has returned `true`.
     #[allow(unsafe_code)]
-    pub unsafe fn submit(&mut self, plan: NextBatch, buffers: Vec<Buffer>) -> Result<()> {
-        require!(plan.ticks.start == self.submitted, "this plan is not for the next batch");
-        let batch = Batch::new(plan.samples(), plan.layouts, self.shared.settings.extras, buffers)?;
-        self.submitted = plan.ticks.end;
+    pub unsafe fn submit(&mut self, next: NextBatch, buffers: Vec<Buffer>) -> Result<()> {
+        require!(next.ticks.start == self.submitted, "this is not the next batch");
+        let batch = Batch::new(next.layout, buffers)?;
+        self.submitted = next.ticks.end;
         let mut queue = self.shared.lock();
-        queue.add_batch(plan.ticks, batch);
+        queue.add_batch(next.ticks, batch);
         self.shared.release(queue);
         Ok(())
     }

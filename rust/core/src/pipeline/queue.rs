@@ -1,11 +1,11 @@
 //! The state that a pipeline's threads share under one lock: which samples are asked for, staged, taken and done.
 
-use super::{batch::Batch, tuner::Tuner};
-use crate::{Error, Result, fetch::StagedBytes};
+use super::tuner::Tuner;
+use crate::{Error, Result, fetch::StagedBytes, gather::Batch};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
-/// A batch is shared out in jobs of about this many bytes.
-const JOB: usize = 2 << 20;
+/// A batch is shared out in jobs that are each about the work of copying this many bytes.
+const JOB: u64 = 2 << 20;
 
 #[derive(Default)]
 pub struct Queue {
@@ -70,7 +70,7 @@ impl Queue {
 
     pub fn add_batch(&mut self, ticks: Range<u64>, batch: Batch) {
         let samples = ticks.end - ticks.start;
-        let per_job = samples.div_ceil((batch.bytes() / JOB).max(1) as u64);
+        let per_job = samples.div_ceil((batch.layout.cost / JOB).max(1));
         let stream = self.tuner.choose(batch.bytes());
         self.batches.push_back(PendingBatch {
             ticks,

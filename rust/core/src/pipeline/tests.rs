@@ -6,7 +6,7 @@ use crate::{
 
 /// A pipeline whose samples have no fields.
 fn without_fields() -> Pipeline {
-    let gatherer = Gatherer::new(Arc::new(IndexMap::rows(10)), Vec::new(), false).unwrap();
+    let gatherer = Gatherer::new(Arc::new(IndexMap::rows(10)), Vec::new(), Default::default(), false).unwrap();
     let order = Order {
         samples: 10,
         epoch_size: 10,
@@ -18,7 +18,6 @@ fn without_fields() -> Pipeline {
         ranks: 1,
     };
     let settings = Settings {
-        extras: Extras::default(),
         workers: 2,
         consumer_helps: false,
         whole_pages: false,

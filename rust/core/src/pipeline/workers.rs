@@ -62,15 +62,9 @@ impl Worker {
         let count = job.ticks.end - job.ticks.start;
         epoch.samples(turn..turn + count, &mut self.samples);
         // SAFETY: the queue gives each tick to one job, and `Pipeline::submit` has the caller keep the buffers for us.
-        let (rooms, indices, valid) = unsafe { job.batch.rooms(job.offset..job.offset + count as usize, job.stream) };
-        if !indices.is_empty() {
-            indices.copy_from_slice(bytemuck::cast_slice(&self.samples.indices));
-        }
-        if !valid.is_empty() {
-            let own = epoch.own_turns();
-            valid.iter_mut().zip(turn..).for_each(|(valid, turn)| *valid = u8::from(turn < own));
-        }
+        let slices = unsafe { job.batch.slices(job.offset..job.offset + count as usize, job.stream) };
+        let own = epoch.own_turns().saturating_sub(turn) as usize;
         let fetched = Fetched::new(&shared.settings.routes, job.load.as_deref(), &shared.counters);
-        shared.gatherer.gather(&self.samples, fetched, rooms.into_iter(), &mut self.scratch)
+        shared.gatherer.gather(&self.samples, own, fetched, slices, &mut self.scratch)
     }
 }

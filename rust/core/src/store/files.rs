@@ -1,6 +1,6 @@
 //! Opening and mapping a store's files, each checked to be the one that the index names.
 
-use super::Store;
+use super::{StorageFile, Store};
 use crate::{
     Error, Result,
     format::{self, Crc, Id, TRAILER},
@@ -39,11 +39,11 @@ struct End {
 impl End {
     /// Stops at the last byte of the last page that is not zero, since a linked file may end in zeros. A cut that
     /// changes any value then either changes that byte, or makes its page fault.
-    fn of(file: &File, size: usize) -> io::Result<Self> {
+    fn of(file: &dyn StorageFile, size: usize) -> io::Result<Self> {
         let page = sys::page_size();
         let start = size.saturating_sub(1) / page * page;
         let mut last = vec![0; size - start];
-        sys::read_exact_at(file, &mut last, start as u64)?;
+        file.read_exact_at(&mut last, start as u64)?;
         let end = last.iter().rposition(|&byte| byte != 0).map_or(last.len(), |at| at + 1);
         let first = end.saturating_sub(TRAILER);
         Ok(Self { offset: start + first, bytes: last[first..end].to_vec() })
@@ -70,16 +70,16 @@ pub(crate) struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub fn of(file: &File) -> io::Result<Self> {
-        let status = file.metadata()?;
-        let nanoseconds = status.modified()?.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos());
+    pub fn of(file: &dyn StorageFile) -> io::Result<Self> {
+        let size = file.size()?;
+        let nanoseconds = file.modified()?.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos());
         let (mut crc, mut buffer) = (Crc::default(), [0; 4096]);
-        let end = &mut buffer[..status.len().min(4096) as usize];
-        for offset in [0, status.len() - end.len() as u64] {
-            sys::read_exact_at(file, end, offset)?;
+        let end = &mut buffer[..size.min(4096) as usize];
+        for offset in [0, size - end.len() as u64] {
+            file.read_exact_at(end, offset)?;
             crc.update(end);
         }
-        Ok(Self { size: status.len(), time: nanoseconds.to_le_bytes(), crc: crc.value() })
+        Ok(Self { size, time: nanoseconds.to_le_bytes(), crc: crc.value() })
     }
 }
 
@@ -145,13 +145,13 @@ impl Store {
         explain(&path, cause)
     }
 
-    pub(crate) fn open_file(&self, number: usize) -> Result<File> {
+    pub(crate) fn open_file(&self, number: usize) -> Result<Box<dyn StorageFile>> {
         let (entry, path) = (&self.index.files[number], self.path(number));
         let failed = |cause| self.read_error(number, cause);
-        let file = sys::open(&path, entry.is_linked()).map_err(failed)?;
-        sys::no_readahead(&file);
+        let file = self.storage.open(&path, entry.is_linked()).map_err(failed)?;
+        file.as_local().inspect(|file| sys::no_readahead(file));
         if entry.is_linked() {
-            if Fingerprint::of(&file).map_err(failed)?
+            if Fingerprint::of(&*file).map_err(failed)?
                 != (Fingerprint { size: entry.size, time: entry.id, crc: entry.crc })
             {
                 let remedy = "Convert again, or if it is a faithful copy, run `shardfeed verify --relink`.";
@@ -159,12 +159,12 @@ impl Store {
             }
             return Ok(file);
         }
-        let size = file.metadata().map_err(failed)?.len();
+        let size = file.size().map_err(failed)?;
         if size != entry.size {
             return Err(Error::damaged(&path, format!("the shard has {size} bytes, and should have {}", entry.size)));
         }
         let mut trailer = [0; TRAILER];
-        sys::read_exact_at(&file, &mut trailer, size - TRAILER as u64).map_err(failed)?;
+        file.read_exact_at(&mut trailer, size - TRAILER as u64).map_err(failed)?;
         if trailer != format::trailer(&entry.id) {
             return Err(Error::damaged(&path, "this is another shard than its name says, or its end is damaged"));
         }
@@ -179,9 +179,10 @@ impl Store {
                 return Ok(Box::new(Mapping(None)));
             }
             let (file, size) = (self.open_file(number)?, self.index.files[number].size as usize);
+            let Some(file) = file.as_local() else { return Ok(Box::new(Mapping(None))) };
             // SAFETY: shards never change, and the bytes are only ever copied: no offset or length is read from them.
-            let map = unsafe { MmapOptions::new().len(size).map(&file) }.ok();
-            let end = End::of(&file, size).map_err(|cause| self.read_error(number, cause))?;
+            let map = unsafe { MmapOptions::new().len(size).map(file) }.ok();
+            let end = End::of(file, size).map_err(|cause| self.read_error(number, cause))?;
             map.iter().filter(|_| self.huge_pages.load(Relaxed)).for_each(sys::fault_in_huge_pages);
             let mapped = map.and_then(|map| Some(Mapped { guard: sys::MapGuard::new(&map)?, map, end }));
             MAPS.fetch_add(usize::from(mapped.is_some()), Relaxed);
@@ -212,16 +213,17 @@ impl Store {
     }
 
     pub(crate) fn read(&self, file: usize, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        sys::read_exact_at(&self.open_file(file)?, buffer, offset).map_err(|cause| self.read_error(file, cause))
+        self.open_file(file)?.read_exact_at(buffer, offset).map_err(|cause| self.read_error(file, cause))
     }
 
     /// `probe_direct` may cost a read from the disk. A file that does not open raises its error when it is needed.
-    pub fn abilities(&self, probe_direct: bool) -> Result<Abilities> {
+    pub(crate) fn abilities(&self, probe_direct: bool) -> Result<Abilities> {
         let mut opened = (0..self.maps.len().min(8)).filter_map(|number| Some((number, self.open_file(number).ok()?)));
         let Some((number, file)) = opened.next() else {
             return Ok(Abilities { map: true, remote: false, direct: Some(sys::page_size() as u64) });
         };
-        let direct = if probe_direct { direct_alignment(&file)? } else { None };
-        Ok(Abilities { map: self.map(number)?.is_some(), remote: sys::is_remote(&file), direct })
+        let Some(file) = file.as_local() else { return Ok(Abilities { map: false, remote: true, direct: None }) };
+        let direct = if probe_direct { direct_alignment(file)? } else { None };
+        Ok(Abilities { map: self.map(number)?.is_some(), remote: sys::is_remote(file), direct })
     }
 }

@@ -1,13 +1,13 @@
 //! Checking stored bytes against their checksums.
 
-use super::{Column, Store};
+use super::{Column, StorageFile, Store};
 use crate::{
     Error, Result,
-    format::{self, Crc},
+    format::{self, Crc, Extent},
     lookup::divide,
-    simd, sys,
+    simd,
 };
-use std::{fs::File, ops::Range};
+use std::ops::Range;
 
 /// Bytes read at a time.
 const PIECE: u64 = 1 << 20;
@@ -67,6 +67,7 @@ impl Column<'_> {
     fn failure(&self, extent: usize, offsets: Range<u64>) -> Error {
         let all = self.rows(extent);
         let within = match self.field.row_bytes() {
+            _ if self.extents[extent].encoding != Extent::FLAT => 0..all.end - all.start,
             Some(row) => offsets.start / row..offsets.end.div_ceil(row),
             None => match self.row_table(extent) {
                 Ok(table) => {
@@ -83,16 +84,16 @@ impl Column<'_> {
     }
 
     /// Adds what is wrong with an extent to `faults`.
-    fn verify(&self, number: usize, file: &File, faults: &mut Vec<Error>) -> Result<()> {
+    fn verify(&self, number: usize, file: &dyn StorageFile, faults: &mut Vec<Error>) -> Result<()> {
         let extent = &self.extents[number];
         if self.field.varying() > 0 {
             self.row_table(number)?;
         }
-        let mut buffer = vec![0; PIECE.next_multiple_of(extent.stride.into()).min(extent.bytes) as usize];
+        let mut buffer = vec![0; PIECE.next_multiple_of(extent.stride.into()).min(extent.stored_bytes) as usize];
         let mut damaged: Vec<Range<u64>> = Vec::new();
-        for offset in (0..extent.bytes).step_by(buffer.len().max(1)) {
-            let len = buffer.len().min((extent.bytes - offset) as usize);
-            sys::read_exact_at(file, &mut buffer[..len], extent.offset + offset)
+        for offset in (0..extent.stored_bytes).step_by(buffer.len().max(1)) {
+            let len = buffer.len().min((extent.stored_bytes - offset) as usize);
+            file.read_exact_at(&mut buffer[..len], extent.offset + offset)
                 .map_err(|cause| self.store.read_error(extent.file as usize, cause))?;
             for offsets in self.failures(number, offset, &buffer[..len])? {
                 match damaged.last_mut() {
@@ -109,7 +110,7 @@ impl Column<'_> {
 impl Store {
     /// Everything that is wrong with one file. A linked file is only checked to be the same file.
     pub fn verify(&self, number: usize) -> Vec<Error> {
-        let checked = self.open_file(number).and_then(|file| Ok((self.is_intact(number, &file)?, file)));
+        let checked = self.open_file(number).and_then(|file| Ok((self.is_intact(number, &*file)?, file)));
         if matches!(checked, Ok((true, _))) {
             return Vec::new();
         }
@@ -120,7 +121,7 @@ impl Store {
                 let rows = column.rows(extent);
                 held.push(format!("field {:?} in samples {} to {}", column.field.name, rows.start, rows.end - 1));
                 if let Ok((_, file)) = &checked
-                    && let Err(error) = column.verify(extent, file, &mut faults)
+                    && let Err(error) = column.verify(extent, &**file, &mut faults)
                 {
                     faults.push(error);
                 }
@@ -136,7 +137,7 @@ impl Store {
         faults
     }
 
-    fn is_intact(&self, number: usize, file: &File) -> Result<bool> {
+    fn is_intact(&self, number: usize, file: &dyn StorageFile) -> Result<bool> {
         let entry = &self.index.files[number];
         if entry.is_linked() {
             return Ok(true);
@@ -144,7 +145,7 @@ impl Store {
         let (mut crc, mut buffer) = (Crc::default(), vec![0; entry.size.min(8 * PIECE) as usize]);
         for offset in (0..entry.size).step_by(buffer.len()) {
             let piece = &mut buffer[..(entry.size - offset).min(8 * PIECE) as usize];
-            sys::read_exact_at(file, piece, offset).map_err(|cause| self.read_error(number, cause))?;
+            file.read_exact_at(piece, offset).map_err(|cause| self.read_error(number, cause))?;
             crc.update(piece);
         }
         Ok(crc.value() == entry.crc)

@@ -1,8 +1,13 @@
+//! Hints, and ways to read, that Linux has.
 #![allow(unsafe_code)]
 
 use super::Usage;
 use memmap2::{Advice, Mmap, MmapMut};
-use std::{fs::File, io, mem::MaybeUninit, ops::Range, os::fd::AsRawFd};
+use rustix::{
+    fs::{self, OFlags, fadvise, fcntl_setfl},
+    process::{Resource, getrlimit},
+};
+use std::{fs::File, io, mem::MaybeUninit, num::NonZero, ops::Range, os::fd::AsRawFd};
 
 pub use rustix::param::page_size;
 
@@ -21,10 +26,7 @@ pub fn usage() -> Usage {
 }
 
 pub fn descriptor_limit() -> usize {
-    let mut limit = libc::rlimit { rlim_cur: 256, rlim_max: 256 };
-    // SAFETY: the pointer is valid.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    limit.rlim_cur as usize
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
 /// Keeps the calling thread from taking the core of the thread that wakes it, which is the trainer's.
@@ -57,17 +59,12 @@ pub fn will_need(map: &Mmap, range: Range<usize>) {
 
 /// Makes reads of `file` bypass the page cache, where its file system allows that.
 pub fn set_direct(file: &File, direct: bool) -> io::Result<()> {
-    // SAFETY: the descriptor is open.
-    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, if direct { libc::O_DIRECT } else { 0 }) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Ok(fcntl_setfl(file, if direct { OFlags::DIRECT } else { OFlags::empty() })?)
 }
 
 /// Turns off the kernel's guesses: the loader asks for exactly what it needs.
 pub fn no_readahead(file: &File) {
-    // SAFETY: the descriptor is open.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_RANDOM) };
+    let _ = fadvise(file, 0, None, fs::Advice::Random);
 }
 
 /// A positional read that leaves nothing new in the page cache.
@@ -85,8 +82,7 @@ pub fn read_uncached(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<
     let page = page_size() as u64;
     let (start, end) = (offset / page * page, (offset + count as u64).next_multiple_of(page));
     if count > 0 {
-        // SAFETY: the descriptor is open.
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), start as _, (end - start) as _, libc::POSIX_FADV_DONTNEED) };
+        let _ = fadvise(file, start, NonZero::new(end - start), fs::Advice::DontNeed);
     }
     Ok(count)
 }

@@ -93,10 +93,6 @@ pub fn read_at_least(
     Ok(())
 }
 
-pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-    read_at_least(buffer, offset, buffer.len(), |buffer, offset| read_at(file, buffer, offset))
-}
-
 /// Makes the names in a folder durable. Windows, and some network file systems, have no such call.
 pub fn sync_folder(path: &Path) -> io::Result<()> {
     if cfg!(windows) {

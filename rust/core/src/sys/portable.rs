@@ -1,3 +1,5 @@
+//! Stand-ins for the calls that only Linux has.
+
 use super::Usage;
 use memmap2::{Mmap, MmapMut};
 use std::{fs::File, io, ops::Range};

@@ -8,51 +8,72 @@ use crate::{
 use serde::Deserialize;
 
 /// The output's axes in order. Each source axis is used once.
-#[derive(Debug, Deserialize)]
-#[serde(transparent)]
-pub struct Cut(pub(super) Vec<AxisCut>);
+#[derive(Debug)]
+pub struct Cut(pub Vec<AxisCut>);
 
-#[derive(Debug, Deserialize)]
-pub(super) struct AxisCut {
+/// One axis of a cut's output.
+#[derive(Clone, Debug)]
+pub struct AxisCut {
+    /// The axis of the input that it comes from.
     pub source: usize,
-    /// Applied one after another.
+    /// What is done to that axis, one after another.
     pub moves: Vec<Move>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Move {
-    /// Runs of (start, length, step).
-    Take(Vec<(u64, u64, i64)>),
-    /// This axis has `count` centres, `stride` apart from `first`. Which one is a digit of the sample's centre.
+/// Takes some indices of one axis.
+#[derive(Clone, Debug)]
+pub enum Move {
+    /// These runs, one after another.
+    Take(Vec<Run>),
+    /// The indices around a centre. Which centre is a digit of the sample's [`centre`](super::Location::centre).
     Window {
+        /// The length of the window.
         size: u64,
+        /// What lies beyond the ends of the axis.
         boundary: Boundary,
+        /// The first centre.
         first: u64,
+        /// The distance from one centre to the next.
         stride: u64,
+        /// The number of centres.
         count: u64,
+        /// The place value of this axis's digit.
         radix: u64,
     },
+    /// The middle of the axis.
     CenterCrop {
+        /// The length that is kept.
         size: u64,
     },
+    /// Consecutive indices from a random start.
     RandomCrop {
+        /// The length that is kept.
         size: u64,
+        /// The zeros that are first added at each end.
         pad: u64,
+        /// Names the random draw. Moves with the same key draw alike.
         key: u64,
     },
+    /// The whole axis, reversed at random.
     Flip {
+        /// The probability of reversing it.
         chance: f64,
+        /// Names the random draw.
         key: u64,
     },
 }
 
+/// How an axis is continued past its ends. The names are those of `numpy.pad`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Boundary {
+pub enum Boundary {
+    /// From the other end.
     Wrap,
+    /// Mirrored about the last index.
     Reflect,
+    /// With the last value.
     Edge,
+    /// With zeros.
     Constant,
 }
 
@@ -63,22 +84,25 @@ pub struct SampleContext {
     pub draw: u64,
 }
 
-/// `len` indices, `step` apart, from `start`; or as many zeros if there is no start.
+/// Evenly spaced indices of an axis.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Run {
+pub struct Run {
+    /// The first index. Without one, the run stands for zeros.
     pub start: Option<u64>,
+    /// The number of indices.
     pub len: u64,
+    /// The distance from one to the next.
     pub step: i64,
 }
 
 impl Cut {
     /// Whether a sample may read far less than its stored rows.
-    pub fn is_sparse(&self) -> bool {
+    pub(crate) fn is_sparse(&self) -> bool {
         self.0.iter().flat_map(|axis| &axis.moves).any(|step| matches!(step, Move::Take(_) | Move::Window { .. }))
     }
 
     /// Replaces a source's shape by the output's.
-    pub fn reshape(&self, shape: &mut Vec<u64>) {
+    pub(crate) fn reshape(&self, shape: &mut Vec<u64>) {
         let source = shape.len();
         for axis in &self.0 {
             shape.push(axis.moves.iter().fold(shape[axis.source], |len, step| step.len(len)));
@@ -89,16 +113,16 @@ impl Cut {
 
 impl Move {
     /// The axis's length afterwards.
-    pub fn len(&self, before: u64) -> u64 {
+    pub(crate) fn len(&self, before: u64) -> u64 {
         match *self {
-            Self::Take(ref runs) => runs.iter().map(|run| run.1).sum(),
+            Self::Take(ref runs) => runs.iter().map(|run| run.len).sum(),
             Self::Window { size, .. } | Self::CenterCrop { size } | Self::RandomCrop { size, .. } => size,
             Self::Flip { .. } => before,
         }
     }
 
     /// Calls `emit` with the runs that this takes from an axis of `len`.
-    pub fn runs(&self, len: u64, context: SampleContext, mut emit: impl FnMut(Run)) -> Result<()> {
+    pub(crate) fn runs(&self, len: u64, context: SampleContext, mut emit: impl FnMut(Run)) -> Result<()> {
         let slack = |size: u64, pad: u64| {
             require!(
                 size <= len + 2 * pad,
@@ -107,9 +131,7 @@ impl Move {
             Ok(len + 2 * pad - size)
         };
         match *self {
-            Self::Take(ref runs) => {
-                runs.iter().for_each(|&(start, len, step)| emit(Run { start: Some(start), len, step }))
-            }
+            Self::Take(ref runs) => runs.iter().copied().for_each(emit),
             Self::Window { size, boundary, first, stride, count, radix } => {
                 let centre = first + context.centre / radix % count * stride;
                 boundary.runs(centre as i64 - (size / 2) as i64, size, len as i64, emit);
@@ -153,7 +175,7 @@ impl Boundary {
 
 impl Run {
     /// Reads this run's indices as places in `inner`, and adds what is there to `out`.
-    pub fn through(self, inner: &[Self], out: &mut Vec<Self>) {
+    pub(crate) fn through(self, inner: &[Self], out: &mut Vec<Self>) {
         let Some(mut at) = self.start else { return out.push(self) };
         let mut left = self.len;
         while left > 0 {

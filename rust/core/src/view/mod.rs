@@ -1,139 +1,139 @@
 //! From a sample's index to its bytes. Subsets, splits, windows and sequences live here alone.
 //!
-//! An [`IndexMap`] takes an index to a [`Location`] in one of the view's *leaves*, which are stored datasets. For each field,
-//! the leaf's [`Tap`] then says which bytes around that location make up the sample.
+//! An [`IndexMap`] takes an index to a [`Location`] in one of the view's *leaves*, which are stored datasets. For each
+//! field, the leaf's `Selection` then says which logical bytes around that location make up the sample.
 
 mod cut;
 mod map;
 mod split;
 mod walk;
 
-pub use cut::{Cut, SampleContext};
+pub use cut::{AxisCut, Boundary, Cut, Move, Run};
 pub use map::{IndexMap, Location};
 pub use split::RandomSplit;
-pub use walk::{Visitor, Walk, hull, is_scattered};
+pub(crate) use {
+    cut::SampleContext,
+    walk::{Visitor, Walk, hull, is_scattered},
+};
 
 use crate::{
     Result,
     error::require,
     store::{Column, Store},
 };
-use serde::Deserialize;
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
-/// A sample starts as an array of `rows` stored rows from `first_row` rows after its location. `cut` then picks from it.
-#[derive(Debug, Deserialize)]
-pub struct Selection {
+/// One field of one leaf. A sample starts as `rows` rows of a column, from `first_row` rows after its own.
+pub(crate) struct Selection {
+    pub store: Arc<Store>,
+    column: usize,
     pub first_row: i64,
     pub rows: u64,
-    pub cut: Option<Cut>,
-}
-
-/// One field of one leaf.
-pub struct Tap {
-    store: Arc<Store>,
-    field: usize,
-    pub selection: Arc<Selection>,
-    /// Taps on the same stored field share a slot, so that it is read once.
+    /// What is taken from those rows, if that may be far less than all of them.
+    sparse_cut: Option<Arc<Cut>>,
+    /// Selections of the same column share a slot, so that it is read once.
     pub slot: usize,
-    /// Bytes in a stored row, unless it is ragged.
+    /// Logical bytes in a row, unless the column is ragged.
     pub row_bytes: Option<u64>,
+    /// Whether the column's logical bytes are its stored ones.
+    pub is_flat: bool,
 }
 
-pub struct View {
+pub(crate) struct View {
     pub map: Arc<IndexMap>,
     /// By field, then by leaf.
-    pub taps: Vec<Vec<Tap>>,
-    /// For each slot, the field and leaf of one of its taps.
+    pub selections: Vec<Vec<Selection>>,
+    /// For each slot, the field and leaf of one of its selections.
     slots: Vec<(usize, usize)>,
 }
 
-/// A store, the number of one of its fields, and what to take from it.
-pub type TapSpec = (Arc<Store>, usize, Arc<Selection>);
-
 impl View {
-    pub fn new(map: Arc<IndexMap>, fields: Vec<Vec<TapSpec>>) -> Result<Self> {
-        let (mut known, mut slots, mut taps) = (HashMap::new(), Vec::new(), Vec::new());
-        for (number, leaves) in fields.into_iter().enumerate() {
-            require!(leaves.len() == map.leaves as usize, "a field needs a tap for each leaf");
-            let leaves = leaves.into_iter().enumerate().map(|(leaf, (store, field, selection))| {
-                let row_bytes = store.column(field)?.field.row_bytes();
-                require!(row_bytes.is_some() || selection.rows == 1, "ragged rows cannot be stacked");
-                let slot = *known.entry((Arc::as_ptr(&store), field)).or_insert_with(|| {
-                    slots.push((number, leaf));
+    pub fn new(map: Arc<IndexMap>, mut selections: Vec<Vec<Selection>>) -> Result<Self> {
+        let (mut known, mut slots) = (HashMap::new(), Vec::new());
+        for (field, leaves) in selections.iter_mut().enumerate() {
+            require!(leaves.len() == map.leaves as usize, "a field needs a selection for each leaf");
+            for (leaf, selection) in leaves.iter_mut().enumerate() {
+                selection.slot = *known.entry((Arc::as_ptr(&selection.store), selection.column)).or_insert_with(|| {
+                    slots.push((field, leaf));
                     slots.len() - 1
                 });
-                Ok(Tap { store, field, selection, slot, row_bytes })
-            });
-            taps.push(leaves.collect::<Result<_>>()?);
+            }
         }
-        Ok(Self { map, taps, slots })
+        Ok(Self { map, selections, slots })
     }
 
     pub fn slots(&self) -> usize {
         self.slots.len()
     }
 
-    pub fn slot(&self, slot: usize) -> &Tap {
+    pub fn slot(&self, slot: usize) -> &Selection {
         let (field, leaf) = self.slots[slot];
-        &self.taps[field][leaf]
+        &self.selections[field][leaf]
+    }
+
+    /// Each store once.
+    pub fn stores(&self) -> Vec<&Store> {
+        let mut seen = std::collections::HashSet::new();
+        let all = self.selections.iter().flatten().map(|selection| &selection.store);
+        all.filter(|store| seen.insert(Arc::as_ptr(store))).map(|store| &**store).collect()
     }
 }
 
-impl Tap {
-    pub fn store(&self) -> &Arc<Store> {
-        &self.store
+impl Selection {
+    /// `cut` is the first thing that is done to the rows, if that is a cut.
+    pub fn new(store: Arc<Store>, column: usize, first_row: i64, rows: u64, cut: Option<Arc<Cut>>) -> Result<Self> {
+        let opened = store.column(column)?;
+        let (row_bytes, is_flat) = (opened.field.row_bytes(), opened.is_flat());
+        require!(row_bytes.is_some() || rows == 1, "ragged rows cannot be stacked");
+        let sparse_cut = cut.filter(|cut| cut.is_sparse());
+        Ok(Self { store, column, first_row, rows, sparse_cut, slot: 0, row_bytes, is_flat })
     }
 
     #[inline]
     pub fn column(&self) -> Column<'_> {
-        self.store.column(self.field).expect("checked when the view was made")
+        self.store.column(self.column).expect("checked when the selection was made")
     }
 
-    /// The addresses of a sample's stored rows. Sets `shape` to theirs, with the rows as the first axis.
+    /// The logical addresses of a sample's rows. Sets `shape` to theirs, with the rows as the first axis.
     pub fn rows(&self, location: Location, shape: &mut Vec<u64>) -> Result<Range<u64>> {
-        let (column, row) = (self.column(), location.row.wrapping_add_signed(self.selection.first_row));
+        let row = location.row.wrapping_add_signed(self.first_row);
         self.stored_shape(shape);
         let Some(bytes) = self.row_bytes else {
             shape.truncate(1);
-            return column.ragged_row(row, shape);
+            return self.column().ragged_row(row, shape);
         };
-        Ok(row * bytes..(row + self.selection.rows) * bytes)
+        Ok(row * bytes..(row + self.rows) * bytes)
     }
 
-    /// Sets `shape` to that of a sample's stored rows, taking each varying axis as 1 long.
+    /// Sets `shape` to that of a sample's rows, taking each varying axis as 1 long.
     pub fn stored_shape(&self, shape: &mut Vec<u64>) {
         shape.clear();
-        shape.push(self.selection.rows);
-        shape.extend(self.store.manifest().fields[self.field].axes().iter().map(|axis| axis.unwrap_or(1)));
+        shape.push(self.rows);
+        shape.extend(self.store.manifest().fields[self.column].axes().iter().map(|axis| axis.unwrap_or(1)));
     }
 
-    /// Calls `found` with address ranges that cover all that a sample reads. They may overlap.
+    /// Calls `found` with ranges of stored addresses that cover all that a sample reads. They may overlap.
     #[inline]
-    pub fn ranges(
+    pub fn stored_ranges(
         &self,
         location: Location,
         draw: u64,
         walk: &mut Walk,
         mut found: impl FnMut(Range<u64>),
     ) -> Result<()> {
-        let cut = self.selection.cut.as_ref().filter(|cut| cut.is_sparse());
-        if let (None, Some(bytes)) = (cut, self.row_bytes) {
-            let row = location.row.wrapping_add_signed(self.selection.first_row);
-            found(row * bytes..(row + self.selection.rows) * bytes);
+        if let (None, Some(bytes), true) = (&self.sparse_cut, self.row_bytes, self.is_flat) {
+            let row = location.row.wrapping_add_signed(self.first_row);
+            found(row * bytes..(row + self.rows) * bytes);
             return Ok(());
         }
-        let rows = self.rows(location, &mut walk.shape)?;
-        match cut {
-            None => found(rows),
-            Some(cut) => {
-                walk.prepare(
-                    cut,
-                    self.column().field.dtype.size() as u64,
-                    SampleContext { centre: location.centre, draw },
-                )?;
+        let (rows, column) = (self.rows(location, &mut walk.shape)?, self.column());
+        match &self.sparse_cut {
+            // Encoded rows are decoded whole, whatever is then taken from them.
+            Some(cut) if self.is_flat => {
+                walk.prepare(cut, column.field.dtype.size() as u64, SampleContext { centre: location.centre, draw })?;
                 walk.run(rows.start, &mut walk::Footprint(found))?;
             }
+            _ => found(column.stored(rows)),
         }
         Ok(())
     }

@@ -5,9 +5,8 @@ use crate::{
     Error, Result,
     error::require,
     format::{self, Field, Index, IndexEntry, MANIFEST, MAX_INDEX, Manifest},
-    store::sum_lengths,
+    store::{Storage, sum_lengths},
 };
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::{
     collections::HashSet,
@@ -17,15 +16,26 @@ use std::{
 };
 
 /// The parts of a manifest that the caller decides.
-#[derive(Deserialize)]
 pub struct Contents {
+    /// The number of samples.
     pub rows: u64,
+    /// The fields, in the order that the index numbers them.
     pub fields: Vec<Field>,
+    /// A JSON object.
     pub metadata: Box<RawValue>,
+    /// A JSON list.
     pub history: Box<RawValue>,
-    /// For the first fields, a number of rows and the checksum of their lengths. It saves an append reading those.
-    #[serde(default)]
-    pub known_lengths: Vec<(u64, u32)>,
+    /// An entry for each of the first fields. They save an append reading those rows' tables.
+    pub known_lengths: Vec<KnownLengths>,
+}
+
+/// The checksum of the lengths of a ragged field's first rows.
+#[derive(Clone, Copy, Default)]
+pub struct KnownLengths {
+    /// How many rows it covers.
+    pub rows: u64,
+    /// The checksum.
+    pub sum: u32,
 }
 
 /// The right to commit in a folder, which lasts until another is made there. It needs no file lock.
@@ -66,7 +76,8 @@ impl Claim {
     }
 
     /// Makes the folder hold the dataset that `index` describes, and removes the files of any other.
-    pub fn commit(&self, contents: Contents, mut index: Index) -> Result<()> {
+    /// The new shards' row tables are read back from `storage`.
+    pub fn commit(&self, contents: Contents, mut index: Index, storage: &dyn Storage) -> Result<()> {
         let (Contents { rows, fields, metadata, history, known_lengths }, folder) = (contents, self.folder.display());
         index.extents.sort_by_key(|extent| extent.field);
         format::check_fields(&fields)
@@ -83,9 +94,9 @@ impl Claim {
         let digests = (0..fields.len()).map(digest).collect();
         // A row table that cannot be read just now is no reason to fail: a reader then sums the lengths itself.
         let lengths = fields.iter().enumerate().map(|(number, field)| {
-            let (known, sum) = known_lengths.get(number).copied().unwrap_or_default();
+            let KnownLengths { rows: known, sum } = known_lengths.get(number).copied().unwrap_or_default();
             let extents = (field.varying() > 0).then(|| index.extents_for(number, known..rows))??;
-            sum_lengths(&self.folder, &index, field, extents, sum).ok()
+            sum_lengths(storage, &self.folder, &index, field, extents, sum).ok()
         });
         let manifest = Manifest { rows, lengths: lengths.collect(), fields, index: entry, digests, metadata, history };
 

@@ -5,9 +5,9 @@ mod disk;
 mod link;
 mod shard;
 
-pub use commit::{Claim, Contents};
+pub use commit::{Claim, Contents, KnownLengths};
 pub use disk::{Disk, DiskFile, RealDisk};
-pub use link::{link, relink};
+pub use link::{LinkedArray, link, relink};
 pub use shard::ShardWriter;
 
 use crate::format::Id;

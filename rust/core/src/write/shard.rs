@@ -169,7 +169,18 @@ impl ExtentWriter {
         shard.append_summed(&tables)?;
         let (values_crc, table_crc) = (whole.value(), format::crc(&tables[row_table..]));
         let encoding = Extent::FLAT;
-        Ok(Extent { field, encoding, file, stride, values_crc, table_crc, offset, bytes, rows: self.rows, moments })
+        Ok(Extent {
+            field,
+            encoding,
+            file,
+            stride,
+            values_crc,
+            table_crc,
+            offset,
+            stored_bytes: bytes,
+            rows: self.rows,
+            moments,
+        })
     }
 }
 

@@ -291,7 +291,7 @@ class _OneSample(_ArrayTable):
         self.rows = len(rows)
 
     def origins(self, start: int, stop: int) -> list[Origin]:
-        return [(BY_FILE, self.name, 0, 1)]
+        return [Origin(BY_FILE, self.name, 0, 1)]
 
     def where(self, row: int) -> str:
         return self.name

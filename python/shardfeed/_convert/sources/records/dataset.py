@@ -1,6 +1,5 @@
 """A shardfeed dataset or view, as a source."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._batch.reader import BatchReader
-from shardfeed._batch.rows import bounded_batches, hidden_values, read_batch, sources_of, unpadded
+from shardfeed._batch.rows import bounded_batches, hidden_values, sources_of, unpadded
 from shardfeed._convert.sources.table import Chunk, Table, steps
 from shardfeed._fields import KEY, ORIGIN, Array
 from shardfeed._storage.origins import BY_KEY, Origin
@@ -26,16 +25,20 @@ class DatasetTable(Table):
         self.cost = sum(map(view.sample_bytes, view.fields))
         # Otherwise each sample's origin has to be spelled out.
         self._in_order = view.node.kind == "rows" and ORIGIN not in view.stores[0].columns
-        self._runs = view.stores[0].native.origins() if self._in_order else [(BY_KEY, b"", 0, self.rows)]
-        self._ends = np.cumsum([rows for *_, rows in self._runs])
+        self._runs = (
+            list(map(Origin.stored, view.stores[0].native.origins()))
+            if self._in_order
+            else [Origin(BY_KEY, "", 0, self.rows)]
+        )
+        self._ends = np.cumsum([run.rows for run in self._runs])
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         # Damage must not get a fresh checksum.
-        linked = any(linked for store in self._view.stores for _, _, linked in store.native.files())
+        linked = any(store.linked_files() for store in self._view.stores)
         reader = BatchReader(self._view.select(*(key for key in keys if key != KEY)), verify=not linked)
         for first, end in steps(start, stop, self.cost, len(keys)):
             for rows in bounded_batches(reader, np.arange(first, end)):
-                batch = read_batch(reader, rows)
+                batch = reader.read(rows)
                 chunk = {name: unpadded(reader, batch, name) for name in reader.fields}
                 if KEY in keys:
                     chunk[KEY] = self._keys(rows)
@@ -55,5 +58,5 @@ class DatasetTable(Table):
             run_start = int(self._ends[run]) - rows
             low = max(start - run_start, 0)
             high = min(stop - run_start, rows)
-            found.append((kind, os.fsdecode(name), first + low, high - low))
+            found.append(Origin(kind, name, first + low, high - low))
         return found

@@ -162,7 +162,7 @@ class ImageTable(Table):
         self.rows = len(rows)
 
     def origins(self, start: int, stop: int) -> list[Origin]:
-        return [(BY_KEY, self.name, 0, stop - start)]
+        return [Origin(BY_KEY, self.name, 0, stop - start)]
 
     def where(self, row: int) -> str:
         return str(self._files[row][0])

@@ -223,7 +223,7 @@ class LmdbTable(RecordTable):
         self.rows = len(rows)
 
     def origins(self, start: int, stop: int) -> list[Origin]:
-        return [(BY_KEY, self.name, 0, stop - start)]
+        return [Origin(BY_KEY, self.name, 0, stop - start)]
 
     def where(self, row: int) -> str:
         return f"{self.name}, key {_quoted(self._shown_prefix(), self._ids[row])}"

@@ -171,7 +171,7 @@ class TarTable(RecordTable):
         self.rows = len(rows)
 
     def origins(self, start: int, stop: int) -> list[Origin]:
-        return [(BY_KEY, self.name, 0, stop - start)]
+        return [Origin(BY_KEY, self.name, 0, stop - start)]
 
     def where(self, row: int) -> str:
         return f"{self.name}, sample {quote(self._samples[row][0])}"

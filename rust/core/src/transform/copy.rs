@@ -1,19 +1,60 @@
-//! The loops that move bytes.
+//! The pass that cuts a sample and runs a chain on its elements, and the loops that move its bytes.
 
-use super::sink::{MAX_FILL, Sink};
+use super::{
+    Chain,
+    pass::{Pass, Target, Work, bytes_of},
+    sink::{MAX_FILL, Sink},
+};
 use crate::{
     Result,
+    decode::Decoded,
     fetch::Reader,
+    format::DType,
     simd,
-    view::{Visitor, hull, is_scattered},
+    view::{Cut, SampleContext, Visitor, hull, is_scattered},
 };
+use std::sync::Arc;
+
+pub(super) struct CopyPass {
+    pub cut: Option<Arc<Cut>>,
+    pub chain: Arc<Chain>,
+}
+
+impl Pass for CopyPass {
+    fn dtype(&self) -> DType {
+        self.chain.to
+    }
+
+    fn measure(&self, shape: &mut Vec<u64>) -> u64 {
+        if let Some(cut) = &self.cut {
+            cut.reshape(shape);
+        }
+        shape.iter().fold(self.chain.to.size() as u64, |bytes, &len| bytes.saturating_mul(len))
+    }
+
+    fn run(&self, input: Decoded, context: SampleContext, target: Target, work: &mut Work) -> Result<()> {
+        let (Work { walk, blocks }, Decoded { reader, addresses }) = (work, input);
+        if let Some(cut) = &self.cut {
+            walk.prepare(cut, self.chain.from.size() as u64, context)?;
+        }
+        let (output, around_cache) = target.claim(bytes_of(&walk.shape, self.chain.to.size())?);
+        let mut sink = Sink::new(output, &self.chain, &walk.shape, around_cache, blocks);
+        let mut copier = Copier { reader, sink: &mut sink, lead: 4096 };
+        match self.cut {
+            Some(_) => walk.run(addresses.start, &mut copier)?,
+            None => copier.span(addresses.start, addresses.end - addresses.start)?,
+        }
+        sink.finish();
+        Ok(())
+    }
+}
 
 /// Copies what a walk visits into a sink.
-pub struct Copier<'a, 'b, 'c> {
-    pub reader: Reader<'a>,
-    pub sink: &'b mut Sink<'c>,
+struct Copier<'a, 'b, 'c> {
+    reader: Reader<'a>,
+    sink: &'b mut Sink<'c>,
     /// How far from each span lies one that will be wanted soon.
-    pub lead: i64,
+    lead: i64,
 }
 
 impl Visitor for Copier<'_, '_, '_> {
@@ -95,84 +136,5 @@ fn every<const CELL: usize, const APART: usize>(from: &[u8], to: &mut [u8], back
         for (to, group) in to.iter_mut().zip(groups) {
             *to = group[0];
         }
-    }
-}
-
-/// Small samples are asked for this many ahead, which doubles their rate.
-const AHEAD: usize = 32;
-
-/// The address to ask for while copying one of some rows of `len` bytes.
-#[inline(always)]
-pub fn wanted_after(rows: &[&[u8]], at: usize, len: usize) -> *const u8 {
-    match len {
-        ..256 => rows.get(at + AHEAD).unwrap_or(&rows[at]).as_ptr(),
-        256..=8192 => rows.get(at + 1).unwrap_or(&rows[at]).as_ptr(),
-        _ => rows[at].as_ptr().wrapping_add(4096),
-    }
-}
-
-/// Copies rows of `len` bytes to `out`. The place of an empty row is left as it is.
-pub fn rows(rows: &[&[u8]], len: usize, out: &mut [u8]) {
-    /// A prefetch that misses the TLB holds up the instructions behind it, so the shorter this loop, the more rows
-    /// are on their way at once. Finding the rows in the same loop halves its rate.
-    #[inline(always)]
-    fn small(rows: &[&[u8]], len: usize, out: &mut [u8]) {
-        let copy = |row: &[u8], to: &mut [u8]| {
-            if row.len() == len {
-                to.copy_from_slice(row);
-            }
-        };
-        let (first, coming) = rows.split_at(AHEAD.min(rows.len()));
-        first.iter().for_each(|row| simd::prefetch(row.as_ptr(), len));
-        let (most, last) = out.split_at_mut(coming.len() * len);
-        for ((to, row), next) in most.chunks_exact_mut(len).zip(rows).zip(coming) {
-            simd::prefetch(next.as_ptr(), len);
-            copy(row, to);
-        }
-        last.chunks_exact_mut(len).zip(&rows[coming.len()..]).for_each(|(to, row)| copy(row, to));
-    }
-    /// Rows of a known size are copied without a call.
-    macro_rules! known {
-        ($($len:literal)*) => {
-            match len {
-                $($len => simd::dispatch(#[inline(always)] || small(rows, $len, out)),)*
-                ..256 => small(rows, len, out),
-                _ => {
-                    for (at, (to, row)) in out.chunks_exact_mut(len).zip(rows).enumerate() {
-                        if !row.is_empty() {
-                            simd::copy_ahead(to, row, wanted_after(rows, at, len));
-                        }
-                    }
-                }
-            }
-        };
-    }
-    if len > 0 {
-        known!(1 2 4 8 16 32 64 128);
-    }
-}
-
-/// Writes an array of `shape` into the corner of one of `padded`, and `pad`, one element, everywhere else.
-pub fn pad(from: &[u8], shape: &[u64], to: &mut [u8], padded: &[u64], pad: &[u8]) {
-    let done = if from.is_empty() {
-        0
-    } else if shape[1..] == padded[1..] {
-        to[..from.len()].copy_from_slice(from);
-        from.len()
-    } else {
-        let (from_size, to_size) = (from.len() / shape[0] as usize, to.len() / padded[0] as usize);
-        for (from, to) in from.chunks(from_size).zip(to.chunks_mut(to_size)) {
-            self::pad(from, &shape[1..], to, &padded[1..], pad);
-        }
-        to_size * shape[0] as usize
-    };
-    repeat(&mut to[done..], pad);
-}
-
-pub fn repeat(to: &mut [u8], element: &[u8]) {
-    if element.iter().all(|&byte| byte == element[0]) {
-        to.fill(element[0]);
-    } else {
-        to.chunks_exact_mut(element.len()).for_each(|to| to.copy_from_slice(element));
     }
 }

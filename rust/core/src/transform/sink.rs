@@ -3,7 +3,7 @@
 //! Work is done a block at a time in the first-level cache, so however many steps there are, memory is read once and
 //! written once.
 
-use super::recipe::{Chain, Step};
+use super::chain::{Chain, Step};
 use crate::simd::{self, Ahead};
 
 /// Bytes in a block, at the widest step.

@@ -1,0 +1,94 @@
+"""A loader's arguments, other than those of its sampling, once they are checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardfeed._batch.budget import IoOptions
+from shardfeed._errors import InvalidError
+from shardfeed._transforms.chains import Transforms
+from shardfeed._util.arguments import choice, flag, integer, parse_bytes
+from shardfeed._util.extras import import_extra
+
+
+@dataclass(frozen=True)
+class Settings:
+    transforms: Transforms | None
+    output: Any
+    pad_value: Any
+    to: str
+    device: Any
+    pin_memory: bool | None
+    # The rank and the number of ranks, if the user gave them.
+    rank: tuple[int, int] | None
+    with_index: bool
+    pad_last: bool
+    verify: bool
+    io_options: IoOptions
+
+    def arguments(self) -> dict[str, Any]:
+        """For a `repr`. Those that were left at their defaults are false."""
+        return {
+            "transforms": self.transforms,
+            "output": self.output,
+            "to": self.to != "torch" and self.to,
+            "device": self.device is not None and str(self.device),
+            "with_index": self.with_index,
+            "verify": self.verify,
+            **vars(self.io_options),
+            "io": self.io_options.io != "auto" and self.io_options.io,
+        }
+
+
+def _copied(argument: Any) -> Any:
+    return dict(argument) if isinstance(argument, Mapping) else argument
+
+
+def _parse_rank(rank: Any, world_size: Any) -> tuple[int, int] | None:
+    if (rank is None) != (world_size is None):
+        raise InvalidError("pass both rank= and world_size=, or neither.")
+    if world_size is None:
+        return None
+    ranks = integer(world_size, "world_size", 1, 2**23)
+    return integer(rank, "rank", 0, ranks - 1), ranks
+
+
+def _parse_io_options(threads: Any, prefetch: Any, memory: Any, io: Any) -> IoOptions:
+    choice(io, "io", ("auto", "mmap", "pread", "direct"))
+    return IoOptions(
+        None if threads is None else integer(threads, "threads", 1, 1024),
+        None if prefetch is None else integer(prefetch, "prefetch", 1, 65536),
+        None if memory is None else parse_bytes(memory, "memory"),
+        io,
+    )
+
+
+def parse_tail(drop_last: Any, pad_last: Any) -> str:
+    """What becomes of the samples that do not fill a last batch."""
+    drop, pad = flag(drop_last, "drop_last"), flag(pad_last, "pad_last")
+    if drop and pad:
+        raise InvalidError("drop_last and pad_last are two answers to one question. Pass one of them.")
+    return "drop" if drop else "pad" if pad else "even"
+
+
+def parse_settings(given: Mapping[str, Any]) -> Settings:
+    """`given` has the arguments of `sf.Loader`."""
+    to, device = given["to"], given["device"]
+    pin_memory = None if given["pin_memory"] is None else flag(given["pin_memory"], "pin_memory")
+    choice(to, "to", ("torch", "numpy"))
+    if to == "numpy" and (device is not None or pin_memory):
+        raise InvalidError('device= and pin_memory= are for tensors. Leave them out, or use to="torch".')
+    settings = Settings(
+        transforms=_copied(given["transforms"]),
+        output=given["output"],
+        pad_value=_copied(given["pad_value"]),
+        to=to,
+        device=device,
+        pin_memory=pin_memory,
+        rank=_parse_rank(given["rank"], given["world_size"]),
+        io_options=_parse_io_options(given["threads"], given["prefetch"], given["memory"], given["io"]),
+        **{name: flag(given[name], name) for name in ("with_index", "pad_last", "verify")},
+    )
+    if to == "torch":
+        import_extra("torch", "torch", 'A Loader without to="numpy"')
+    return settings

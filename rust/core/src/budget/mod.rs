@@ -1,0 +1,239 @@
+//! Decides how a loader reads: its threads, its buffers, its routes, and which samples stay in memory.
+//!
+//! The caller gives the user's options and the facts of the machine. Nothing that is chosen here changes a value.
+
+mod facts;
+mod memory;
+mod routes;
+
+pub use facts::{Destination, FieldGroup, Footprint, IoOptions, Machine};
+pub use memory::{Need, Shortage};
+pub use routes::Io;
+
+use crate::{
+    Error,
+    fetch::{FieldRoutes, Route, SMALL_DIRECT_READ},
+    gather::{BufferSpec, Content, Gatherer},
+    order::{Order, Shuffle},
+    pipeline::Settings,
+};
+use memory::{Batches, Shares};
+use routes::Routes;
+
+const MIB: f64 = (1 << 20) as f64;
+const USUAL_STAGING: f64 = 128.0 * MIB;
+/// The most bytes of returned batches that are kept for reuse.
+const MOST_SPARE: f64 = 256.0 * MIB;
+/// Ranges this far apart are read together in a random order.
+const RANDOM_GAP: u64 = 4 << 10;
+/// The same in any other order.
+const ORDERED_GAP: u64 = 64 << 10;
+/// Batches smaller than this are handed over so often that a context switch for each would show.
+const SMALL_BATCH: f64 = 4.0 * MIB;
+/// Random reads smaller than this are bound by their number, and need a deeper queue.
+const SMALL_READ: f64 = MIB / 4.0;
+/// Direct reads of samples up to this size are started in groups, even once they are aligned at both ends.
+const GROUPED_SAMPLE: f64 = (SMALL_DIRECT_READ - (8 << 10)) as f64;
+
+/// How one loader runs.
+#[derive(Clone)]
+pub struct Budget {
+    /// What its pipelines are started with.
+    pub settings: Settings,
+    /// How its consumer lends buffers.
+    pub supply: Supply,
+    /// The bytes of page cache that it counts on, for each group of the footprint.
+    pub resident: Vec<f64>,
+    /// The share of the data that is resident.
+    pub resident_share: f64,
+    /// The routes in use, by the names that `io=` has for them.
+    pub io: String,
+}
+
+/// How far ahead a pipeline is supplied with buffers.
+#[derive(Clone, Copy)]
+pub struct Supply {
+    /// The number of batches to make ahead.
+    pub prefetch: usize,
+    /// Further batches to start together with one, when the trainer is the slower side.
+    pub burst: usize,
+    /// The bytes of returned buffers to keep.
+    pub spare: usize,
+    /// Ragged batches are made ahead only while they take at most so many bytes.
+    pub ahead: usize,
+    /// So many of them are made ahead whatever they take.
+    pub least_ahead: usize,
+    /// How many batches' copies to the device may be unfinished, if that is bounded.
+    pub copies: Option<usize>,
+}
+
+/// Why there is no budget.
+#[derive(Debug)]
+pub enum Refusal {
+    /// There is too little memory.
+    Memory(Shortage),
+    /// A file failed, or its file system cannot read as was asked.
+    Storage(Error),
+}
+
+/// The facts, and what follows from them before anything is chosen.
+struct Planner<'a> {
+    options: IoOptions,
+    machine: Machine,
+    footprint: &'a Footprint,
+    destination: Destination,
+    samples: u64,
+    is_ragged: bool,
+    /// Whether consecutive samples lie anywhere.
+    is_random: bool,
+    /// The samples that a block shuffle mixes at a time.
+    window: Option<u64>,
+    /// The bytes that are read for one sample, allocated for one batch, and cached for the whole view.
+    sample_bytes: f64,
+    batch_bytes: f64,
+    data_bytes: f64,
+}
+
+impl Budget {
+    /// Chooses for a loader that takes `gatherer`'s samples in this `order`. It may cost a read from each store.
+    pub fn new(
+        gatherer: &Gatherer,
+        order: &Order,
+        options: IoOptions,
+        machine: Machine,
+        footprint: &Footprint,
+        destination: Destination,
+    ) -> Result<Self, Refusal> {
+        let window = match order.shuffle {
+            Shuffle::Blocks { window, .. } => Some(window.min(order.epoch_size.div_ceil(order.ranks))),
+            _ => None,
+        };
+        let planner = Planner {
+            options,
+            machine,
+            footprint,
+            destination,
+            samples: order.samples,
+            is_ragged: gatherer.is_ragged(),
+            is_random: matches!(order.shuffle, Shuffle::Samples | Shuffle::Weighted(_)),
+            window: window.filter(|&window| window > 0),
+            sample_bytes: footprint.sample_bytes.iter().sum(),
+            batch_bytes: batch_bytes(gatherer, order.largest_batch() as f64, footprint, destination),
+            data_bytes: footprint.groups.iter().fold(0.0, |bytes, group| bytes + group.bytes),
+        };
+        planner.budget(gatherer)
+    }
+}
+
+/// The memory that a batch's fields take. For ragged ones it is a guess that allows for padding.
+fn batch_bytes(gatherer: &Gatherer, samples: f64, footprint: &Footprint, destination: Destination) -> f64 {
+    let sample_bytes = |buffer: &BufferSpec| match buffer.content {
+        Content::Values(field) if buffer.sample_shape.contains(&None) => {
+            let stored = gatherer.view.selections[field][0].column().field.dtype;
+            2.0 * footprint.sample_bytes[field] * buffer.dtype.size() as f64 / stored.size() as f64
+        }
+        Content::Values(_) | Content::Lengths(_) => {
+            buffer.sample_shape.iter().flatten().fold(buffer.dtype.size() as f64, |bytes, &len| bytes * len as f64)
+        }
+        Content::Index | Content::Valid => 0.0,
+    };
+    let sizes = gatherer.buffers().iter().map(|buffer| (samples * sample_bytes(buffer)).floor());
+    // torch rounds each buffer up to a power of two, and the pool by an eighth.
+    let allocated: f64 = match destination.pinned {
+        true => sizes.map(|size| size.log2().ceil().exp2()).sum(),
+        false => (sizes.sum::<f64>() * 9.0 / 8.0).floor(),
+    };
+    allocated.max(1.0)
+}
+
+impl Planner<'_> {
+    fn ranks(&self) -> f64 {
+        self.machine.ranks as f64
+    }
+
+    fn has_small_batches(&self) -> bool {
+        self.batch_bytes < SMALL_BATCH
+    }
+
+    fn workers(&self) -> usize {
+        let cores = self.machine.cores;
+        self.options.threads.unwrap_or(if self.has_small_batches() { (cores - 1).clamp(1, 8) } else { cores.min(16) })
+    }
+
+    fn budget(&self, gatherer: &Gatherer) -> Result<Budget, Refusal> {
+        let batches = self.batches(self.workers()).map_err(Refusal::Memory)?;
+        let fits = self.fits(&batches);
+        let routes = Routes::choose(&gatherer.view.stores(), self.options.io, !fits).map_err(Refusal::Storage)?;
+        let shares = if routes.resident == Route::Mapped && (fits || routes.streamed == Route::Mapped) {
+            Shares { staging: 0.0, resident: self.data_bytes }
+        } else {
+            self.shares(&batches, routes).map_err(Refusal::Memory)?
+        };
+        let (by_field, resident) = self.make_resident(shares.resident, routes);
+        let (staging, resident_bytes) = (shares.staging.floor(), resident.iter().fold(0.0, |sum, bytes| sum + bytes));
+        Ok(Budget {
+            io: self.options.io.describe(&by_field),
+            settings: self.settings(routes, by_field, staging, fits),
+            supply: self.supply(&batches, staging + resident_bytes),
+            resident,
+            resident_share: if self.data_bytes > 0.0 { resident_bytes / self.data_bytes } else { 1.0 },
+        })
+    }
+
+    fn settings(&self, routes: Routes, by_field: Vec<FieldRoutes>, staging: f64, fits: bool) -> Settings {
+        let (io, sample) = (self.options.io, self.sample_bytes);
+        let ahead = if staging > 0.0 { staging } else { USUAL_STAGING };
+        let load_samples =
+            (((4.0 * MIB).min(ahead / 8.0) / sample) as u64).clamp(1, if self.is_random { 1024 } else { 65536 });
+        let small_reads = self.is_random && sample < SMALL_READ;
+        let only_direct_reads =
+            routes.streamed == Route::Direct && (routes.resident == Route::Mapped || io == Io::Direct);
+        let grouped = only_direct_reads && sample <= GROUPED_SAMPLE;
+        // Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
+        let worth_loading = fits || !(io == Io::Mmap || small_reads);
+        Settings {
+            workers: self.workers(),
+            consumer_helps: self.has_small_batches(),
+            whole_pages: routes.resident == Route::Mapped && self.footprint.is_dense && worth_loading,
+            routes: by_field,
+            readers: if small_reads && !grouped { 64 } else { 16 },
+            staging: staging as usize,
+            load_samples,
+            lookahead: self.window.unwrap_or(((ahead / sample) as u64).clamp(load_samples, 32 * load_samples)),
+            alignment: routes.alignment,
+            gap: if self.is_random { RANDOM_GAP } else { ORDERED_GAP },
+        }
+    }
+
+    /// Staging and the resident part have `taken` so many bytes.
+    fn supply(&self, batches: &Batches, taken: f64) -> Supply {
+        let (batch, prefetch) = (self.batch_bytes, batches.prefetch);
+        // torch rounds a pinned buffer up to as much as twice its size.
+        let rounding = if self.destination.pinned { 2.0 } else { 1.0 };
+        if let Some(memory) = self.options.memory {
+            // torch keeps freed pinned blocks of every size, and the smaller sizes add up to as much as the largest.
+            let unused = (memory - taken - batches.spare) / if self.destination.pinned { 2.0 } else { 1.0 };
+            return Supply {
+                prefetch: prefetch as usize,
+                burst: 0,
+                spare: batches.spare as usize,
+                ahead: ((prefetch * batch).max(unused) / rounding) as usize,
+                least_ahead: 0,
+                copies: self.destination.copied.then_some((batches.spare / batch) as usize),
+            };
+        }
+        // A burst comes out of the spare buffers, and only where memory is plentiful and the user has set no bound.
+        let plentiful =
+            self.data_bytes + self.machine.claimed + self.ranks() * MOST_SPARE < self.machine.available / 2.0;
+        let may_burst = plentiful && self.options.prefetch.is_none();
+        let burst = if may_burst { ((MOST_SPARE / batch).floor() - 1.0).clamp(0.0, 3.0) } else { 0.0 };
+        Supply {
+            prefetch: prefetch as usize,
+            burst: burst as usize,
+            spare: batches.spare.max(MOST_SPARE.min(32.0 * batch)) as usize,
+            ahead: (((prefetch + burst) * batch).max(MOST_SPARE) / rounding) as usize,
+            least_ahead: if self.options.prefetch.is_some() { prefetch as usize } else { 2 },
+            copies: None,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The common case, in which each sample is some whole rows of a flat column.
+
+use super::{Scratch, batch::OutputSlice, task::Task};
+use crate::{
+    Result,
+    fetch::Reader,
+    simd,
+    transform::{Chain, Sink},
+    view::Location,
+};
+
+impl Task<'_> {
+    pub fn whole_rows(&self, row_bytes: u64, chain: &Chain, output: OutputSlice, scratch: &mut Scratch) -> Result<()> {
+        let selection = &self.selections[0];
+        let (len, first_row) = ((selection.rows * row_bytes) as usize, selection.first_row);
+        let address = move |location: &Location| location.row.wrapping_add_signed(first_row) * row_bytes;
+        // A row that is not in memory in one piece is found empty, and left to a reader.
+        let mut rows: Vec<&[u8]> = vec![&[]; self.locations.len()];
+        if let ([selection], true) = (self.selections, self.fetched.all_mapped(self.field)) {
+            selection.column().find_mapped(self.locations.iter().map(address), len, &mut rows);
+        } else {
+            for (sample, row) in rows.iter_mut().enumerate() {
+                *row = self.source(sample).1.whole(address(&self.locations[sample]), len).unwrap_or_default();
+            }
+        }
+        let addresses = |sample: usize| address(&self.locations[sample])..address(&self.locations[sample]) + len as u64;
+        let (shape, spill, blocks) =
+            (&mut scratch.shape, &mut scratch.decode.spill, &mut scratch.transform.work.blocks);
+
+        if chain.is_empty() && !output.around_cache && (!self.verify || len < 256) {
+            copy_rows(&rows, len, output.values);
+            for sample in (0..rows.len()).filter(|&sample| rows[sample].is_empty()) {
+                let mut to = &mut output.values[sample * len..][..len];
+                Reader::new(self.source(sample).1, spill).each(addresses(sample), |piece| {
+                    to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece);
+                })?;
+            }
+            if self.verify {
+                for sample in 0..rows.len() {
+                    self.check_row(sample, addresses, spill)?;
+                }
+            }
+            return Ok(());
+        }
+        self.selections[0].stored_shape(shape);
+        let mut sink = Sink::new(output.values, chain, shape, output.around_cache, blocks);
+        for (sample, row) in rows.iter().enumerate() {
+            match row {
+                [] => Reader::new(self.source(sample).1, spill)
+                    .each(addresses(sample), |piece| sink.push(piece, piece.as_ptr()))?,
+                _ => sink.push(row, wanted_after(&rows, sample, len)),
+            }
+            // Now that its bytes are in the cache.
+            if self.verify {
+                self.check_row(sample, addresses, spill)?;
+            }
+        }
+        sink.finish();
+        Ok(())
+    }
+}
+
+/// Small samples are asked for this many ahead, which doubles their rate.
+const AHEAD: usize = 32;
+
+/// The address to ask for while copying one of some rows of `len` bytes.
+#[inline(always)]
+fn wanted_after(rows: &[&[u8]], at: usize, len: usize) -> *const u8 {
+    match len {
+        ..256 => rows.get(at + AHEAD).unwrap_or(&rows[at]).as_ptr(),
+        256..=8192 => rows.get(at + 1).unwrap_or(&rows[at]).as_ptr(),
+        _ => rows[at].as_ptr().wrapping_add(4096),
+    }
+}
+
+/// Copies rows of `len` bytes to `out`. The place of an empty row is left as it is.
+fn copy_rows(rows: &[&[u8]], len: usize, out: &mut [u8]) {
+    /// A prefetch that misses the TLB holds up the instructions behind it, so the shorter this loop, the more rows
+    /// are on their way at once. Finding the rows in the same loop halves its rate.
+    #[inline(always)]
+    fn small(rows: &[&[u8]], len: usize, out: &mut [u8]) {
+        let copy = |row: &[u8], to: &mut [u8]| {
+            if row.len() == len {
+                to.copy_from_slice(row);
+            }
+        };
+        let (first, coming) = rows.split_at(AHEAD.min(rows.len()));
+        first.iter().for_each(|row| simd::prefetch(row.as_ptr(), len));
+        let (most, last) = out.split_at_mut(coming.len() * len);
+        for ((to, row), next) in most.chunks_exact_mut(len).zip(rows).zip(coming) {
+            simd::prefetch(next.as_ptr(), len);
+            copy(row, to);
+        }
+        last.chunks_exact_mut(len).zip(&rows[coming.len()..]).for_each(|(to, row)| copy(row, to));
+    }
+    /// Rows of a known size are copied without a call.
+    macro_rules! known {
+        ($($len:literal)*) => {
+            match len {
+                $($len => simd::dispatch(#[inline(always)] || small(rows, $len, out)),)*
+                ..256 => small(rows, len, out),
+                _ => {
+                    for (at, (to, row)) in out.chunks_exact_mut(len).zip(rows).enumerate() {
+                        if !row.is_empty() {
+                            simd::copy_ahead(to, row, wanted_after(rows, at, len));
+                        }
+                    }
+                }
+            }
+        };
+    }
+    if len > 0 {
+        known!(1 2 4 8 16 32 64 128);
+    }
+}

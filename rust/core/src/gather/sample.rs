@@ -1,0 +1,75 @@
+//! The general case: one sample is checked, decoded, transformed and padded.
+
+use super::{Scratch, batch::OutputSlice, layout::FieldLayout, task::Task, verify::check};
+use crate::{
+    Result,
+    decode::decode,
+    transform::{Target, repeat},
+    view::SampleContext,
+};
+
+impl Task<'_> {
+    /// Takes the sample's bytes off the front of `output`.
+    pub fn one(&self, sample: usize, output: &mut OutputSlice, scratch: &mut Scratch) -> Result<()> {
+        let (location, draw, (selection, source)) =
+            (self.locations[sample], self.samples.draw(sample), self.source(sample));
+        let walk = &mut scratch.transform.work.walk;
+        if self.verify {
+            selection.stored_ranges(location, draw, walk, |range| scratch.ranges.add(range))?;
+            check(source, scratch.ranges.drain(), &mut scratch.decode.spill)?;
+        }
+        let transform = &self.transforms[location.leaf as usize];
+        let (varying, pad) = (&transform.presentation.varying, &transform.presentation.pad);
+        let rows = selection.rows(location, &mut walk.shape)?;
+        let size = match *output.layout {
+            FieldLayout::Fixed(bytes) | FieldLayout::Padded { bytes, .. } => bytes,
+            FieldLayout::Packed(_) => (rows.end - rows.start) as usize,
+        };
+        let bytes = output.values.split_off_mut(..size).expect("the layout was measured on these samples");
+
+        // A sample that is short on its first long axis alone goes straight in, with the padding after it.
+        let (padded, mut short_inside) = (&mut scratch.shape, false);
+        if !varying.is_empty() {
+            padded.clone_from(&walk.shape);
+            transform.measure(padded);
+            for (number, &axis) in varying.iter().enumerate() {
+                output
+                    .lengths
+                    .split_off_mut(..8)
+                    .expect("a length per axis")
+                    .copy_from_slice(&padded[axis].to_le_bytes());
+                if let FieldLayout::Padded { longest, .. } = output.layout {
+                    short_inside |= padded[axis] < longest[number] && padded[..axis].iter().any(|&len| len > 1);
+                    padded[axis] = longest[number];
+                }
+            }
+        }
+
+        let (input, context) =
+            (decode(source, rows, &mut scratch.decode)?, SampleContext { centre: location.centre, draw });
+        if !short_inside {
+            let target = Target::Batch { bytes, pad, around_cache: output.around_cache };
+            return transform.apply(input, context, target, &mut scratch.transform);
+        }
+        transform.apply(input, context, Target::Scratch(&mut scratch.unpadded), &mut scratch.transform)?;
+        copy_padded(&scratch.unpadded, &scratch.transform.work.walk.shape, bytes, padded, pad);
+        Ok(())
+    }
+}
+
+/// Writes an array of `shape` into the corner of one of `padded`, and `pad`, one element, everywhere else.
+fn copy_padded(from: &[u8], shape: &[u64], to: &mut [u8], padded: &[u64], pad: &[u8]) {
+    let done = if from.is_empty() {
+        0
+    } else if shape[1..] == padded[1..] {
+        to[..from.len()].copy_from_slice(from);
+        from.len()
+    } else {
+        let (from_size, to_size) = (from.len() / shape[0] as usize, to.len() / padded[0] as usize);
+        for (from, to) in from.chunks(from_size).zip(to.chunks_mut(to_size)) {
+            copy_padded(from, &shape[1..], to, &padded[1..], pad);
+        }
+        to_size * shape[0] as usize
+    };
+    repeat(&mut to[done..], pad);
+}

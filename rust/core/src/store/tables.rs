@@ -1,0 +1,69 @@
+//! Reads the tables that follow an extent's values: its checksums, and for a ragged field its row table.
+
+use super::{Storage, StorageFile, files::explain};
+use crate::{
+    Error, Result,
+    error::require,
+    format::{self, Crc, Extent, Field, Index, RowTable},
+};
+use bytemuck::Pod;
+use std::{io, ops::Range, path::Path};
+
+pub(super) fn read_table<T: Pod>(file: &dyn StorageFile, offsets: Range<u64>) -> io::Result<Vec<T>> {
+    // A false index must not be able to ask for any amount of memory.
+    if file.size()? < offsets.end {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let count = (offsets.end - offsets.start) as usize / size_of::<T>();
+    let mut table = bytemuck::try_zeroed_vec(count).map_err(|()| io::ErrorKind::OutOfMemory)?;
+    file.read_exact_at(bytemuck::cast_slice_mut(&mut table), offsets.start)?;
+    Ok(table)
+}
+
+/// `None` if the table is damaged. Row tables say where to read, so they are always checked, and never mapped.
+pub(super) fn read_row_table(
+    file: &dyn StorageFile,
+    field: &Field,
+    extent: &Extent,
+    logical_bytes: u64,
+) -> io::Result<Option<RowTable>> {
+    let words: Vec<u64> = read_table(file, extent.row_table(field.varying()))?;
+    let sound = format::crc(bytemuck::cast_slice(&words)) == extent.table_crc;
+    Ok(sound.then(|| RowTable::new(words, field, extent.rows, logical_bytes)).flatten())
+}
+
+/// The checksum of a ragged field's row lengths, which tells apart the same values cut into other rows.
+///
+/// It continues `sum` over the rows of `extents`. Only one row table is in memory at a time.
+pub fn sum_lengths(
+    storage: &dyn Storage,
+    folder: &Path,
+    index: &Index,
+    field: &Field,
+    extents: &[Extent],
+    sum: u32,
+) -> Result<u32> {
+    extents.iter().try_fold(sum, |sum, extent| {
+        require!(
+            extent.encoding == Extent::FLAT && field.varying() > 0,
+            "{}: field {:?} has no row table that this shardfeed can read. Upgrade it.",
+            folder.display(),
+            field.name
+        );
+        let path = folder.join(format::shard_name(&index.files[extent.file as usize].id));
+        let table = storage
+            .open(&path, false)
+            .and_then(|file| read_row_table(&*file, field, extent, extent.stored_bytes))
+            .map_err(|cause| explain(&path, cause))?
+            .ok_or_else(|| Error::damaged(&path, format!("field {:?} has a damaged row table", field.name)))?;
+
+        let (mut crc, mut lengths) = (Crc::default(), Vec::<u64>::new());
+        let rows = extent.rows as usize;
+        for first in (0..rows).step_by(4096) {
+            lengths.clear();
+            lengths.extend((first..rows.min(first + 4096)).flat_map(|row| table.lengths(row)));
+            crc.update(bytemuck::cast_slice(&lengths));
+        }
+        Ok(format::crc_join(sum, crc.value(), 8 * extent.rows * field.varying() as u64))
+    })
+}

@@ -1,0 +1,42 @@
+//! The stages that change each element by itself, as kernels to run one after another.
+
+use crate::{
+    Error, Result,
+    format::DType,
+    numeric::{Cast, Scale, ScaleSpec},
+};
+
+pub(super) enum Step {
+    Cast(Cast),
+    Scale(Scale),
+}
+
+/// Steps that are applied to each element in turn.
+pub struct Chain {
+    pub(super) from: DType,
+    pub(super) to: DType,
+    pub(super) steps: Vec<Step>,
+}
+
+impl Chain {
+    pub(super) fn new(dtype: DType) -> Self {
+        Self { from: dtype, to: dtype, steps: Vec::new() }
+    }
+
+    pub(super) fn cast(&mut self, to: DType) -> Result<()> {
+        let refusal = || Error::Invalid(format!("cannot cast {:?} to {to:?}", self.to));
+        self.steps.extend(Cast::chain(self.to, to).ok_or_else(refusal)?.into_iter().map(Step::Cast));
+        self.to = to;
+        Ok(())
+    }
+
+    pub(super) fn scale(&mut self, spec: &ScaleSpec) -> Result<()> {
+        self.steps.push(Step::Scale(Scale::new(spec, self.to)?));
+        Ok(())
+    }
+
+    /// Whether it leaves every element as it is.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+}

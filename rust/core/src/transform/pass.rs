@@ -1,0 +1,72 @@
+//! What every pass over a sample can do, and where it writes.
+
+use super::sink::BlockBuffers;
+use crate::{
+    Error, Result,
+    decode::Decoded,
+    format::DType,
+    view::{SampleContext, Walk},
+};
+
+/// One trip over a sample: it reads an array, and writes another.
+pub(super) trait Pass: Send + Sync {
+    /// The type of the output.
+    fn dtype(&self) -> DType;
+
+    /// Replaces the input's shape by the output's, and returns the work of making it, as bytes to copy.
+    fn measure(&self, shape: &mut Vec<u64>) -> u64;
+
+    /// Writes the output. `work.walk.shape` is the input's shape before, and must be the output's afterwards.
+    fn run(&self, input: Decoded, context: SampleContext, target: Target, work: &mut Work) -> Result<()>;
+}
+
+/// What a pass may use while it runs.
+#[derive(Default)]
+pub struct Work {
+    pub walk: Walk,
+    pub blocks: Box<BlockBuffers>,
+}
+
+/// Where a pass writes.
+pub enum Target<'a> {
+    /// A sample's bytes in a batch. What the output leaves of them is filled with the element `pad`.
+    Batch { bytes: &'a mut [u8], pad: &'a [u8], around_cache: bool },
+    /// Working memory, which takes the output's size.
+    Scratch(&'a mut Vec<u8>),
+}
+
+impl<'a> Target<'a> {
+    /// Room for `len` bytes, and whether they should be written around the cache.
+    #[inline(always)]
+    pub(super) fn claim(self, len: usize) -> (&'a mut [u8], bool) {
+        match self {
+            Self::Batch { bytes, pad, around_cache } => {
+                let (output, rest) = bytes.split_at_mut(len);
+                repeat(rest, pad);
+                (output, around_cache)
+            }
+            Self::Scratch(bytes) => {
+                bytes.resize(len, 0);
+                (bytes, false)
+            }
+        }
+    }
+}
+
+/// Fills `to` with copies of one element.
+pub fn repeat(to: &mut [u8], element: &[u8]) {
+    if element.iter().all(|&byte| byte == element[0]) {
+        to.fill(element[0]);
+    } else {
+        to.chunks_exact_mut(element.len()).for_each(|to| to.copy_from_slice(element));
+    }
+}
+
+/// The bytes in a sample of this shape, whose elements have `element` bytes each.
+pub fn bytes_of(shape: &[u64], element: usize) -> Result<usize> {
+    let bytes =
+        shape.iter().try_fold(element as u64, |bytes, &len| bytes.checked_mul(len).filter(|&bytes| bytes <= 1 << 40));
+    bytes
+        .map(|bytes| bytes as usize)
+        .ok_or_else(|| Error::Invalid(format!("a sample of shape {shape:?} is over 1 TiB")))
+}

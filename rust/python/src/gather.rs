@@ -1,0 +1,111 @@
+//! The layout of batches, and reading listed samples on the calling thread.
+
+use crate::{
+    buffer::BorrowedBuffer,
+    error::Result,
+    store::Store,
+    transform::Transform,
+    view::{IndexMap, in_range},
+};
+use pyo3::{prelude::*, types::PyTuple};
+use shardfeed_core::gather::{self, Extras};
+use std::sync::Arc;
+
+#[pyclass(frozen)]
+pub struct FieldSource(gather::FieldSource);
+
+#[pymethods]
+impl FieldSource {
+    #[new]
+    fn new(store: &Store, column: usize, first_row: i64, rows: u64, transform: &Transform) -> Self {
+        Self(gather::FieldSource { store: store.0.clone(), column, first_row, rows, transform: transform.0.clone() })
+    }
+}
+
+#[pyclass(frozen, eq, hash, rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub enum Content {
+    Values,
+    Lengths,
+    Index,
+    Valid,
+}
+
+#[pyclass(frozen, get_all)]
+pub struct BufferSpec {
+    content: Content,
+    /// The number of the field that it belongs to, if any.
+    field: Option<usize>,
+    dtype: String,
+    sample_shape: Vec<Option<u64>>,
+}
+
+impl From<&gather::BufferSpec> for BufferSpec {
+    fn from(spec: &gather::BufferSpec) -> Self {
+        let (content, field) = match spec.content {
+            gather::Content::Values(field) => (Content::Values, Some(field)),
+            gather::Content::Lengths(field) => (Content::Lengths, Some(field)),
+            gather::Content::Index => (Content::Index, None),
+            gather::Content::Valid => (Content::Valid, None),
+        };
+        Self { content, field, dtype: spec.dtype.name(), sample_shape: spec.sample_shape.clone() }
+    }
+}
+
+#[pyclass(frozen, get_all)]
+pub struct BatchLayout {
+    pub samples: usize,
+    /// The shape of each of the gatherer's buffers.
+    shapes: Py<PyTuple>,
+    /// The bytes in all of them.
+    nbytes: usize,
+}
+
+impl BatchLayout {
+    pub fn new(py: Python<'_>, layout: &gather::BatchLayout) -> PyResult<Self> {
+        let shapes = layout.shapes().map(|shape| PyTuple::new(py, shape)).collect::<PyResult<Vec<_>>>()?;
+        let nbytes = layout.sizes().fold(0, usize::saturating_add);
+        Ok(Self { samples: layout.samples, shapes: PyTuple::new(py, shapes)?.unbind(), nbytes })
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Gatherer(pub Arc<gather::Gatherer>);
+
+#[pymethods]
+impl Gatherer {
+    #[new]
+    #[pyo3(signature = (map, fields, *, index, valid, verify))]
+    fn new(
+        map: &IndexMap,
+        fields: Vec<Vec<PyRef<'_, FieldSource>>>,
+        index: bool,
+        valid: bool,
+        verify: bool,
+    ) -> Result<Self> {
+        let fields = fields.iter().map(|leaves| leaves.iter().map(|source| source.0.clone()).collect()).collect();
+        Ok(Self(gather::Gatherer::new(map.0.clone(), fields, Extras { index, valid }, verify)?.into()))
+    }
+
+    fn buffers(&self) -> Vec<BufferSpec> {
+        self.0.buffers().iter().map(BufferSpec::from).collect()
+    }
+
+    fn layout(&self, py: Python<'_>, indices: BorrowedBuffer) -> Result<BatchLayout> {
+        let indices = in_range(self.0.map(), &indices)?;
+        Ok(BatchLayout::new(py, &py.detach(|| self.0.layout(&indices))?)?)
+    }
+
+    fn lengths(&self, py: Python<'_>, field: usize, indices: BorrowedBuffer) -> Result<Vec<u8>> {
+        let indices = in_range(self.0.map(), &indices)?;
+        Ok(bytemuck::cast_slice(&py.detach(|| self.0.lengths(field, &indices))?).to_vec())
+    }
+
+    #[allow(unsafe_code)]
+    fn read(&self, py: Python<'_>, indices: BorrowedBuffer, buffers: Vec<BorrowedBuffer>) -> Result<()> {
+        let indices = in_range(self.0.map(), &indices)?;
+        let lent = buffers.iter().map(BorrowedBuffer::writable).collect::<Result<_>>()?;
+        // SAFETY: `buffers` keeps them alive, and the package passes fresh ones that nothing else has seen.
+        Ok(py.detach(|| unsafe { self.0.read(indices, lent) })?)
+    }
+}
