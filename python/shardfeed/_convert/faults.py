@@ -22,6 +22,10 @@ class UnreadableError(InvalidError):
     """A source is damaged, cut short or empty, so --skip-bad may leave out all of it."""
 
 
+class BusyError(InvalidError):
+    """A source is sound, and cannot be opened just now."""
+
+
 @dataclass(frozen=True)
 class BadValue:
     """In a chunk's list, stands for a value that could not be read. `fault` follows the sample's name."""
@@ -36,7 +40,7 @@ class BadValue:
 
 def is_lasting(error: BaseException) -> bool:
     """Whether the same run would fail again. What looks like damage may be a failed read that a library did not name."""
-    return isinstance(error, InvalidError) and not isinstance(error, UnreadableError)
+    return isinstance(error, InvalidError) and not isinstance(error, UnreadableError | BusyError)
 
 
 def explain(error: BaseException) -> str:

@@ -194,6 +194,13 @@ class Request:
         """The entries of --mask or --raw that mean `key`, for `Table.used`."""
         return {(argument, name) for name in self.names(key) if name in getattr(self.options, argument)}
 
+    def raw_name(self) -> str | None:
+        """The name under which --raw describes a source that has no names of its own."""
+        raw = self.options.raw
+        if self.lookup(raw, "data"):
+            return "data"
+        return next(iter(raw)) if self.side is None and len(raw) == 1 else None
+
     def is_ragged(self, key: str) -> bool:
         return self.has(self.options.ragged, key)
 

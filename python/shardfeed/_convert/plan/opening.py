@@ -10,11 +10,9 @@ from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, RemediableError, Remedy
 from shardfeed._convert.sources import libraries
 from shardfeed._convert.sources.paths import Found, Side, Sources, misordered
-from shardfeed._convert.sources.records import arrow
 from shardfeed._convert.sources.records.dataset import DatasetTable
 from shardfeed._convert.sources.records.images import ImageTable
-from shardfeed._convert.sources.records.tfrecord import TFRecordTable
-from shardfeed._convert.sources.registry import DATA_ENDINGS, KNOWN, looks_like_image, open_source
+from shardfeed._convert.sources.registry import DATA_ENDINGS, KNOWN, SLOW_NAMES, looks_like_image, open_source
 from shardfeed._convert.sources.splits import check_splits, merged_splits
 from shardfeed._convert.sources.table import Empty, Essential, Single, Table
 from shardfeed._convert.workers import Workers
@@ -81,8 +79,7 @@ class _Batch:
 def _is_slow_to_open(files: list[Path]) -> bool:
     if len(files) > MANY_FILES:
         return True
-    words = ("tfrec", ".tar", ".tgz")
-    scanned = [file for file in files[:PROBED_NAMES] if any(word in file.name.lower() for word in words)]
+    scanned = [file for file in files[:PROBED_NAMES] if any(word in file.name.lower() for word in SLOW_NAMES)]
     return len(scanned) > 1 and sum(file.stat().st_size for file in scanned) > MANY_BYTES
 
 
@@ -142,7 +139,7 @@ def _open_found(found: Found, request: Request, workers: Workers, remarks: Remar
     if found.leftovers:
         remarks.notes.append(f"passed over {listing(found.leftovers, 3)}, as Hugging Face's own reader does")
     if tables and found.folder:
-        by_library = isinstance(tables[0], arrow.ArrowTable | TFRecordTable) or "classes" in tables[0].metadata
+        by_library = tables[0].has_split_folders or "classes" in tables[0].metadata
         if warning := check_splits(found.folder, read, by_library=by_library):
             remarks.warnings.append(warning)
         endings = {file.suffix for file in read if file.suffix[1:].isalpha()}
@@ -193,8 +190,8 @@ def open_side(side: Side, sources: Sources, request: Request, workers: Workers, 
     """The tables that have samples; at least one."""
     request = replace(request, several=sum(len(each.files) for each in sources if isinstance(each, Found)) > 1)
     tables: list[Table] = []
-    # Tables of columns, each with the folder that was named for it, or else its own.
-    columns: dict[arrow.ArrowTable, Path] = {}
+    # By their class, each with the folder that was named for it.
+    alike: dict[type[Table], dict[Table, Path | None]] = {}
     for source in sources:
         if isinstance(source, Dataset):
             warn_if_overridden(source, "convert")
@@ -203,12 +200,11 @@ def open_side(side: Side, sources: Sources, request: Request, workers: Workers, 
             with reading(side):
                 opened = _open_found(source, request, workers, remarks)
             tables += opened
-            columns |= {
-                each: source.folder or each.path.parent for each in opened if isinstance(each, arrow.ArrowTable)
-            }
-    if columns:
-        with reading(side):
-            arrow.complete(list(columns), columns.values())
+            for table in opened:
+                alike.setdefault(type(table), {})[table] = source.folder
+    with reading(side):
+        for kind, together in alike.items():
+            kind.complete(together)
     if not tables:
         cause = remarks.skipped[0] if remarks.skipped else ""
         raise InvalidError(f"{side} has no samples that can be read. {cause}")

@@ -9,8 +9,7 @@ from typing import Any
 
 from shardfeed import _native
 from shardfeed._convert.sources.paths import Found, Side, Sources
-from shardfeed._convert.sources.records.images import ENDINGS
-from shardfeed._convert.sources.registry import has_hdf5_signature
+from shardfeed._convert.sources.registry import referred_files
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import from_os
 from shardfeed._storage.manifest import as_json
@@ -50,28 +49,6 @@ def _files_below(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[Pa
             yield from ((file, linked or entry.is_symlink()) for file, linked in below)
         else:
             yield Path(entry.path), False
-
-
-def _is_hdf5(path: Path) -> bool:
-    if path.suffix.lower() in ENDINGS or not path.is_file():
-        return False
-    with path.open("rb", buffering=0) as file:
-        return has_hdf5_signature(file)
-
-
-def _referred_files(source: Path | Store) -> list[Path]:
-    if isinstance(source, Store):
-        return source.linked_files()
-    if (source / MANIFEST).is_file():
-        try:
-            return Store(source).linked_files()
-        except ValueError:
-            return []  # it is damaged, which is for its reader to say
-    if not _is_hdf5(source):
-        return []
-    from shardfeed._convert.sources.arrays.hdf5_links import referred_files
-
-    return referred_files(source)
 
 
 def _folder_of(source: Path | Store) -> str:
@@ -133,7 +110,7 @@ class Stamps:
         references = []
         for number, source in enumerate(self.sources):
             try:
-                paths = _referred_files(source)
+                paths = source.linked_files() if isinstance(source, Store) else referred_files(source)
             except OSError as error:
                 raise from_os(error, f"read {source.path if isinstance(source, Store) else source}") from None
             for path in paths:

@@ -11,10 +11,10 @@ from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, NotFoundError, WrongTypeError, from_os
-from shardfeed._storage.store import MANIFEST
 from shardfeed._util.sorting import natural_key, without_numbers
 
 from .libraries import data_files
+from .registry import is_store
 
 
 @dataclass
@@ -57,13 +57,6 @@ def sides_of(sources: Any) -> list[Side]:
     if not all(isinstance(name, str) and name for name in sources):
         raise WrongTypeError(f"the sources of a join have text for names, not {list(sources)}.")
     return [Side(name, _patterns_of(value)) for name, value in sources.items()]
-
-
-def is_store(folder: Path) -> bool:
-    """Whether a folder is one source, and not a collection of files."""
-    if any((folder / name).is_file() for name in ("data.mdb", "zarr.json", ".zarray", ".zgroup")):
-        return True
-    return (folder / MANIFEST).is_file() and any(folder.glob("*.index"))
 
 
 def matches(pattern: str) -> list[Path]:

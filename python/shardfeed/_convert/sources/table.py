@@ -2,10 +2,10 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Essential(str):
 
 class Empty(str):
     """The reason to leave out an array that has no values."""
+
+
+class Null(str):
+    """The reason to leave out a key of records, unless a later record has a value for it."""
 
 
 class Single(str):
@@ -75,6 +79,9 @@ class _Window:
 class Table(ABC):
     """The samples of one file, database or folder. It is pickled to workers, and holds nothing open."""
 
+    # Whether the format's libraries take a folder named "train" or "test" for a split.
+    has_split_folders: ClassVar[bool] = False
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.rows = 0
@@ -108,6 +115,10 @@ class Table(ABC):
     @abstractmethod
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         """`scratch` is a folder for temporary files."""
+
+    @classmethod
+    def complete(cls, tables: Mapping[Self, Path | None]) -> None:  # noqa: B027
+        """Adds what only a source's files together tell. Each table has the folder that the user named for it."""
 
     def note_mapped(self, path: Path) -> None:
         """Says that the format's library maps this file, so that reading past its end would end the process."""

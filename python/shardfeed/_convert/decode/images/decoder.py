@@ -13,6 +13,8 @@ from shardfeed._fields import Array, Field
 from . import pillow, tiff
 from .header import FIRST_TURNED, Header
 
+# A file with such a name is an image even if it is damaged. Others are told by their content.
+ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif", ".jp2"}
 # Signatures that bare numbers are unlikely to begin with.
 _MAGIC = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II[*+]\0|MM\0[*+]|BM....\0\0\0\0|P[1-6]\s+[#\d]|Pf\s+\d"
@@ -95,13 +97,14 @@ class Decoder:
         sizes = dict(enumerate(header.shape)) | dict(zip(header.axes, size, strict=True))
         return Field(header.dtype, sizes.values())
 
-    def losses(self, header: Header) -> list[str]:
+    def losses(self, header: Header, *, decoded: bool = False) -> list[str]:
+        """Once an image is `decoded`, it shows whether its alpha band held anything."""
         if self._keeps:
             return header.losses
         if header.photo is None:
             lost = "had other bits, bands or pages than the photos beside them, and became RGB, scaled by their type's range"
             return [*header.losses, lost]
-        transparent = header.photo.has_transparency_data
+        transparent = header.photo.has_transparency_data and not (decoded and _is_opaque(header.photo))
         return [*header.losses, _ALPHA] if transparent else header.losses
 
     def _values(self, header: Header, axes: tuple[int, int]) -> Array:
@@ -115,7 +118,7 @@ class Decoder:
         axes = self.axes(header)
         picture = self._values(header, axes).view(DecodedImage)
         picture.axes, picture.upright = axes, header.size
-        picture.losses = tuple(loss for loss in self.losses(header) if loss != _ALPHA or not _is_opaque(header.photo))
+        picture.losses = tuple(self.losses(header, decoded=True))
         picture.turned, picture.stored = header.orientation >= FIRST_TURNED, self._keeps
         picture.resized = self.resize is not None
         return picture

@@ -129,7 +129,7 @@ def _note_reversed_axes(path: Path, file: Any, contents: ArrayFile) -> None:
 @functools.cache
 def _load_filters() -> None:
     with contextlib.suppress(ImportError):
-        import hdf5plugin  # noqa: F401
+        pass
 
 
 def _missing_filter(dataset: Any) -> str | None:

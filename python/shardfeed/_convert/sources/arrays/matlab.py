@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format, Probe
 from shardfeed._util.extras import import_extra
 
 from .contents import ArrayFile
 from .numpy import from_objects, object_array
+from .tables import as_arrays
 
 
 def _with_imaginary_parts(real: Any, stored: Any) -> Any:
@@ -65,3 +67,11 @@ def _cells(array: Any) -> Any:
 
     cells = object_array([unwrapped(cell) for cell in array.flat])
     return cells if array.size in array.shape else cells.reshape(array.shape)
+
+
+def _is_matlab(probe: Probe) -> bool:
+    """Version 7.3 is HDF5, and is recognised as that first."""
+    return probe.head.startswith(b"MATLAB") or probe.head[124:128] in (b"\0\1IM", b"\1\0MI")
+
+
+FORMAT = Format("MATLAB", as_arrays(open_file), _is_matlab, endings=(".mat",))

@@ -11,11 +11,13 @@ import numpy as np
 
 from shardfeed._convert.faults import UnreadableError
 from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format, Probe
 from shardfeed._convert.sources.table import Empty
 from shardfeed._util.extras import import_extra
 
 from . import cf
 from .contents import ArrayFile, Slices, SourceArray, small_attributes
+from .tables import as_arrays
 
 _MARKS = {*cf.MARKS_MISSING, "valid_min", "valid_max", "valid_range"}
 
@@ -87,3 +89,11 @@ def _variable(variable: Any) -> SourceArray | str:
         items=np.dtype(variable.dtype) if dtype.kind == "O" else None,
         dims=variable.dimensions,
     )
+
+
+def _is_classic(probe: Probe) -> bool:
+    """NetCDF-4 is HDF5, and is recognised as that first."""
+    return probe.head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05"))
+
+
+FORMAT = Format("NetCDF", as_arrays(open_file), _is_classic, endings=(".nc", ".nc4"))

@@ -12,16 +12,19 @@ from typing import IO, Any
 
 import numpy as np
 
+from shardfeed._convert.decode import codecs
 from shardfeed._convert.decode.codecs import ImageFile, flatten
 from shardfeed._convert.decode.images.decoder import Decoder
 from shardfeed._convert.decode.images.decoder import read_header as image_header
 from shardfeed._convert.decode.npy import load_npy, read_header
 from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format, Probe
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, describe, unit_bytes
 
 from .contents import ArrayFile, Arrays, Slices, SourceArray, in_memory
 from .flat import flat_array
+from .tables import as_arrays
 
 
 def _decoded(path: str, value: Any, request: Request) -> Array:
@@ -141,17 +144,9 @@ def open_npz(path: Path, request: Request, keys: Sequence[str] | None) -> Iterat
         yield contents
 
 
-def raw_name(request: Request) -> str | None:
-    """The name under which --raw describes a source that has no names of its own."""
-    raw = request.options.raw
-    if request.lookup(raw, "data"):
-        return "data"
-    return next(iter(raw)) if request.side is None and len(raw) == 1 else None
-
-
 @contextlib.contextmanager
 def open_raw(path: Path, request: Request, keys: Sequence[str] | None) -> Iterator[ArrayFile]:
-    key = raw_name(request) or ""
+    key = request.raw_name() or ""
     raw = request.lookup(request.options.raw, key)
     per_file = request.options.per_file
     size = path.stat().st_size
@@ -164,3 +159,14 @@ def open_raw(path: Path, request: Request, keys: Sequence[str] | None) -> Iterat
         )
     shape = raw.shape if per_file else (rows, *raw.shape)
     yield ArrayFile({key: flat_array(path, 0, shape, raw.dtype)}, used=request.flagged("raw", key))
+
+
+def _is_npz(probe: Probe) -> bool:
+    names = probe.zip_names
+    return names is not None and (not names or any(name.endswith(".npy") for name in names))
+
+
+NPY = Format("npy", as_arrays(open_npy), lambda probe: probe.head.startswith(codecs.NPY), endings=(".npy",))
+NPZ = Format("npz", as_arrays(open_npz), _is_npz, endings=(".npz",))
+# Nothing tells bare numbers from anything else, so only --raw makes a file this.
+RAW = Format("bare numbers", as_arrays(open_raw))

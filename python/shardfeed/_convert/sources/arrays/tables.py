@@ -13,6 +13,7 @@ import numpy as np
 
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, Remedy
+from shardfeed._convert.sources.format import Open
 from shardfeed._convert.sources.table import (
     UNPACKING_COST,
     Chunk,
@@ -312,7 +313,7 @@ def _per_group(name: str, file: _File, contents: ArrayFile) -> list[Table]:
     return list(tables)
 
 
-def tables(path: Path, opener: Opener, request: Request) -> list[Table]:
+def _tables(path: Path, opener: Opener, request: Request) -> list[Table]:
     file = _File(path.absolute(), opener, request)
     with opener(file.path, request, None) as contents:
         if request.options.per_group:
@@ -323,3 +324,8 @@ def tables(path: Path, opener: Opener, request: Request) -> list[Table]:
             found = [_AlongAxis(str(path), file, contents)]
     found[0].used |= {"per_file", "per_group"} | contents.used
     return found
+
+
+def as_arrays(opener: Opener) -> Open:
+    """Opens a source of named arrays. Workers call `opener` again, so it must be a module's own function."""
+    return lambda probe, request: _tables(probe.path, opener, request)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format, Probe
 from shardfeed._errors import InvalidError
 from shardfeed._fields import as_dtype
 from shardfeed._storage.encoding import as_array
@@ -20,6 +21,7 @@ from shardfeed._util.sorting import natural_key
 from .contents import ArrayFile, Arrays
 from .flat import flat_array
 from .numpy import from_objects, object_array
+from .tables import as_arrays
 
 _TYPES = {
     "BOOL": "bool",
@@ -31,6 +33,10 @@ _TYPES = {
 }
 # A list of up to so many tensors is taken for fields, as in [x, y], and a longer one for samples.
 MOST_FIELDS = 8
+# safetensors has no signature, only the size of a header, which is never more than this.
+_LARGEST_HEADER = 100 << 20
+# How `torch.save` began its files before they were zip files.
+_LEGACY_TORCH = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 
 
 @contextlib.contextmanager
@@ -100,3 +106,15 @@ def _arrays(torch: Any, key: str, value: Any, request: Request) -> Arrays:
         return from_objects(key, as_array(value) if torch.is_tensor(value) else np.asarray(value), request)
     except (TypeError, ValueError):
         return {key: "it is not a dense array of a type that NumPy has"}
+
+
+def _is_safetensors(probe: Probe) -> bool:
+    return probe.head[8:9] == b"{" and int.from_bytes(probe.head[:8], "little") < _LARGEST_HEADER
+
+
+def _is_torch(probe: Probe) -> bool:
+    return probe.head.startswith(_LEGACY_TORCH) or any(name.endswith("data.pkl") for name in probe.zip_names or ())
+
+
+SAFETENSORS = Format("safetensors", as_arrays(open_safetensors), _is_safetensors, endings=(".safetensors",))
+TORCH = Format(".pt", as_arrays(open_torch), _is_torch, endings=(".pt", ".pth"))

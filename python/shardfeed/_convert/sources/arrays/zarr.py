@@ -11,6 +11,7 @@ import numpy as np
 
 from shardfeed._convert.faults import passing_over
 from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format
 from shardfeed._convert.sources.table import Essential
 from shardfeed._errors import InvalidError
 from shardfeed._util.extras import import_extra
@@ -19,6 +20,7 @@ from shardfeed._util.text import quote
 
 from . import cf
 from .contents import ArrayFile, Slices, SourceArray, small_attributes
+from .tables import as_arrays
 
 # As xarray writes the missing value of floats in Zarr 3.
 _ENCODED_NAN = "AAAAAAAA+H8="
@@ -131,3 +133,10 @@ def open_store(path: Path, request: Request, keys: Sequence[str] | None) -> Iter
             _add_group(contents, path / prefix, prefix, own, {})
         contents.arrays = {key: contents.arrays[key] for key in arrays}
     yield contents
+
+
+def _is_store(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+FORMAT = Format("Zarr", as_arrays(open_store), is_store=_is_store)

@@ -3,14 +3,15 @@
 import bisect
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from shardfeed._convert import remedies
 from shardfeed._convert.faults import BadValue
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice
+from shardfeed._convert.sources.format import Format, Probe, as_records
 from shardfeed._convert.sources.table import UNPACKING_COST, Chunk, may_name_samples, rows_per_chunk
 from shardfeed._fields import Field
 from shardfeed._storage.meaning import Meaning
@@ -26,9 +27,13 @@ BATCH_ROWS = 65536
 # Each column is read through a buffer. They share so many bytes.
 BUFFERS = 64 << 20
 SMALLEST_BUFFER = 32 << 10
+# A stream has no signature, only the size of a header, which is less than this.
+_LARGEST_HEADER = 1 << 24
 
 
 class ArrowTable(RecordTable):
+    has_split_folders = True
+
     def __init__(self, path: Path, request: Request, kind: str) -> None:
         """`kind` is "parquet", "file" or "stream"."""
         super().__init__(str(path), request)
@@ -220,29 +225,45 @@ class ArrowTable(RecordTable):
         name = self._request.shown_name(key, lone=len(self.types) == 1)
         return BadValue(f"{quote(name)} is null", remedies.ragged(name, "to store it as empty, or --skip-bad"))
 
+    @classmethod
+    def complete(cls, tables: Mapping[Self, Path | None]) -> None:
+        """Adds the columns in their folders' names, and the types of null columns.
 
-def complete(tables: list[ArrowTable], folders: Iterable[Path]) -> None:
-    """Adds what only the files together tell: the columns in their folders' names, and the types of null columns.
+        Only the names below what all the folders have in common count.
+        """
+        import pyarrow.dataset
 
-    Only the names below what all `folders` have in common count.
-    """
-    import pyarrow.dataset
+        paths = [str(table.path) for table in tables]
+        base = os.path.commonpath([(folder or table.path.parent).absolute() for table, folder in tables.items()])
+        if any("=" in os.path.dirname(path)[len(base) :] for path in paths):
+            found = pyarrow.dataset.dataset(
+                paths,
+                format="parquet" if next(iter(tables)).kind == "parquet" else "ipc",
+                partitioning="hive",
+                partition_base_dir=base,
+            )
+            for table, fragment in zip(tables, found.get_fragments(), strict=True):
+                values = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
+                for column in found.partitioning.schema:
+                    if column.name not in table.types:
+                        table.add_constant(column.name, pyarrow.scalar(values.get(column.name), column.type))
+        typed = {key: kind for table in tables for key, kind in table.types.items() if kind != pyarrow.null()}
+        for table in tables:
+            for key in [key for key, kind in table.types.items() if kind == pyarrow.null() and key in typed]:
+                table.add_constant(key, pyarrow.scalar(None, typed[key]))
 
-    paths = [str(table.path) for table in tables]
-    base = os.path.commonpath([folder.absolute() for folder in folders])
-    if any("=" in os.path.dirname(path)[len(base) :] for path in paths):
-        found = pyarrow.dataset.dataset(
-            paths,
-            format="parquet" if tables[0].kind == "parquet" else "ipc",
-            partitioning="hive",
-            partition_base_dir=base,
-        )
-        for table, fragment in zip(tables, found.get_fragments(), strict=True):
-            values = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
-            for column in found.partitioning.schema:
-                if column.name not in table.types:
-                    table.add_constant(column.name, pyarrow.scalar(values.get(column.name), column.type))
-    typed = {key: kind for table in tables for key, kind in table.types.items() if kind != pyarrow.null()}
-    for table in tables:
-        for key in [key for key, kind in table.types.items() if kind == pyarrow.null() and key in typed]:
-            table.add_constant(key, pyarrow.scalar(None, typed[key]))
+
+def _is_stream(probe: Probe) -> bool:
+    size = int.from_bytes(probe.head[4:8], "little")
+    return probe.head.startswith(b"\xff\xff\xff\xff") and 0 < size < _LARGEST_HEADER and size % 8 == 0
+
+
+def _format(name: str, kind: str, is_file: Callable[[Probe], bool], *endings: str) -> Format:
+    return Format(
+        name, as_records(name, lambda probe, request: ArrowTable(probe.path, request, kind)), is_file, endings=endings
+    )
+
+
+PARQUET = _format("Parquet", "parquet", lambda probe: probe.head.startswith(b"PAR1"), ".parquet")
+FILE = _format("Arrow", "file", lambda probe: probe.head.startswith(b"ARROW1"), ".arrow", ".feather")
+STREAM = _format("Arrow", "stream", _is_stream)

@@ -1,5 +1,6 @@
 """A shardfeed dataset or view, as a source."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,13 @@ import numpy as np
 
 from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import bounded_batches, hidden_values, sources_of, unpadded
+from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format, Probe, as_records
 from shardfeed._convert.sources.table import Chunk, Table, steps
+from shardfeed._dataset.dataset import Dataset
 from shardfeed._fields import KEY, ORIGIN, Array
 from shardfeed._storage.origins import BY_KEY, Origin
+from shardfeed._storage.store import MANIFEST, Store
 from shardfeed._view import View, view_meanings
 
 
@@ -60,3 +65,23 @@ class DatasetTable(Table):
             high = min(stop - run_start, rows)
             found.append(Origin(kind, name, first + low, high - low))
         return found
+
+
+def _open(probe: Probe, request: Request) -> Table:
+    dataset = Dataset(probe.path)
+    return DatasetTable(dataset._view, dataset.metadata)
+
+
+def _referred_files(source: Path) -> list[Path]:
+    if (source / MANIFEST).is_file():
+        with contextlib.suppress(ValueError):  # it is damaged, which is for its reader to say
+            return Store(source).linked_files()
+    return []
+
+
+FORMAT = Format(
+    "shardfeed",
+    as_records("a dataset", _open),
+    is_store=lambda folder: (folder / MANIFEST).is_file() and any(folder.glob("*.index")),
+    referred_files=_referred_files,
+)

@@ -24,8 +24,6 @@ from shardfeed._util.text import listing, quote
 from .image_survey import ImageInfo, choose_decoder, decoded_form, image_info, is_named_as_mask
 from .table import spread
 
-# A file with such a name is an image even if it is damaged. Others are told by their content.
-ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif", ".jp2"}
 # Decoding an image is about so many times the work of copying its file.
 DECODING_COST = 100
 # Images whose size varies are put into chunks as if they had this many bytes.

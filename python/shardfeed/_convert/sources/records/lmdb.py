@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import lmdb
 import numpy as np
 
 from shardfeed._convert.decode import pickles
-from shardfeed._convert.faults import UnreadableError, raise_if_not_damage
+from shardfeed._convert.faults import BusyError, UnreadableError, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.arrays.numpy import raw_name
+from shardfeed._convert.sources.format import Format, as_records
 from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, PackedKeys
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
@@ -26,6 +25,7 @@ from .table import RecordTable, key_text, spread
 
 COUNTS = (b"__len__", b"length", b"num-samples", b"num_samples")
 NOT_SAMPLES = (*COUNTS, b"__keys__")
+_MAGIC = b"\xde\xc0\xef\xbe"
 _PAIRED = re.compile(rb"([A-Za-z][A-Za-z_]*)([-_])([0-9]+)")
 _USUAL = {b"image", b"img", b"label", b"data", b"mask", b"target", b"x", b"y"}
 # Mapped pages count as this process's memory until the database is closed, so it is opened anew this often.
@@ -65,12 +65,15 @@ class LmdbTable(RecordTable):
     @contextlib.contextmanager
     def _open(self, names: Sequence[bytes | None] = ()) -> Iterator[tuple[Any, dict[bytes | None, Any]]]:
         """Without a lock, so that nothing is written beside the source."""
+        import lmdb
+
         try:
             environment = lmdb.open(str(self._path), subdir=self._path.is_dir(), readonly=True, lock=False, max_dbs=64)
         except lmdb.Error as error:
-            if "already open" in str(error):
-                raise InvalidError(
-                    f"{self.name} is open in this process, and LMDB allows that once. Close it first."
+            # Only py-lmdb's own refusal has neither a class nor a code. Before 3.0, no error has a code.
+            if type(error) is lmdb.Error and not getattr(error, "code", 0):
+                raise BusyError(
+                    f"cannot open {self.name}: {explain(error)}. LMDB lets a process open it only once: close it first."
                 ) from None
             raise
         with environment:
@@ -132,6 +135,8 @@ class LmdbTable(RecordTable):
 
     def _group_by_database(self, keys: Array) -> dict[str, Array] | None:
         """If there are named databases, the main one's keys are their names."""
+        import lmdb
+
         if len(keys) > MOST_DATABASES:
             return None
         names = PackedKeys.unpack(keys)
@@ -163,7 +168,7 @@ class LmdbTable(RecordTable):
         return {key_text(prefix[:-1]): np.strings.replace(ids, prefix, b"", 1) for prefix, ids in groups.items()}
 
     def _one_group(self, keys: Array) -> dict[str, Array]:
-        column = raw_name(self._request) or "data"
+        column = self._request.raw_name() or "data"
         self._columns = {column: (None, b"")}
         return {column: keys}
 
@@ -247,3 +252,12 @@ def _parse_count(value: bytes) -> int | None:
     if len(value) in (4, 8):
         return min(int.from_bytes(value, "little"), int.from_bytes(value, "big"))
     return None
+
+
+FORMAT = Format(
+    "LMDB",
+    as_records("LMDB", lambda probe, request: LmdbTable(probe.path, request)),
+    is_file=lambda probe: _MAGIC in (probe.head[16:20], probe.head[24:28]),
+    is_store=lambda folder: (folder / "data.mdb").is_file(),
+    endings=(".mdb",),
+)

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from shardfeed._convert.faults import UnreadableError, check_length
+from shardfeed._convert.options import Request
 from shardfeed._convert.sources.arrays.flat import flat_array
+from shardfeed._convert.sources.arrays.numpy import RAW
+from shardfeed._convert.sources.format import Format, Probe, as_records
 from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, Table
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field
@@ -23,7 +26,7 @@ KEY = "tokens"
 LOOKED_UP = 1 << 16
 
 
-def index_of(path: Path) -> Path | None:
+def _index_of(path: Path) -> Path | None:
     """The index beside a file of tokens."""
     index = path.with_suffix(".idx")
     if path.suffix != ".bin" or not index.is_file():
@@ -66,7 +69,7 @@ class _Index:
         return np.take(ends, firsts - low)
 
 
-def check_raw(index: Path, raw: Field) -> None:
+def _check_raw(index: Path, raw: Field) -> None:
     """--raw reads the tokens without their documents, but it must not read them as another type."""
     if (dtype := _Index(index).dtype) != raw.dtype:
         raise InvalidError(f"{index} says that the tokens are {dtype.name}, not {raw.dtype.name}. Leave out --raw.")
@@ -102,3 +105,21 @@ class MegatronTable(Table):
                 values = tokens.read((slice(int(bounds[at]), int(bounds[end])),))
                 yield {KEY: np.split(values, bounds[at + 1 : end] - bounds[at])}
                 at = end
+
+
+_open_documents = as_records("Megatron", lambda probe, _: MegatronTable(probe.path, probe.path.with_suffix(".idx")))
+
+
+def _open(probe: Probe, request: Request) -> list[Table]:
+    """An index has no samples of its own: it is read with its tokens."""
+    if not (index := _index_of(probe.path)):
+        if not (tokens := probe.path.with_suffix(".bin")).is_file():
+            raise InvalidError(f"{probe.path} is Megatron's index of {tokens}, which is missing. Put it back.")
+        return []
+    if name := request.raw_name():
+        _check_raw(index, request.lookup(request.options.raw, name))
+        return RAW.open(probe, request)
+    return _open_documents(probe, request)
+
+
+FORMAT = Format("Megatron", _open, lambda probe: bool(_index_of(probe.path)) or probe.head.startswith(MAGIC))

@@ -14,7 +14,7 @@ from shardfeed._convert.decode.images.decoder import Decoder, is_image, read_hea
 from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import SKIP_BAD, Advice, RemediableError, Remedy
-from shardfeed._convert.sources.table import Chunk, Table, chunk_length, may_name_samples, steps
+from shardfeed._convert.sources.table import Chunk, Null, Table, chunk_length, may_name_samples, steps
 from shardfeed._convert.sources.widening import field_for, widen
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, describe, is_string, unit_bytes
@@ -29,8 +29,7 @@ DECODING_COST = 20
 SMALL_RECORD = 1000
 # The memory that the smallest record takes as Python objects.
 OBJECT_BYTES = 256
-# Why a key is left out, unless a later record has a value for it.
-NULL = "it is null"
+NULL = Null("it is null")
 # A record's decoded values, by their path in it.
 Members = dict[str, Any]
 
@@ -194,7 +193,7 @@ class RecordTable(Table):
             if not is_string(field):
                 fields[key] = Field(field.dtype, (None, *field.shape[1:]))
         for key, field in fields.items():
-            if self.left_out.get(key, NULL) == NULL:
+            if isinstance(self.left_out.get(key, NULL), Null):
                 self.left_out.pop(key, None)
                 self.fields[key] = field
 
@@ -274,7 +273,7 @@ class RecordTable(Table):
         """A member that none of the probes had would otherwise be lost without a word."""
         keys = {key: path for key, (source, path) in self._paths.items() if source == column}
         known = set(keys.values())
-        nulls = [path for key, path in keys.items() if self.left_out.get(key) == NULL]
+        nulls = [path for key, path in keys.items() if isinstance(self.left_out.get(key), Null)]
         for row, record in enumerate(records, start):
             if isinstance(record, BadValue):
                 continue

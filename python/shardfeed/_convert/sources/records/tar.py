@@ -15,6 +15,7 @@ from typing import Any, Self
 from shardfeed._convert.decode.codecs import GZIP
 from shardfeed._convert.faults import UnreadableError, passing_over
 from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format, Probe, as_records, is_plain_tar
 from shardfeed._convert.sources.table import Chunk, PackedKeys
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
@@ -29,23 +30,12 @@ Members = dict[str, tuple[int, int]]
 _MODES: dict[bytes, Any] = {GZIP: "r:gz", b"BZh": "r:bz2", b"\xfd7zXZ": "r:xz"}
 
 
-def is_plain_tar(head: bytes) -> bool:
-    return head[257:262] == b"ustar"
-
-
 def _open_archive(path: Path) -> tarfile.TarFile:
     """Left to find the mode itself, tarfile takes a failed read for a wrong guess."""
     with path.open("rb") as file:
         head = file.read(tarfile.BLOCKSIZE)
     modes = (mode for start, mode in _MODES.items() if head.startswith(start) and not is_plain_tar(head))
     return tarfile.open(path, next(modes, "r:"))
-
-
-def is_tar(path: Path, head: bytes) -> bool:
-    if head.startswith(tuple(_MODES)):
-        with passing_over(path, tarfile.TarError, EOFError, zlib.error), _open_archive(path):
-            return True
-    return is_plain_tar(head)
 
 
 class _Index:
@@ -175,3 +165,15 @@ class TarTable(RecordTable):
 
     def where(self, row: int) -> str:
         return f"{self.name}, sample {quote(self._samples[row][0])}"
+
+
+def _is_tar(probe: Probe) -> bool:
+    if probe.head.startswith(tuple(_MODES)):
+        with passing_over(probe.path, tarfile.TarError, EOFError, zlib.error), _open_archive(probe.path):
+            return True
+    return probe.is_plain_tar
+
+
+_NAMES = (".tar", ".tgz")
+_open = as_records("tar", lambda probe, request: TarTable(probe.path, request))
+FORMAT = Format("tar", _open, _is_tar, endings=_NAMES, slow_names=_NAMES)

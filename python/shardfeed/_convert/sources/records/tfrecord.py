@@ -17,6 +17,7 @@ from shardfeed._convert.decode.codecs import GZIP
 from shardfeed._convert.decode.protobuf import message
 from shardfeed._convert.faults import BadValue, UnreadableError, raise_if_not_damage
 from shardfeed._convert.options import Request
+from shardfeed._convert.sources.format import Format, as_records
 from shardfeed._convert.sources.table import Chunk, round_up
 from shardfeed._convert.sources.widening import common_shape
 from shardfeed._errors import InvalidError
@@ -45,7 +46,7 @@ def is_tfrecord(head: bytes) -> bool:
     return len(head) >= HEADER and head[8:HEADER] == _checksum(head[:8])
 
 
-def packing_of(head: bytes) -> str | None:
+def _packing_of(head: bytes) -> str | None:
     """Of a file that begins so: "plain", "gzip" or "zlib", or None if it is no TFRecord."""
     if is_tfrecord(head):
         return "plain"
@@ -116,6 +117,8 @@ def _parse(data: bytes) -> dict[str, Any]:
 
 class TFRecordTable(RecordTable):
     """Nothing but the records tells their number or their shapes, so all are read once to describe them."""
+
+    has_split_folders = True
 
     def __init__(self, path: Path, request: Request, packing: str) -> None:
         super().__init__(str(path), request)
@@ -225,3 +228,12 @@ class TFRecordTable(RecordTable):
             for first, end in self.chunk_rows(start, stop):
                 batch = list(itertools.islice(records, end - first))
                 yield {key: [pick(record, key) for record in batch] for key in columns}
+
+
+FORMAT = Format(
+    "TFRecord",
+    as_records("TFRecord", lambda probe, request: TFRecordTable(probe.path, request, str(_packing_of(probe.head)))),
+    is_file=lambda probe: _packing_of(probe.head) is not None,
+    endings=(".tfrecord", ".tfrecords"),
+    slow_names=("tfrec",),
+)
