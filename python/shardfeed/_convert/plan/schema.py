@@ -3,15 +3,12 @@
 import itertools
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from shardfeed._convert import remedies
 from shardfeed._convert.options import Options
 from shardfeed._convert.remedies import RemediableError
 from shardfeed._convert.sources.table import Table
-from shardfeed._convert.sources.widening import common_shape
+from shardfeed._convert.sources.widening import remedy_for, widen
 from shardfeed._errors import InvalidError
-from shardfeed._fields import Field, describe, is_bfloat16, is_string
+from shardfeed._fields import Field, describe, is_string
 from shardfeed._storage.agreement import Schema, differences
 from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings
 from shardfeed._storage.units import LAYERS, is_time
@@ -56,14 +53,6 @@ def _field_in(table: Table, key: str, tables: list[Table]) -> Field:
     )
 
 
-def _holding_all(keys: tuple[str, ...], tables: list[Table]) -> str:
-    """The name of a type for all these keys."""
-    dtypes = {table.fields[key].dtype for table in tables for key in keys if key in table.fields}
-    if any(dtype.kind in "US" for dtype in dtypes):
-        return "bytes"
-    return np.result_type(*(np.float32 if is_bfloat16(dtype) else dtype for dtype in dtypes)).name
-
-
 def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Options) -> Field:
     """One field for each of these keys in each of these tables."""
     first = merged = _field_in(tables[0], keys[0], tables)
@@ -71,26 +60,20 @@ def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Opti
         field = _field_in(table, key, tables)
         if field == merged:
             continue
-        here = f"{table.name}: {quote(key)}"
-        other = tables[0].name if key == keys[0] else quote(keys[0])
-        aspects = {each.aspect for each in differences(Schema(other, {key: first}), Schema(here, {key: field}))}
-        if "kind" in aspects:
+        may_vary = name in options.ragged or key in table.elastic or None in field.shape
+        widened = widen(merged, field, may_vary=may_vary, is_cast=name in options.cast)
+        if isinstance(widened, Field):
+            merged = widened
+            continue
+        here, other = f"{table.name}: {quote(key)}", tables[0].name if key == keys[0] else quote(keys[0])
+        if widened == "kind":
             raise InvalidError(
                 f"{here} is {describe(field)}, but {other} has {describe(first)}. "
                 "Leave one out, or if they are different fields, name them: x=PATH y=PATH."
             )
-        if "type" in aspects and name not in options.cast:
-            both = _holding_all(keys, tables)
-            raise RemediableError(
-                f"{here} has type {field.dtype.name}, but {other} has {first.dtype.name}", remedies.cast(name, both)
-            )
-        shape = common_shape(merged, field)
-        may_vary = name in options.ragged or key in table.elastic or None in field.shape
-        if tuple(shape) != merged.shape and not may_vary:
-            raise RemediableError(
-                f"{here} has shape {field.shape}, but {other} has {first.shape}", remedies.ragged(name)
-            )
-        merged = Field(first.dtype, shape)
+        own, model = (field.shape, first.shape) if widened == "shape" else (field.dtype.name, first.dtype.name)
+        every = [each.fields[key] for each in tables for key in keys if key in each.fields]
+        raise RemediableError(f"{here} has {widened} {own}, but {other} has {model}", remedy_for(widened, name, every))
     return merged
 
 

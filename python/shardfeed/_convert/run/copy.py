@@ -19,8 +19,9 @@ from shardfeed._convert.plan.partition import Part
 from shardfeed._convert.plan.schema import PlannedField
 from shardfeed._convert.remedies import RemediableError
 from shardfeed._convert.sources.table import Chunk, chunk_length
+from shardfeed._convert.sources.widening import common_dtype, remedy_for
 from shardfeed._errors import InvalidError
-from shardfeed._fields import KEY, Array, Field, describe, is_bfloat16, is_string
+from shardfeed._fields import KEY, Array, Field, describe, is_string
 from shardfeed._storage.encoding import BadValueError, Encoded, encode
 from shardfeed._storage.origins import Origin
 from shardfeed._storage.shard_writer import ShardWriter
@@ -167,9 +168,8 @@ class CopyTask:
         column = self.part.columns[name]
         field = column.layer
         if kind == "shape" and np.ndim(value) == len(field.shape):
-            purpose = "to keep both, or --resize HxW" if isinstance(value, DecodedImage) else "to keep both"
             cause += f", but {self.part.model[column.side]} has {field.shape}"
-            return RemediableError(cause, remedies.ragged(name, purpose))
+            return RemediableError(cause, remedy_for("shape", name, [field], resizable=isinstance(value, DecodedImage)))
         if kind == "type" and (dtype := _holding(field, value)):
             return RemediableError(cause, remedies.cast(name, dtype, "or another type that holds it"))
         return InvalidError(f"{cause}, and the field is {describe(field)}. Leave it out with --field, or use sf.build.")
@@ -181,9 +181,7 @@ def _holding(field: Field, value: Any) -> str | None:
         return "bytes" if isinstance(value, bytes) else None
     array = np.asanyarray(value)
     missing = np.ma.is_masked(array) or array.dtype.kind not in "biufc"
-    return np.result_type(
-        np.float32 if is_bfloat16(field.dtype) else field.dtype, np.float32 if missing else array.dtype
-    ).name
+    return common_dtype([field.dtype, np.dtype(np.float32) if missing else array.dtype]).name
 
 
 def _pictures_by_row(chunks: list[Chunk]) -> list[list[DecodedImage]]:

@@ -7,14 +7,13 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from shardfeed._convert import remedies
 from shardfeed._convert.decode.images.decoder import read_header, with_open_size
 from shardfeed._convert.decode.images.tiff import PagesError
 from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, RemediableError, Remedy
 from shardfeed._convert.sources.table import Chunk, PackedKeys, Table, steps
-from shardfeed._convert.sources.widening import common_shape
+from shardfeed._convert.sources.widening import remedy_for, widen
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe
 from shardfeed._storage.meaning import Meaning
@@ -111,18 +110,19 @@ class ImageTable(Table):
                 known = with_open_size(known, axes)
             if field == model:
                 continue
+            merged = widen(known, field, may_vary=ragged, is_cast=request.is_cast(self._key))
+            if isinstance(merged, Field):
+                known = merged
+                continue
             cause = (
                 f"{self.where(row)}: {quote(self._name)} is {describe(field)}, "
                 f"but {self.where(first)} has {describe(model)}"
             )
-            if len(field.shape) != len(model.shape):
+            if merged == "kind":
                 raise InvalidError(f"{cause}. Convert images with other bands or pages apart, or use sf.build.")
-            if field.shape != model.shape and not ragged:
-                purpose = "to keep both" if request.options.resize else "to keep both, or --resize HxW"
-                raise RemediableError(cause, remedies.ragged(self._name, purpose))
-            if field.dtype != model.dtype and not request.is_cast(self._key):
-                raise RemediableError(cause, remedies.cast(self._name, np.result_type(field.dtype, model.dtype).name))
-            known = Field(known.dtype, common_shape(known, field))
+            raise RemediableError(
+                cause, remedy_for(merged, self._name, [model, field], resizable=not request.options.resize)
+            )
         return known
 
     def _try(self, read: Callable[[IO[bytes]], Any], row: int) -> Any:

@@ -10,14 +10,15 @@ import numpy as np
 
 from shardfeed._convert import remedies
 from shardfeed._convert.decode.codecs import Codec, ImageFile
-from shardfeed._convert.decode.images.decoder import Decoder, is_image, read_header
+from shardfeed._convert.decode.images.decoder import DecodedImage, Decoder, is_image, read_header, with_open_size
 from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
-from shardfeed._convert.remedies import SKIP_BAD, Advice, RemediableError, Remedy
+from shardfeed._convert.remedies import SKIP_BAD, Advice, RemediableError
 from shardfeed._convert.sources.table import Chunk, Null, Table, chunk_length, may_name_samples, steps
-from shardfeed._convert.sources.widening import field_for, widen
+from shardfeed._convert.sources.widening import common_dtype, remedy_for, widen
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, describe, is_string, unit_bytes
+from shardfeed._storage.encoding import BadValueError, field_of
 from shardfeed._util.text import quote
 
 from .image_survey import ImageInfo, choose_decoder, image_info
@@ -198,16 +199,27 @@ class RecordTable(Table):
                 self.fields[key] = field
 
     def _merge(self, key: str, value: Any, old: tuple[int, Field], new: tuple[int, Field], *, lone: bool) -> Field:
-        first, known = old
-        row, field = new
-        name = self._request.shown_name(key, lone=lone)
-        merged = widen(self._request, key, name, known, field, value)
+        """`old` and `new` are each a row and a field: that of the records so far, and that of `value`."""
+        (first, known), (row, field), request = old, new, self._request
+        resizable, is_loose, widened = isinstance(value, DecodedImage), _is_loose(value), known
+        if resizable and request.is_ragged(key) and len(known.shape) == len(field.shape):
+            widened = with_open_size(known, value.axes)
+        if widened == field or request.rejects(key):
+            return widened
+        merged = widen(
+            widened, field, may_vary=is_loose or request.is_ragged(key), is_cast=is_loose or request.is_cast(key)
+        )
         if isinstance(merged, Field):
-            return merged
+            return Field(common_dtype([known.dtype, field.dtype]), merged.shape) if is_loose else merged
+        if request.options.skip_bad and isinstance(value, str | bytes):
+            return widened
+        name = request.shown_name(key, lone=lone)
         cause = (
             f"{self.where(row)}: {quote(name)} is {describe(field)}, but in {self.where(first)} it is {describe(known)}"
         )
-        raise RemediableError(cause, merged) if isinstance(merged, Remedy) else InvalidError(f"{cause}. {merged}.")
+        if merged == "kind":
+            raise InvalidError(f"{cause}. Leave it out with --field, or use sf.build.")
+        raise RemediableError(cause, remedy_for(merged, name, [known, field], resizable=resizable))
 
     def _decode(self, column: str, codec: Codec, value: Any) -> Members | BadValue:
         if isinstance(value, BadValue):
@@ -294,3 +306,20 @@ def _member(record: Members | BadValue, path: str, key: str) -> Any:
     if isinstance(record, BadValue):
         return record
     return record[path] if path in record else BadValue(f"it has no {quote(key)}")
+
+
+def field_for(value: Any) -> Field | str:
+    """Or why it cannot be stored."""
+    try:
+        if isinstance(value, list | tuple) and None in np.array(value, object):
+            value = np.array(value, np.float64)
+        return field_of(value)
+    except BadValueError as error:
+        return f"it {error}"
+    except (InvalidError, TypeError, ValueError):
+        return "it is not numbers or a string"
+
+
+def _is_loose(value: Any) -> bool:
+    """Python's lists and numbers have no fixed shape or type; arrays do."""
+    return isinstance(value, list | tuple | int | float)

@@ -19,7 +19,7 @@ from shardfeed._convert.faults import BadValue, UnreadableError, raise_if_not_da
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.format import Format, as_records
 from shardfeed._convert.sources.table import Chunk, round_up
-from shardfeed._convert.sources.widening import common_shape
+from shardfeed._convert.sources.widening import widen
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Field
 from shardfeed._util.text import quote
@@ -176,10 +176,10 @@ class TFRecordTable(RecordTable):
         known = self.fields.setdefault(key, field)
         if known == field:
             return
-        if known.dtype != field.dtype or len(known.shape) != len(field.shape):
-            self.left_out[key] = f"it changes its type at record {row}"
+        if isinstance(merged := widen(known, field, may_vary=True, is_cast=False), Field):
+            self.fields[key] = merged
         else:
-            self.fields[key] = Field(field.dtype, common_shape(known, field))
+            self.left_out[key] = f"it changes its type at record {row}"
 
     def _open(self) -> Any:
         if self._packing == "zlib":
