@@ -17,6 +17,7 @@ from shardfeed._fields import Field, describe, to_json
 from shardfeed._storage.agreement import Schema, differences
 from shardfeed._storage.history import has_work
 from shardfeed._storage.manifest import as_json, check_metadata
+from shardfeed._storage.samples import mismatch
 from shardfeed._storage.store import Store
 from shardfeed._storage.transaction import NewRows, check_arguments
 from shardfeed._storage.writer import check_declared
@@ -29,7 +30,7 @@ from shardfeed._view import View
 from .run import runner
 from .run.fingerprint import existing, is_complete
 from .run.item_digest import ItemDigest
-from .run.items import Items, mismatch
+from .run.items import Items
 from .run.journal import PartResult
 from .workers import Workers
 

@@ -11,9 +11,9 @@ from shardfeed._util.arguments import parse_bytes
 from shardfeed._util.paths import PathLike, check_path
 from shardfeed._util.text import listing, quote
 
-from .encoding import BadValueError, encode, field_of
 from .manifest import check_metadata
 from .origins import UNKNOWN, Origin
+from .samples import EncodedSamples, MisfitError, OtherNamesError, encode_samples, mismatch
 from .shard_writer import ShardWriter, check_storable
 from .transaction import NewRows, Transaction
 
@@ -79,21 +79,7 @@ class Writer:
             raise InvalidError(f"the fields have different numbers of samples: {counts}.")
         if not (count := next(iter(counts.values()))):
             return
-        done, fields, columns = self._shards.rows if self._shards else 0, dict(self._fields), []
-        expected = fields or {**samples, **self._declared}
-        if samples.keys() != expected.keys():
-            raise InvalidError(f"sample {done} has the fields {listing(samples)}, and should have {listing(expected)}.")
-        for name in expected:
-            try:
-                if name not in fields:
-                    fields[name] = self._declared.get(name) or field_of(next(iter(samples[name])))
-                columns.append(encode(fields[name], samples[name], rounding=name in self._declared))
-            except BadValueError as error:
-                known = f" The field is {describe(fields[name])}." if name in fields else ""
-                raise InvalidError(
-                    f"sample {done + error.row}: {quote(name)} {error}.{known} To store another type, or a shape that "
-                    f"varies, pass fields={{{quote(name)}: sf.Field(dtype, shape)}}, with None for a varying axis."
-                ) from None
+        fields, columns = self._encode(samples)
         if self._shards is None:
             if fields != self._declared:  # those were checked at the start
                 check_names(fields)
@@ -106,6 +92,18 @@ class Writer:
             self._failed = True
             self._end(sweep=True)  # some fields may have the rows, and others not
             raise
+
+    def _encode(self, samples: Mapping[str, Any]) -> EncodedSamples:
+        done = self._shards.rows if self._shards else 0
+        try:
+            return encode_samples(samples, self._fields, self._declared)
+        except OtherNamesError as error:
+            raise InvalidError(
+                f"sample {done} has the fields {listing(samples)}, and should have {listing(error.expected)}."
+            ) from None
+        except MisfitError as error:
+            known = f". The field is {describe(error.field)}" if error.field else ""
+            raise mismatch(f"sample {done + error.row}", error.name, error.fault + known) from None
 
     def close(self) -> None:
         """Commits the dataset. Once this returns, it is on disk. In a forked child it does nothing."""

@@ -9,10 +9,10 @@ from typing import Any
 
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, check_names, describe, to_json
-from shardfeed._storage.encoding import BadValueError, Encoded, encode, field_of
 from shardfeed._storage.origins import BY_FILE, BY_ROW, Origin
+from shardfeed._storage.samples import EncodedSamples, MisfitError, OtherNamesError, encode_samples, mismatch
 from shardfeed._storage.shard_writer import ShardWriter
-from shardfeed._util.text import listing, quote
+from shardfeed._util.text import listing
 
 from .journal import PartResult
 
@@ -37,23 +37,36 @@ class Items:
 
     def write(self, folder: Path, shard_size: int) -> PartResult:
         written = PartResult()
-        encoder = _Encoder(self.declared)
-        shards = None
+        # The fields and the item of the first sample, which later ones are held to.
+        fields: dict[str, Field] = {}
+        shards, model = None, ""
         for number, item in enumerate(self.items, self.start):
             where = _name(number, item)
             count = 0
             for sample in self._samples(item, where):
-                columns = encoder.encode(self._as_dict(sample, where), where)
+                fields, columns = self._encode(self._as_dict(sample, where), fields, where, model)
                 if shards is None:
-                    shards = ShardWriter(folder, encoder.fields, shard_size)
+                    check_names(fields)
+                    shards, model = ShardWriter(folder, fields, shard_size), where
                 shards.write(columns, 1)
                 count += 1
             written.rows += count
             _add_origin(written.origins, number, item, count)
         if shards:
             written.pieces = shards.finish()
-            written.fields = [each | {"from": encoder.model} for each in to_json(encoder.fields)]
+            written.fields = [each | {"from": model} for each in to_json(fields)]
         return written
+
+    def _encode(self, sample: Mapping[str, Any], known: dict[str, Field], where: str, model: str) -> EncodedSamples:
+        try:
+            return encode_samples({name: [value] for name, value in sample.items()}, known, self.declared)
+        except OtherNamesError as error:
+            raise InvalidError(
+                f"{where} gave the fields {listing(sample)}, and should give {listing(error.expected)}."
+            ) from None
+        except MisfitError as error:
+            expected = f", but {model or 'fields='} has {describe(error.field)}" if error.field else ""
+            raise mismatch(where, error.name, error.fault + expected) from None
 
     def _samples(self, item: Any, where: str) -> Iterator[Any]:
         try:
@@ -86,37 +99,6 @@ class Items:
         return dict(zip(self.names, values, strict=True))
 
 
-class _Encoder:
-    """Takes the fields that are not declared from the first sample, and holds later ones to them."""
-
-    def __init__(self, declared: dict[str, Field]) -> None:
-        self._declared = declared
-        self.fields: dict[str, Field] = {}
-        # The item that gave the first sample.
-        self.model = ""
-
-    def encode(self, sample: Mapping[str, Any], where: str) -> list[Encoded]:
-        expected = self.fields or {**sample, **self._declared}
-        if sample.keys() != expected.keys():
-            raise InvalidError(f"{where} gave the fields {listing(sample)}, and should give {listing(expected)}.")
-        columns = [self._encode_value(name, sample[name], where) for name in expected]
-        if not self.model:
-            check_names(self.fields)
-            self.model = where
-        return columns
-
-    def _encode_value(self, name: str, value: Any, where: str) -> Encoded:
-        try:
-            if name not in self.fields:
-                self.fields[name] = self._declared.get(name) or field_of(value)
-            return encode(self.fields[name], [value], rounding=name in self._declared)
-        except BadValueError as error:
-            fault = str(error)
-            if name in self.fields:
-                fault += f", but {self.model or 'fields='} has {describe(self.fields[name])}"
-            raise mismatch(where, name, fault) from None
-
-
 def _add_origin(origins: list[Origin], number: int, item: Any, count: int) -> None:
     """Notes that the next `count` samples come from this item."""
     if isinstance(item, str | os.PathLike):
@@ -137,10 +119,3 @@ def _name(number: int, item: Any) -> str:
     if isinstance(item, int) and item == number:
         return f"item {number}"
     return f"item {number} ({repr(item)[:100]})"
-
-
-def mismatch(where: str, name: str, fault: str) -> InvalidError:
-    return InvalidError(
-        f"{where}: {quote(name)} {fault}. To store another type, or a shape that varies, "
-        f"pass fields={{{quote(name)}: sf.Field(dtype, shape)}}, with None for a varying axis."
-    )
