@@ -9,7 +9,6 @@ from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import CorruptError, ExistsError, NotFoundError
 from shardfeed._storage.meaning import stored_meanings
 from shardfeed._storage.store import Store
-from shardfeed._util.arguments import flag, parse_bytes
 from shardfeed._util.paths import PathLike
 from shardfeed._util.progress import say
 from shardfeed._util.text import count_of, listing
@@ -21,8 +20,8 @@ from .plan.plan import make_plan
 from .run import runner
 from .run.conversion import Conversion
 from .run.fingerprint import Fingerprint, existing, had_sources, is_complete
+from .run.options import RunOptions, parse_run_options
 from .sources.paths import check_apart, find_sources, sides_of
-from .workers import Workers
 
 
 def convert(
@@ -56,8 +55,7 @@ def convert(
     Calling it again resumes it, or returns at once if it is complete and the sources are unchanged. Several processes
     may call it at once. docs/converting.md describes the arguments, which are the flags of `shardfeed convert`.
     """
-    options = parse_options(locals())
-    append, overwrite, quiet = flag(append, "append"), flag(overwrite, "overwrite"), flag(quiet, "quiet")
+    options, run = parse_options(locals()), parse_run_options(locals())
     sides = sides_of(sources)
     folder = Path(os.path.realpath(output))
     try:
@@ -69,40 +67,37 @@ def convert(
         warn(f"using {output} as it is, because its sources are gone: {error}")
         return Dataset._of(View.of(store))
     check_apart(found, folder)
-    fingerprint = Fingerprint(found, options, append)
+    fingerprint = Fingerprint(found, options, run.append)
 
     # Looking before locking lets a finished dataset be read-only.
     store = existing(output)
-    if store and _is_done(store, output, fingerprint, append=append, overwrite=overwrite):
-        return _up_to_date(store, output, quiet)
+    if store and _is_done(store, fingerprint, run):
+        return _up_to_date(store, run)
 
-    size = parse_bytes(shard_size, "shard_size")
-    with (
-        Workers(workers, executor) as pool,
-        runner.writing(output, pool, append=append, overwrite=overwrite, quiet=quiet) as transaction,
-    ):
+    with run.workers, runner.writing(run) as transaction:
         # Another process may have finished it while this one waited.
-        if transaction.old and _is_done(transaction.old, output, fingerprint, append=append, overwrite=overwrite):
-            return _up_to_date(transaction.old, output, quiet)
-        if transaction.old and not (append or overwrite):
+        if transaction.old and _is_done(transaction.old, fingerprint, run):
+            return _up_to_date(transaction.old, run)
+        if transaction.old and not (run.append or run.overwrite):
             why = fingerprint.difference(next(iter(transaction.old.history), None))
             raise ExistsError(
                 f"{output} holds a different dataset: {why}. Pass --overwrite to replace it, or --append to add to it."
             )
         if transaction.base and (repeated := fingerprint.repeated(transaction.base.history)):
             warn(f"{output} has the samples of {listing(repeated)} already, and will have them twice.")
-        plan = make_plan(found, options, pool, stored_meanings(transaction.base) if transaction.base else {})
+        plan = make_plan(found, options, run.workers, stored_meanings(transaction.base) if transaction.base else {})
         if workers is not None and executor is not None:
             plan.remarks.warnings.append("--workers has no effect with --scheduler: the cluster has its own")
-        conversion = Conversion(plan, fingerprint, transaction, pool, size, quiet)
-        store = conversion.run(lambda: Fingerprint(found, options, append))
+        conversion = Conversion(plan, fingerprint, transaction, run)
+        store = conversion.run(lambda: Fingerprint(found, options, run.append))
         return Dataset._of(View.of(store))
 
 
-def _is_done(store: Store, output: PathLike, fingerprint: Fingerprint, *, append: bool, overwrite: bool) -> bool:
+def _is_done(store: Store, fingerprint: Fingerprint, run: RunOptions) -> bool:
+    output, overwrite = run.output, run.overwrite
     if not store.history:
         return False
-    if append:
+    if run.append:
         same = any(fingerprint.matches(entry) and entry.get("append") for entry in store.history)
     else:
         # Overwriting also drops what has been appended since.
@@ -119,7 +114,7 @@ def _is_done(store: Store, output: PathLike, fingerprint: Fingerprint, *, append
     raise CorruptError(f"some files of {output} are missing, moved or cut short. Pass --overwrite to convert it again.")
 
 
-def _up_to_date(store: Store, output: PathLike, quiet: bool) -> Dataset:
-    if not quiet:
-        say(f"{output} is up to date, with {count_of(store.rows, 'sample')}. To convert it anew, remove it first.")
+def _up_to_date(store: Store, run: RunOptions) -> Dataset:
+    if not run.quiet:
+        say(f"{run.output} is up to date, with {count_of(store.rows, 'sample')}. To convert it anew, remove it first.")
     return Dataset._of(View.of(store))

@@ -15,7 +15,7 @@ from shardfeed._fields import Field, as_dtype, describe, is_ragged
 from shardfeed._util.arguments import flag, integer, seed_of
 from shardfeed._util.cached import cached_property
 from shardfeed._util.paths import PathLike
-from shardfeed._util.text import quote
+from shardfeed._util.text import brief, quote
 from shardfeed._view import view_meanings
 
 LONGEST_SIDE = 1 << 16
@@ -75,7 +75,7 @@ class Options:
 def _names(value: Any, argument: str) -> tuple[str, ...]:
     names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if value is not None and not all(isinstance(name, str) for name in names):
-        raise WrongTypeError(f"{argument}= takes names of fields, not {repr(value)[:60]}.")
+        raise WrongTypeError(f"{argument}= takes names of fields, not {brief(value)}.")
     return () if value is None else names
 
 

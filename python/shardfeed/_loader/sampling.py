@@ -11,7 +11,7 @@ from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
 from shardfeed._util.arguments import choice, integer, is_longer, parse_bytes, seed_of
 from shardfeed._util.cached import cached_property
-from shardfeed._util.text import count_of
+from shardfeed._util.text import brief, count_of
 from shardfeed._view import View
 
 from .cursor import ResumePoint
@@ -58,7 +58,7 @@ class Sampling:
         try:
             values = np.array(np.asarray(weights), np.float64)
         except (TypeError, ValueError, OverflowError, RuntimeError):
-            raise InvalidError(f"weights must be numbers, not {repr(weights)[:60]}.") from None
+            raise InvalidError(f"weights must be numbers, not {brief(weights)}.") from None
         if parts and values.shape == (len(parts),):
             return values, np.cumsum([0, *parts]).tolist()
         if values.shape != (len(node),):

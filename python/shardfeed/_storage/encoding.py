@@ -8,6 +8,7 @@ import numpy as np
 
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field, as_dtype, is_bfloat16, is_float, is_string
+from shardfeed._util.text import brief
 
 NO_LENGTHS = np.empty(0, np.uint64)
 
@@ -52,7 +53,7 @@ def as_array(value: Any) -> Array:
     except (ValueError, TypeError, RuntimeError):
         raise BadValueError(0, "is not a regular array: its rows differ in length") from None
     if array.dtype.kind not in "biufc" and not is_bfloat16(array.dtype):
-        raise BadValueError(0, f"holds {repr(value)[:60]}, which is not an array of numbers")
+        raise BadValueError(0, f"holds {brief(value)}, which is not an array of numbers")
     return array
 
 
@@ -151,5 +152,5 @@ def _string(field: Field, value: Any, row: int) -> bytes:
         if isinstance(value, bytes | bytearray | memoryview):
             return bytes(value) if field.dtype.kind == "S" else bytes(value).decode().encode()
     except UnicodeError:
-        raise BadValueError(row, f"holds {repr(value)[:60]}, which is not valid UTF-8", "type") from None
-    raise BadValueError(row, f"holds {repr(value)[:60]}, which is not {field.dtype.name}", "type")
+        raise BadValueError(row, f"holds {brief(value)}, which is not valid UTF-8", "type") from None
+    raise BadValueError(row, f"holds {brief(value)}, which is not {field.dtype.name}", "type")

@@ -10,7 +10,7 @@ from shardfeed import _native
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Field, to_json
 from shardfeed._util.digests import compact
-from shardfeed._util.text import format_bytes
+from shardfeed._util.text import brief, format_bytes
 
 from .history import shortened, smallest_history
 
@@ -38,9 +38,7 @@ def as_json(value: Any) -> Any:
         return str(value)
     if isinstance(value, int | float | None):
         return value
-    raise InvalidError(
-        f"metadata is stored as JSON, which cannot hold {repr(value)[:60]}. Turn it into text or numbers."
-    )
+    raise InvalidError(f"metadata is stored as JSON, which cannot hold {brief(value)}. Turn it into text or numbers.")
 
 
 def check_metadata(metadata: Any) -> dict[str, Any]:
@@ -50,7 +48,7 @@ def check_metadata(metadata: Any) -> dict[str, Any]:
             raise TypeError
         given = {} if metadata is None or metadata is False else dict(metadata)
     except (TypeError, ValueError):
-        raise WrongTypeError(f'metadata must be a dict such as {{"note": "a"}}, not {repr(metadata)[:60]}.') from None
+        raise WrongTypeError(f'metadata must be a dict such as {{"note": "a"}}, not {brief(metadata)}.') from None
     try:
         plain: dict[str, Any] = as_json(given)
         compact(plain)

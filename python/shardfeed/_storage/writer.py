@@ -9,7 +9,7 @@ from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
 from shardfeed._fields import Field, check_names, describe
 from shardfeed._util.arguments import parse_bytes
 from shardfeed._util.paths import PathLike, check_path
-from shardfeed._util.text import listing, quote
+from shardfeed._util.text import brief, listing, quote
 
 from .manifest import check_metadata
 from .origins import UNKNOWN, Origin
@@ -146,7 +146,7 @@ class Writer:
 
 def _checked(sample: Any) -> Mapping[str, Any]:
     if not isinstance(sample, Mapping) or not sample:
-        raise WrongTypeError(f"a sample is a dict with a value for each field, not {repr(sample)[:60]}.")
+        raise WrongTypeError(f"a sample is a dict with a value for each field, not {brief(sample)}.")
     return sample
 
 

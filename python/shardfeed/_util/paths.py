@@ -7,7 +7,7 @@ from typing import Any
 
 from shardfeed._errors import InvalidError, WrongTypeError, from_os
 
-from .text import printable
+from .text import brief, printable
 
 PathLike = str | os.PathLike[str]
 # `Path` leaves one slash of a URL's two. One letter before the colon is a drive.
@@ -18,7 +18,7 @@ def check_path(path: Any) -> str:
     """A dataset's path as text. A URL is refused, since it would pass for a folder named after its scheme."""
     name = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(name, str):
-        raise WrongTypeError(f"a dataset's path must be a str or a Path, not {repr(path)[:60]}.")
+        raise WrongTypeError(f"a dataset's path must be a str or a Path, not {brief(path)}.")
     try:
         is_possible = b"\0" not in os.fsencode(name)
     except UnicodeError:

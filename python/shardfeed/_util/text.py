@@ -5,6 +5,9 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 60
+
 
 def printable(text: object) -> str:
     """Escapes whatever a terminal would act on. Names in a dataset may come from anyone."""
@@ -31,4 +34,4 @@ def format_bytes(count: float) -> str:
 
 def brief(value: Any) -> str:
     """A value for a message, however large it is."""
-    return reprlib.repr(value)
+    return _BRIEF.repr(value)

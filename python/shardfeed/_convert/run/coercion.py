@@ -6,6 +6,7 @@ import numpy as np
 
 from shardfeed._fields import Field, is_float, is_string
 from shardfeed._storage.encoding import BadValueError
+from shardfeed._util.text import brief
 
 
 def coerce(rows: Any, field: Field) -> tuple[Any, int]:
@@ -53,5 +54,5 @@ def _as_row(value: Any, field: Field) -> Any:
         if array.dtype == object:
             array = np.ma.masked_array(array.astype(np.float64), np.equal(array, None))  # type: ignore[call-overload]
     except (TypeError, ValueError):
-        raise BadValueError(0, f"holds {repr(value)[:60]}, which is not numbers of one shape") from None
+        raise BadValueError(0, f"holds {brief(value)}, which is not numbers of one shape") from None
     return array[None]

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +15,6 @@ from shardfeed._convert.plan.link import link_pieces
 from shardfeed._convert.plan.partition import Parts, cost, mixed_bounds, rows_per_part, sorted_run_bytes
 from shardfeed._convert.plan.plan import Plan
 from shardfeed._convert.sources.records.images import ImageTable
-from shardfeed._convert.workers import Workers
 from shardfeed._errors import DiskError, InvalidError
 from shardfeed._fields import ORIGIN, Field, is_string, to_json
 from shardfeed._storage.agreement import check_appendable
@@ -30,6 +29,7 @@ from . import runner, shuffle
 from .copy import CopyTask
 from .fingerprint import Fingerprint
 from .journal import PartResult
+from .options import RunOptions
 
 # Less work than this is done before a worker process has started.
 HEAVY = 256 << 20
@@ -43,9 +43,7 @@ class Conversion:
     plan: Plan
     fingerprint: Fingerprint
     transaction: Transaction
-    workers: Workers
-    shard_size: int
-    quiet: bool
+    options: RunOptions
 
     def run(self, fingerprint_now: Callable[[], Fingerprint]) -> Store:
         by_folders = isinstance(self.plan.sides[0][0], ImageTable) and bool(self.plan.meanings)
@@ -53,7 +51,7 @@ class Conversion:
             self.transaction.base, self.transaction.name, self.plan.fields, self.plan.meanings, named_classes=by_folders
         )
         self.transaction.check_fits(self.plan.fields, as_json(self._metadata([])))
-        if text := "\n".join(self.plan.warnings()) if self.quiet else str(self.plan):
+        if text := "\n".join(self.plan.warnings()) if self.options.quiet else str(self.plan):
             say(text)
         rows, results = self._copy()
         if self.plan.linked:
@@ -69,7 +67,7 @@ class Conversion:
         if skipped:
             _say_skipped(skipped)
         _say_losses(results)
-        if not self.quiet:
+        if not self.options.quiet:
             self._say_written(store, rows.count, results)
         return store
 
@@ -93,7 +91,7 @@ class Conversion:
 
     def _copy(self) -> tuple[NewRows, list[PartResult]]:
         """Writes the fields that are not linked. Returns them, and the results of reading the sources."""
-        parts = Parts(self.plan, rows_per_part(self.plan, self.shard_size))
+        parts = Parts(self.plan, rows_per_part(self.plan, self.options.shard_size))
         copied = parts[0].fields if len(parts) else {}
         if self.plan.options.shuffle is None:
             results = stored = self._write(
@@ -136,10 +134,8 @@ class Conversion:
             self._work(transaction),
             tasks,
             np.diff(bounds).tolist(),
-            self.workers,
-            shard_size=self.shard_size,
+            self.options,
             heavy=cost(self.plan) > HEAVY,
-            quiet=self.quiet,
             title=title,
             check=check_space,
             explain=self._difference,
@@ -168,7 +164,7 @@ class Conversion:
         folder = self.transaction.path / shuffle.FOLDER
         (self.transaction.path / JOURNAL).touch()  # marks the folder as an unfinished dataset's
         try:
-            with runner.writing(folder, self.workers, append=False, overwrite=True, quiet=self.quiet) as transaction:
+            with runner.writing(replace(self.options, output=folder, append=False, overwrite=True)) as transaction:
                 results = self._write(transaction, "sorting", task, parts.bounds, copies=2)
                 store = transaction.commit(_rows(fields, list(fields), results, results), {}, {}, resumable=True)
         except InvalidError as error:

@@ -12,7 +12,7 @@ from shardfeed._fields import Field, check_names, describe, to_json
 from shardfeed._storage.origins import BY_FILE, BY_ROW, Origin
 from shardfeed._storage.samples import EncodedSamples, MisfitError, OtherNamesError, encode_samples, mismatch
 from shardfeed._storage.shard_writer import ShardWriter
-from shardfeed._util.text import listing
+from shardfeed._util.text import brief, listing
 
 from .journal import PartResult
 
@@ -94,7 +94,7 @@ class Items:
         values = sample if isinstance(sample, tuple | list) else (sample,)
         if self.names is None or len(values) != len(self.names):
             raise InvalidError(
-                f'{where} gave {repr(sample)[:60]}. Give a dict of values, or tuples with names= for their members, such as names=("x", "y").'
+                f'{where} gave {brief(sample)}. Give a dict of values, or tuples with names= for their members, such as names=("x", "y").'
             )
         return dict(zip(self.names, values, strict=True))
 
@@ -119,3 +119,9 @@ def _name(number: int, item: Any) -> str:
     if isinstance(item, int) and item == number:
         return f"item {number}"
     return f"item {number} ({repr(item)[:100]})"
+
+
+def is_map_style(items: Any) -> bool:
+    """Whether it is a dataset in torch's sense, which workers index for themselves."""
+    indexable = hasattr(items, "__getitem__") and hasattr(items, "__len__")
+    return indexable and not isinstance(items, Sequence | Mapping) and not hasattr(items, "shape")

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from shardfeed._convert.faults import is_lasting
-from shardfeed._convert.workers import Workers
 from shardfeed._errors import DiskError, Error
 from shardfeed._storage.store import JOURNAL
 from shardfeed._storage.transaction import Transaction
-from shardfeed._util.paths import PathLike
 from shardfeed._util.progress import progress, say
 
 from .journal import Journal, PartResult, read_journal
+from .options import RunOptions
 
 
 class Task(Protocol):
@@ -31,22 +30,20 @@ def _perform(job: tuple[Task, Path, int]) -> PartResult:
 
 
 @contextlib.contextmanager
-def writing(
-    path: PathLike, workers: Workers, *, append: bool, overwrite: bool, quiet: bool, resumable: bool = True
-) -> Iterator[Transaction]:
+def writing(options: RunOptions, *, resumable: bool = True) -> Iterator[Transaction]:
     """Waits for other writers. Finished parts are kept whatever goes wrong, unless it is their input."""
 
     def waiting() -> None:
-        if not quiet:
-            say(f"waiting for another process to finish {path}")
+        if not options.quiet:
+            say(f"waiting for another process to finish {options.output}")
 
-    transaction = Transaction(path, append=append, overwrite=overwrite, waiting=waiting)
+    transaction = Transaction(options.output, append=options.append, overwrite=options.overwrite, waiting=waiting)
     try:
         before = read_journal(transaction.path)
         try:
             yield transaction
         except BaseException as error:
-            workers.close()
+            options.workers.close()
             is_bad_input = is_lasting(error) and not transaction.has_all_rows
             if (is_bad_input or not resumable) and not transaction.is_inherited:
                 _discard(transaction, before)
@@ -69,11 +66,9 @@ def run(
     work: Any,
     tasks: Callable[[int], Task],
     sizes: Sequence[int],
-    workers: Workers,
+    options: RunOptions,
     *,
-    shard_size: int,
     heavy: bool,
-    quiet: bool,
     title: str,
     check: Callable[[int], None] = lambda left: None,
     explain: Callable[[Any], str] = lambda other: "its arguments differ",
@@ -88,12 +83,12 @@ def run(
     todo = [number for number in range(len(sizes)) if number not in journal.done]
     left = sum(sizes[number] for number in todo)
     check(left)
-    if journal.done and not quiet:
+    if journal.done and not options.quiet:
         say(f"resuming: {len(journal.done):,} of {len(sizes):,} parts are done")
-    with progress(title, sum(sizes), show=not quiet and bool(sizes)) as advance:
+    with progress(title, sum(sizes), show=not options.quiet and bool(sizes)) as advance:
         advance(sum(sizes) - left)
-        jobs = ((tasks(number), transaction.path, shard_size) for number in todo)
-        for at, written in workers.run(_perform, jobs, heavy=heavy and len(todo) > 1):
+        jobs = ((tasks(number), transaction.path, options.shard_size) for number in todo)
+        for at, written in options.workers.run(_perform, jobs, heavy=heavy and len(todo) > 1):
             journal.add(todo[at], written)
             advance(sizes[todo[at]])
     return [journal.done[number] for number in range(len(sizes))]

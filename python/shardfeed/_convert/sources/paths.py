@@ -12,6 +12,7 @@ from typing import Any
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, NotFoundError, WrongTypeError, from_os
 from shardfeed._util.sorting import natural_key, without_numbers
+from shardfeed._util.text import brief
 
 from .libraries import data_files
 from .registry import is_store
@@ -43,7 +44,7 @@ def _patterns_of(value: Any) -> list[str | Dataset]:
     items = [value] if single else list(value)
     if not items or not all(isinstance(item, str | os.PathLike | Dataset) for item in items):
         raise WrongTypeError(
-            f"a source is a path, a glob, a list of them or a dict of those, not {repr(value)[:60]}. "
+            f"a source is a path, a glob, a list of them or a dict of those, not {brief(value)}. "
             "For data in memory, use sf.Writer."
         )
     return [item if isinstance(item, Dataset) else os.fspath(item) for item in items]

@@ -116,8 +116,8 @@ class Table(ABC):
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         """`scratch` is a folder for temporary files."""
 
-    @classmethod
-    def complete(cls, tables: Mapping[Self, Path | None]) -> None:  # noqa: B027
+    @classmethod  # noqa: B027
+    def complete(cls, tables: Mapping[Self, Path | None]) -> None:
         """Adds what only a source's files together tell. Each table has the folder that the user named for it."""
 
     def note_mapped(self, path: Path) -> None:
