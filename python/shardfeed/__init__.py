@@ -1,4 +1,16 @@
-"""Feeds training data from disk to a GPU: convert it once, then iterate a `Loader`."""
+"""Feeds training data from disk to a GPU: convert it once, then iterate a `Loader`.
+
+    >>> import shardfeed as sf
+    >>> dataset = sf.convert("data.h5", "data.sf", quiet=True)
+    >>> for batch in sf.Loader(dataset, 256, shuffle=True):
+    ...     print(tuple(batch["x"].shape))
+    (256, 8)
+    (244, 8)
+
+`convert`, `build` and `Writer` make datasets. `Dataset` opens one and gives views of it. `Loader` makes batches, with
+transforms such as `RandomCrop`. Each has its own `help()`. The examples there use two datasets: "data.sf" has 500
+samples with 8 floats `x` and a label `y`, and "grids.sf" has 6 samples with a float `grid` of shape (3, 16, 16).
+"""
 
 import warnings as _warnings
 

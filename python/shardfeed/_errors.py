@@ -2,11 +2,26 @@
 
 
 class Error(Exception):
-    """Every error that shardfeed raises itself."""
+    """Every error that shardfeed raises itself. Each is also the builtin that fits, such as `FileNotFoundError`.
+
+    Example:
+        >>> try:
+        ...     sf.Dataset("missing.sf")
+        ... except sf.Error as error:
+        ...     print(isinstance(error, FileNotFoundError))
+        True
+    """
 
 
 class CorruptError(Error, ValueError):
-    """Stored data is damaged, missing, or not what was written."""
+    """Stored data is damaged, missing, or not what was written. `shardfeed verify` names all that is affected.
+
+    Example:
+        >>> try:
+        ...     batches = list(sf.Loader(sf.Dataset("data.sf"), 100, verify=True))
+        ... except sf.CorruptError as error:
+        ...     print(error)
+    """
 
 
 class InvalidError(Error, ValueError):

@@ -55,7 +55,17 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Field:
-    """The type of a field and the shape of one sample, in which `None` marks an axis that varies."""
+    """The type of a field, and the shape of one sample.
+
+    Args:
+        dtype: A name, a NumPy type or a torch type: bool, an integer, a float (also "bfloat16"), a complex, "str"
+            or "bytes".
+        shape: The length of each axis, with None for one that varies from sample to sample. Strings have no shape.
+
+    Example:
+        >>> sf.Field("float32", (None, 6))
+        Field('float32', (None, 6))
+    """
 
     dtype: np.dtype[Any]
     shape: Shape

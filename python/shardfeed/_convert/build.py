@@ -14,6 +14,7 @@ from shardfeed._storage.manifest import as_json, check_metadata
 from shardfeed._storage.samples import mismatch
 from shardfeed._storage.transaction import NewRows
 from shardfeed._storage.writer import check_declared
+from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.paths import PathLike
 from shardfeed._util.text import brief, listing
 from shardfeed._view import View
@@ -23,7 +24,7 @@ from .run.build_fingerprint import BuildFingerprint, is_name_or_number, items_di
 from .run.fingerprint import existing
 from .run.items import Items, is_map_style
 from .run.journal import PartResult
-from .run.options import parse_run_options
+from .run.options import INSTEAD, parse_run_options
 
 # The items are cut into at least so many parts, for balance, of at most so many items.
 PARTS = 64
@@ -79,6 +80,7 @@ def _combine(results: list[PartResult]) -> NewRows:
     return rows
 
 
+@explain_keywords(INSTEAD)
 def build(
     output: PathLike,
     items: Iterable[Any],
@@ -95,10 +97,30 @@ def build(
     executor: Any = None,
     quiet: bool = False,
 ) -> Dataset:
-    """Stores the samples that `function(item)` returns or yields, in the items' order, and returns the dataset.
+    """Stores the samples that your function makes of each item, in the items' order, and returns the dataset.
 
-    `items` may be a map-style torch dataset; `names` then names the members of its tuples. The output is resumed or
-    reused only if `version` is given and matches, since nothing shows whether the function has changed.
+    Args:
+        output: The folder to write.
+        items: An iterable, or a map-style torch dataset.
+        function: Takes an item, and returns a sample as a dict, yields several, or returns None. It runs in several
+            processes. Without it, the items are the samples.
+        fields: By name, an `sf.Field`. Other fields take the type and shape of their first value.
+        names: The names of the members, if samples are tuples.
+        version: Any text or number. The output is resumed or reused only if this is given and matches, since
+            nothing shows whether the function has changed.
+        metadata: A dict to keep with the dataset, as JSON.
+        append: Add the samples to the dataset at `output`.
+        overwrite: Replace a different dataset at `output`.
+        shard_size: The most bytes that a shard holds, as a number or as text such as "256MiB".
+        workers: The processes to use; by default one for each usable core.
+        executor: Run on a Dask client, a Dask scheduler's address or a `concurrent.futures` executor instead.
+        quiet: Print warnings alone.
+
+    Example:
+        >>> def wave(number):
+        ...     return {"wave": np.sin(np.arange(100 + number))}
+        >>> sf.build("waves.sf", range(20), wave, fields={"wave": sf.Field("float32", (None,))}, quiet=True)
+        <Dataset of 20 samples; wave: float32 (None,)>
     """
     run = parse_run_options(locals())
     if function is not None and not callable(function):

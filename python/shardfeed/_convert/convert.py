@@ -9,6 +9,7 @@ from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import CorruptError, ExistsError, NotFoundError
 from shardfeed._storage.meaning import stored_meanings
 from shardfeed._storage.store import Store
+from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.paths import PathLike
 from shardfeed._util.progress import say
 from shardfeed._util.text import count_of, listing
@@ -20,10 +21,11 @@ from .plan.plan import make_plan
 from .run import runner
 from .run.conversion import Conversion
 from .run.fingerprint import Fingerprint, existing, had_sources, is_complete
-from .run.options import RunOptions, parse_run_options
+from .run.options import INSTEAD, RunOptions, parse_run_options
 from .sources.paths import check_apart, find_sources, sides_of
 
 
+@explain_keywords(INSTEAD)
 def convert(
     sources: Any,
     output: PathLike,
@@ -50,10 +52,40 @@ def convert(
     executor: Any = None,
     quiet: bool = False,
 ) -> Dataset:
-    """Converts a path, a glob or a list of them, or joins a dict of those, and returns the dataset.
+    """Converts files into a dataset, and returns it. The arguments are the flags of `shardfeed convert`.
 
     Calling it again resumes it, or returns at once if it is complete and the sources are unchanged. Several processes
-    may call it at once. docs/converting.md describes the arguments, which are the flags of `shardfeed convert`.
+    may call it at once. `shardfeed info SOURCE` tells which arguments a source needs.
+
+    Args:
+        sources: A path, a glob, an `sf.Dataset`, or a list of them to concatenate. A dict of those is joined side
+            by side, under its keys.
+        output: The folder to write.
+        fields: The keys to keep, or a dict from each field's name to its key.
+        per_file: Each file is one sample.
+        per_group: Each top-level group of a file is one sample.
+        sample_axis: The axis that counts the samples.
+        raw: By field, how to read bare little-endian bytes, as in {"x": ("float64", (150, 6))}.
+        cast: By field, the type to store. Floats are rounded; any other value that does not fit is an error.
+        stack: By field, a pattern such as "feat_*" for the columns or variables to stack into it.
+        ragged: The fields whose shape varies.
+        resize: The (height, width) that images are scaled to cover, and cropped to.
+        mask: The fields whose images are labels, and keep their stored values.
+        classes_from: A dataset whose numbering of classes is used.
+        skip_bad: Leave out unreadable samples, and list them in `metadata["skipped"]`.
+        link: Refer to flat arrays in the sources instead of copying them.
+        shuffle: A seed, to store the samples in random order.
+        allow_pickle: Run pickles that need more than containers and arrays. Only for sources that you trust.
+        append: Add the samples to the dataset at `output`.
+        overwrite: Replace a different dataset at `output`.
+        shard_size: The most bytes that a shard holds, as a number or as text such as "256MiB".
+        workers: The processes to use; by default one for each usable core.
+        executor: Run on a Dask client, a Dask scheduler's address or a `concurrent.futures` executor instead.
+        quiet: Print warnings alone.
+
+    Example:
+        >>> sf.convert("data.h5", "half.sf", fields=["x"], cast={"x": "float16"}, quiet=True)
+        <Dataset of 500 samples; x: float16 (8,)>
     """
     options, run = parse_options(locals()), parse_run_options(locals())
     sides = sides_of(sources)

@@ -19,6 +19,7 @@ from shardfeed._storage.store import Store
 from shardfeed._util import machine
 from shardfeed._util.arguments import flag, require_fields, seed_of
 from shardfeed._util.cached import cached_property
+from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.paths import PathLike
 from shardfeed._util.text import brief, count_of, format_bytes, listing, printable
 from shardfeed._util.warn import warn
@@ -43,8 +44,23 @@ class Location(NamedTuple):
 
 
 class Dataset:
-    """The samples in a dataset folder, as they were when it was opened; or a view of them, which copies nothing."""
+    """The samples in a dataset folder, as they were when it was opened.
 
+    An integer index gives one sample, as a dict of NumPy arrays. A slice, a list of indices or a mask gives a batch.
+    `select`, `subset`, `split`, `windows` and `sequences` give *views*: datasets that copy nothing.
+
+    Args:
+        path: A folder that `sf.convert`, `sf.build` or `sf.Writer` made.
+
+    Example:
+        >>> dataset = sf.Dataset("data.sf")
+        >>> dataset
+        <Dataset of 500 samples; x: float32 (8,), y: int64>
+        >>> dataset[3]["x"].shape, dataset[[7, 3]]["x"].shape
+        ((8,), (2, 8))
+    """
+
+    @explain_keywords(dict.fromkeys(("transform", "target_transform", "transforms"), "Pass transforms= to sf.Loader."))
     def __init__(self, path: PathLike) -> None:
         self._view = View.of(Store(path))
 
@@ -70,6 +86,7 @@ class Dataset:
 
     @property
     def fields(self) -> Mapping[str, Field]:
+        """The `sf.Field` of each field, by its name."""
         return MappingProxyType(self._view.fields)
 
     @property
@@ -154,13 +171,26 @@ class Dataset:
     @overload
     def source_of(self, indices: Indices) -> list[str]: ...
     def source_of(self, indices: int | Indices) -> str | list[str]:
-        """Where each sample came from: a file, a key, or `file:row`."""
+        """Returns where the samples at `indices` came from: each a file, a key, or `file:row`. One index gives one text.
+
+        Example:
+            >>> sf.Dataset("data.sf").subset([7, 3]).source_of([0, 1])
+            ['data.h5:7', 'data.h5:3']
+        """
         checked = self._indices(indices)
         sources = sources_of(self._view, checked.reshape(-1))
         return sources if checked.ndim else sources[0]
 
     def locate(self, indices: int | Indices) -> Location:
-        """Each sample's stored row and window centre. Rows run on through the datasets of a concatenation."""
+        """Returns the stored `row` and the window's `centre` of the samples at `indices`, as to put predictions back.
+
+        Rows run on through the datasets of a concatenation. Without windows, a centre has no coordinates.
+
+        Example:
+            >>> patches = sf.Dataset("grids.sf").windows({"grid": (3, 3)}, boundary="wrap")
+            >>> patches.locate(256 + 18)
+            Location(row=1, centre=array([1, 2]))
+        """
         checked, view = self._indices(indices), self._view
         leaves, rows, numbers = view.locations(checked.reshape(-1))
         sizes = {leaf.store.id: leaf.store.rows for leaf in view.leaves}
@@ -175,18 +205,38 @@ class Dataset:
         return Location(rows, centres) if checked.ndim else Location(int(rows[0]), centres[0])
 
     def stats(self, field: str, channel_axis: int | None = None) -> Stats:
-        """Of a field's finite values, overall or for each index of `channel_axis`, an axis of one sample."""
+        """Returns the `min`, `max`, `mean` and `std` of a field's finite values, their `count`, and the `nonfinite` rest.
+
+        Args:
+            field: The name of a field of real numbers.
+            channel_axis: An axis of one sample. Each result is then an array that broadcasts against a sample.
+
+        Example:
+            >>> grids = sf.Dataset("grids.sf")
+            >>> grids.stats("grid").count, grids.stats("grid", channel_axis=0).mean.shape
+            (4608, (3, 1, 1))
+        """
         return stats(self._view, field, channel_axis)
 
     def select(self, *fields: str) -> "Dataset":
-        """These fields alone. The others are never read."""
+        """Returns a view of these `fields` alone. The others are never read.
+
+        Example:
+            >>> sf.Dataset("data.sf").select("y")
+            <Dataset of 500 samples; y: int64>
+        """
         if not fields:
             raise InvalidError(f"select needs at least one of the fields {listing(self.fields)}.")
         require_fields(fields, self.fields, "select")
         return self._of(self._view.select(*fields))
 
     def subset(self, indices: Indices) -> "Dataset":
-        """These samples, in this order. A slice or a range needs no table."""
+        """Returns a view of the samples at `indices`, in that order: a slice, a range, a list or a mask.
+
+        Example:
+            >>> len(sf.Dataset("data.sf").subset(range(0, 500, 10)))
+            50
+        """
         if isinstance(indices, slice):
             indices = self._range(indices)
         if isinstance(indices, range) and all(0 <= end < len(self) for end in (*indices[:1], *indices[-1:])):
@@ -196,9 +246,18 @@ class Dataset:
     def split(
         self, sizes: Sequence[float], seed: int = 0, shuffle: bool = True, by: str | None = None
     ) -> list["Dataset"]:
-        """Parts of these fractions or counts, each in storage order.
+        """Returns a view for each part. Together they have every sample once, and each is in storage order.
 
-        They are random unless `shuffle` is false. Samples with equal values of the field `by` stay together.
+        Args:
+            sizes: Fractions that add up to 1, or counts that add up to the number of samples.
+            seed: Decides which samples go where.
+            shuffle: False gives contiguous parts, as time series need.
+            by: The name of a field. Samples with equal values of it stay together.
+
+        Example:
+            >>> train, val = sf.Dataset("data.sf").split([0.9, 0.1])
+            >>> len(train), len(val)
+            (450, 50)
         """
         parts = split(self._view, sizes, seed_of(seed), flag(shuffle, "shuffle"), by)
         return [self._of(part) for part in parts]
@@ -210,19 +269,36 @@ class Dataset:
         boundary: str | Sequence[str] = "valid",
         axes: int | Sequence[int] | None = None,
     ) -> "Dataset":
-        """One sample per centre, over the last axes of each sample or over `axes`.
+        """Returns a view with one sample for each centre in each grid. Nothing is cut out until it is read.
 
-        `sizes` gives each field a window's size, or `()` for the value at the centre; other fields come whole. Size `s`
-        at centre `c` covers `c - s//2` to `c - s//2 + s - 1`. `boundary` is "valid", or a mode of `numpy.pad`: "wrap",
-        "reflect", "edge" or "constant".
+        A window of size `s` at centre `c` covers `c - s//2` to `c - s//2 + s - 1`.
+
+        Args:
+            sizes: By field, a size for each axis, or `()` for the value at the centre. `sf.From` takes another
+                field under this name. Fields that are not named come whole.
+            stride: The distance between centres; one number, or one for each axis.
+            boundary: "valid" keeps only the centres at which every window fits. "wrap", "reflect", "edge" and
+                "constant" keep all, and continue the grid as `numpy.pad` does. It may be one for each axis.
+            axes: The axes of a sample that the windows lie on; by default the last ones.
+
+        Example:
+            >>> sf.Dataset("grids.sf").windows({"grid": (5, 5), "target": sf.From("grid", ())})
+            <Dataset of 864 samples; grid: float32 (3, 5, 5), target: float32 (3,)>
         """
         return self._of(windows(self._view, sizes, stride, boundary, axes))
 
     def sequences(self, offsets: Mapping[str, Any], stride: int = 1, within: str | None = None) -> "Dataset":
-        """One sample per row at which all `offsets` fit.
+        """Returns a view with one sample for each row at which all offsets fit. None crosses a seam of `concat`.
 
-        A range or list stacks those rows of a field, and an integer takes one; other fields come from offset 0. A
-        sequence never crosses a seam of `concat` or a change in the field `within`.
+        Args:
+            offsets: By field, a range or a list of offsets whose rows are stacked, or an integer for one row.
+                `sf.From` takes another field under this name. Fields that are not named come from offset 0.
+            stride: The distance between the rows that samples start from.
+            within: The name of a field. No sequence crosses a change in its value.
+
+        Example:
+            >>> sf.Dataset("data.sf").sequences({"x": range(4), "next": sf.From("x", 4)})
+            <Dataset of 496 samples; x: float32 (4, 8), y: int64, next: float32 (8,)>
         """
         return self._of(sequences(self._view, offsets, stride, within))
 
@@ -239,7 +315,15 @@ def warn_if_overridden(dataset: Dataset, reader: str) -> None:
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The samples of these datasets, one after another. Their fields must be the same, and mean the same."""
+    """Returns a view of the samples of these `datasets`, one after another.
+
+    Their fields must be the same, and mean the same: in units, class names and the order of axes.
+
+    Example:
+        >>> dataset = sf.Dataset("data.sf")
+        >>> len(sf.concat([dataset, dataset.subset(range(10))]))
+        510
+    """
     parts = list(datasets) if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset) else []
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise WrongTypeError("concat takes a list of one or more sf.Dataset.")

@@ -16,7 +16,16 @@ BOUNDARIES = ("valid", "wrap", "reflect", "edge", "constant")
 
 @dataclass(frozen=True)
 class From:
-    """In `windows` and `sequences`: take `spec` from the field named `field`, under another name."""
+    """In `Dataset.windows` and `Dataset.sequences`, takes a field under another name.
+
+    Args:
+        field: The name of the field to take.
+        spec: What to take of it: a window's size, or offsets.
+
+    Example:
+        >>> sf.Dataset("data.sf").select("x").sequences({"next": sf.From("x", 1)})
+        <Dataset of 499 samples; x: float32 (8,), next: float32 (8,)>
+    """
 
     field: str
     spec: Any

@@ -9,7 +9,8 @@ from shardfeed._dataset.dataset import Dataset, warn_if_overridden
 from shardfeed._errors import WrongTypeError
 from shardfeed._transforms.chains import Transforms
 from shardfeed._util.arguments import integer
-from shardfeed._util.text import brief
+from shardfeed._util.keywords import explain_keywords
+from shardfeed._util.text import brief, literal
 from shardfeed._util.warn import warn
 
 from . import lightning
@@ -19,16 +20,51 @@ from .engine import Engine
 from .iterator import EpochIterator
 from .report import Report
 from .sampling import Sampling
-from .settings import parse_settings, parse_tail
+from .settings import INSTEAD, parse_settings, parse_tail
 from .upgrade import upgraded
 
 
 class Loader:
     """Batches of a dataset, assembled ahead by Rust threads. Each pass over it is one epoch.
 
-    A batch is the caller's for as long as any reference to it lives. docs/api.md describes the arguments.
+    A batch is a dict with a tensor for each field, and is yours for as long as you keep it. A ragged field is padded,
+    and has its lengths beside it as "<name>_lengths". Strings come as lists.
+
+    Args:
+        dataset: An `sf.Dataset`, or a view of one.
+        batch_size: The samples in a batch, on each rank.
+        shuffle: True for a uniform shuffle. "block" is far faster for small samples that do not fit in memory.
+        seed: With the epoch, it decides the order and the random transforms.
+        shuffle_window: The bytes that "block" mixes at a time, as a number or as text such as "1GiB".
+        drop_last: Leave out the last batch unless it is full on every rank.
+        pad_last: Fill the last batch with repeats. Every batch then has a bool "_valid", which is false for those.
+        epoch_size: The samples in an epoch, over all ranks. Short epochs still cover all samples in turn.
+        weights: Draw with replacement, by a weight for each sample or for each part of a `concat`. Needs shuffle=True.
+        transforms: By field, a transform such as `sf.RandomCrop` or a list of them. The fields of a tuple key share
+            their random draws.
+        output: A field's name, or nested tuples and dicts of names, to get in place of the dict. Others are not read.
+        pad_value: What ragged fields are padded with: a number, or a dict by field.
+        to: "torch" for tensors, or "numpy" for arrays.
+        device: Where batches should arrive, such as "cuda". They are copied while you compute.
+        pin_memory: Whether to pin batches. By default they are pinned if CUDA is in use.
+        rank: This process's rank. By default it comes from torch.distributed, or from RANK and WORLD_SIZE.
+        world_size: The number of ranks. Pass it together with `rank`.
+        with_index: Add "_index", each sample's index in `dataset`.
+        verify: Check all that is read against its checksums.
+        threads: The threads that assemble batches. Like the arguments below, it changes only the speed.
+        prefetch: The batches to make ahead.
+        memory: The most that the loader may use, its share of the page cache included, such as "8GiB".
+        io: "auto", or one way to read: "mmap", "pread" or "direct".
+
+    Example:
+        >>> loader = sf.Loader(sf.Dataset("data.sf"), 100, shuffle=True, output=("x", "y"))
+        >>> for epoch in range(2):
+        ...     print([len(x) for x, y in loader])
+        [100, 100, 100, 100, 100]
+        [100, 100, 100, 100, 100]
     """
 
+    @explain_keywords(INSTEAD)
     def __init__(
         self,
         dataset: Dataset,
@@ -82,6 +118,11 @@ class Loader:
                     return None
             return super().__setattr__(name, value)
 
+    def __repr__(self) -> str:
+        arguments = self._sampling.arguments() | self._settings.arguments()
+        shown = [f"{name}={literal(value)}" for name, value in arguments.items() if value is not None]
+        return f"{type(self).__name__}({self._dataset!r}, {', '.join(shown)})"
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_engine"}
 
@@ -92,6 +133,7 @@ class Loader:
 
     @property
     def dataset(self) -> Dataset:
+        """The dataset that the loader was made with."""
         return self._dataset
 
     @property
@@ -117,15 +159,41 @@ class Loader:
         return EpochIterator(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Picks the next pass's epoch. A loaded state keeps its position if this is its epoch."""
+        """Makes `epoch` the next pass's epoch. Without this call, each pass takes the one after the last.
+
+        A loaded state keeps its position if this is its epoch.
+
+        Example:
+            >>> loader = sf.Loader(sf.Dataset("data.sf"), 100, shuffle=True)
+            >>> loader.set_epoch(7)
+            >>> loader.state_dict()["epoch"]
+            7
+        """
         self._cursor.set_epoch(integer(epoch, "epoch", 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch handed out: small, JSON-able, and the same on every rank."""
+        """Returns the point after the last batch handed out, as a small dict for JSON. It is the same on every rank.
+
+        Example:
+            >>> loader = sf.Loader(sf.Dataset("data.sf"), 100, shuffle=True)
+            >>> batch = next(iter(loader))
+            >>> text = json.dumps(loader.state_dict())
+        """
         return self._sampling.save(self._cursor.point())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from a saved place. The batch size and the number of ranks may have changed."""
+        """Makes the next pass go on from a `state` that `state_dict` gave, without replaying anything.
+
+        The batch size and the number of ranks may have changed. A state from other data or other sampling is refused.
+
+        Example:
+            >>> dataset = sf.Dataset("data.sf")
+            >>> first, second = sf.Loader(dataset, 100, shuffle=True), sf.Loader(dataset, 250, shuffle=True)
+            >>> batch = next(iter(first))
+            >>> second.load_state_dict(first.state_dict())
+            >>> [len(batch["y"]) for batch in second]
+            [250, 150]
+        """
         if not isinstance(state, Mapping):
             raise WrongTypeError(f"this is not a state that Loader.state_dict made: {brief(state)}. Pass that dict.")
         point = self._sampling.load(state)
@@ -134,11 +202,24 @@ class Loader:
         self._cursor.load(point)
 
     def report(self) -> Report:
-        """How fast the passes so far were, and what limited them."""
+        """Returns how fast the passes so far were, and what limited them. Print it, or read its attributes.
+
+        Example:
+            >>> loader = sf.Loader(sf.Dataset("data.sf"), 100)
+            >>> batches = list(loader)
+            >>> loader.report().samples
+            500
+        """
         return self._engine.meter.report(self._engine.budget)
 
     def close(self) -> None:
-        """Stops the threads and frees the buffers. Batches already handed out stay valid."""
+        """Stops the threads and frees the buffers, as the end of a `with` does. Batches already handed out stay valid.
+
+        Example:
+            >>> loader = sf.Loader(sf.Dataset("data.sf"), 100)
+            >>> batch = next(iter(loader))
+            >>> loader.close()
+        """
         self._engine.close()
 
     def __enter__(self) -> Self:

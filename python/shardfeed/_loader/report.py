@@ -19,16 +19,25 @@ BLOCK_ADVICE = 'Small random reads from the disk are the limit: shuffle="block" 
 
 @dataclass(frozen=True)
 class Report:
-    """Totals and rates over the time from each pass's first request to its latest batch."""
+    """Totals and rates over the time from each pass's first request to its latest batch.
+
+    Attributes:
+        samples: The samples handed out on this rank.
+        seconds: That time.
+        samples_per_second: The rate in samples.
+        bytes_per_second: The rate in bytes of batches.
+        wait_share: The share of the time that the trainer spent waiting for a batch.
+        disk_bytes: The bytes that came from the disk, and not from memory.
+        io: "mmap", "pread" or "direct"; or, if a part is resident, two of them joined by "+".
+        advice: A sentence on what the limit is.
+    """
 
     samples: int
     seconds: float
     samples_per_second: float
     bytes_per_second: float
-    # The share of that time that the trainer spent waiting for a batch.
     wait_share: float
     disk_bytes: int
-    # "mmap", "pread" or "direct"; or, if a part is resident, two of them joined by "+".
     io: str
     advice: str
 

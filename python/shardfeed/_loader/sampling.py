@@ -102,14 +102,15 @@ class Sampling:
         return point.after(ranks, batches * self.batch)
 
     def arguments(self) -> dict[str, Any]:
-        """For a `repr`. Those that were left at their defaults are false."""
+        """For a `repr`. Those that were left at their defaults are None."""
         return {
-            "shuffle": self.shuffle,
-            "seed": self._seed,
-            "drop_last": self._tail == "drop",
-            "pad_last": self._tail == "pad",
-            "epoch_size": self._epoch_size != len(self._view) and self._epoch_size,
-            "weights": self._weights and self._weights[0][:100].tolist(),
+            "batch_size": self.batch,
+            "shuffle": self.shuffle or None,
+            "seed": self._seed or None,
+            "drop_last": self._tail == "drop" or None,
+            "pad_last": self._tail == "pad" or None,
+            "epoch_size": None if self._epoch_size == len(self._view) else self._epoch_size,
+            "weights": self._weights and self._weights[0],
         }
 
     @cached_property

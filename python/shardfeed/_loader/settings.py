@@ -10,6 +10,30 @@ from shardfeed._transforms.chains import Transforms
 from shardfeed._util.arguments import choice, flag, integer, parse_bytes
 from shardfeed._util.extras import import_extra
 
+_TRANSFORMS = (
+    'Use transforms=, by field, as in transforms={"image": sf.RandomFlip(1)}. Run a function of your own once with '
+    "sf.build, or on each batch."
+)
+# What to use in place of the arguments of a torch DataLoader, and of torchvision's datasets.
+INSTEAD = {
+    "num_workers": "It reads on Rust threads, as many as suit the machine: leave it out, or pass threads=.",
+    "collate_fn": (
+        'It stacks samples itself, and pads ragged fields with pad_value=. For tuples, use output=("x", "y"). '
+        "Do anything else on each batch."
+    ),
+    "sampler": (
+        "Use shuffle=True, weights= with epoch_size=, or dataset.subset(indices) for an order of your own. "
+        "Ranks get their shares without a DistributedSampler."
+    ),
+    "batch_sampler": "Use batch_size with shuffle= and drop_last=, or dataset.subset(indices) for an order of your own.",
+    "transform": _TRANSFORMS,
+    "target_transform": _TRANSFORMS,
+    "prefetch_factor": "Leave it out, or pass prefetch=, the number of batches to make ahead.",
+    "persistent_workers": "Its threads run on from one epoch into the next anyway: leave it out.",
+    "generator": "Use seed=.",
+    "worker_init_fn": "It starts no processes, and its random draws follow from seed=: leave it out.",
+}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -27,16 +51,21 @@ class Settings:
     io_options: IoOptions
 
     def arguments(self) -> dict[str, Any]:
-        """For a `repr`. Those that were left at their defaults are false."""
+        """For a `repr`. Those that were left at their defaults are None."""
+        rank, world_size = self.rank or (None, None)
         return {
             "transforms": self.transforms,
             "output": self.output,
-            "to": self.to != "torch" and self.to,
-            "device": self.device is not None and str(self.device),
-            "with_index": self.with_index,
-            "verify": self.verify,
+            "pad_value": None if isinstance(self.pad_value, int) and not self.pad_value else self.pad_value,
+            "to": None if self.to == "torch" else self.to,
+            "device": self.device,
+            "pin_memory": self.pin_memory,
+            "rank": rank,
+            "world_size": world_size,
+            "with_index": self.with_index or None,
+            "verify": self.verify or None,
             **vars(self.io_options),
-            "io": self.io_options.io != "auto" and self.io_options.io,
+            "io": None if self.io_options.io == "auto" else self.io_options.io,
         }
 
 

@@ -42,8 +42,8 @@ class Store:
         self.columns = {field["name"]: _field(field["dtype"], tuple(field["shape"])) for field in manifest["fields"]}
         if any(self.columns.get(name, field) != field for name, field in HIDDEN.items()):
             raise CorruptError(f"{self.path / MANIFEST}: one of the library's own fields has the wrong type.")
-        # By column, checksums of the values and, where known, of the lengths of ragged rows. They cover all rows, except
-        # in a store that was pickled before an append: that goes on describing the rows which its views refer to.
+        # By column, checksums of the values and, where known, of the lengths of ragged rows. They cover all rows,
+        # except in a store that was pickled before an append: that goes on describing its views' rows.
         self._covered = self.rows
         self.digests: list[int] = manifest["digests"]
         self.lengths: list[int | None] = manifest["lengths"]

@@ -8,6 +8,7 @@ from typing import Any, Self
 from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
 from shardfeed._fields import Field, check_names, describe
 from shardfeed._util.arguments import parse_bytes
+from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.paths import PathLike, check_path
 from shardfeed._util.text import brief, listing, quote
 
@@ -30,9 +31,23 @@ def check_declared(path: PathLike, fields: Mapping[str, Field] | None) -> dict[s
 class Writer:
     """Writes samples to a folder. They become a dataset at `close`, or at the end of a `with` that raised nothing.
 
-    A field that `fields` does not describe takes the type and shape of its first value.
+    Args:
+        path: The folder to write.
+        fields: By name, an `sf.Field`. Other fields take the type and shape of their first value, and later values
+            must fit that exactly.
+        metadata: A dict to keep with the dataset, as JSON.
+        shard_size: The most bytes that a shard holds, as a number or as text such as "256MiB".
+        append: Add the samples to the dataset at `path`.
+        overwrite: Replace the dataset at `path`.
+
+    Example:
+        >>> with sf.Writer("made.sf") as writer:
+        ...     writer.add({"x": np.zeros(3, "float32"), "name": "first"})
+        >>> sf.Dataset("made.sf")
+        <Dataset of 1 sample; x: float32 (3,), name: str>
     """
 
+    @explain_keywords({})
     def __init__(
         self,
         path: PathLike,
@@ -62,11 +77,24 @@ class Writer:
             raise
 
     def add(self, sample: Mapping[str, Any]) -> None:
-        """Adds one sample. If it is refused, the writer is as it was."""
+        """Adds one `sample`: a dict with an array, a tensor, a number or a string for each field.
+
+        If it is refused, the writer is as it was.
+
+        Example:
+            >>> with sf.Writer("tokens.sf", {"ids": sf.Field("int32", (None,))}) as writer:
+            ...     writer.add({"ids": [5, 6, 7]})
+            ...     writer.add({"ids": [8]})
+        """
         self.add_batch({name: [value] for name, value in _checked(sample).items()})
 
     def add_batch(self, samples: Mapping[str, Any]) -> None:
-        """Adds samples, given for each field as an array or a list. If any is refused, none is added."""
+        """Adds `samples`: a dict with an array or a list for each field. If any is refused, none is added.
+
+        Example:
+            >>> with sf.Writer("pairs.sf") as writer:
+            ...     writer.add_batch({"x": np.ones((2, 3)), "name": ["first", "second"]})
+        """
         if not self._abandon.alive:
             raise InvalidError(f"the writer of {self._transaction.name} is closed.")
         if self._transaction.is_inherited:
@@ -106,7 +134,13 @@ class Writer:
             raise mismatch(f"sample {done + error.row}", error.name, error.fault + known) from None
 
     def close(self) -> None:
-        """Commits the dataset. Once this returns, it is on disk. In a forked child it does nothing."""
+        """Commits the dataset. Once this returns, it is on disk. In a forked child it does nothing.
+
+        Example:
+            >>> writer = sf.Writer("one.sf")
+            >>> writer.add({"y": 1})
+            >>> writer.close()
+        """
         if self._transaction.is_inherited:
             return
         if self._failed:

@@ -1,6 +1,9 @@
 """What all transforms share. A transform only describes itself to the compiler; Rust does the work."""
 
 from abc import ABC, abstractmethod
+from typing import Any
+
+from shardfeed._util.text import literal
 
 from .compiler import Compiler
 
@@ -14,6 +17,10 @@ class Transform(ABC):
         """The axes that random draws act on. They must match between fields that share the draws."""
         return ()
 
+    def _arguments(self) -> dict[str, Any]:
+        """Those that would make it again."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
     def __repr__(self) -> str:
-        shown = (f"{name}={value}" for name, value in vars(self).items() if not name.startswith("_"))
+        shown = (f"{name}={literal(value)}" for name, value in self._arguments().items())
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -41,6 +41,9 @@ class _Scaling(Transform):
             raise InvalidError(f"nan= must be one number, not {brief(nan)}.")
         self._nan = None if nan is None else float(_finite(nan, "nan=").item())
 
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | ({} if self._nan is None else {"nan": self._nan})
+
     def _factor(self, work: np.dtype[Any]) -> Array:
         return np.asarray(self._width / self._spread)
 
@@ -59,7 +62,12 @@ class _Scaling(Transform):
         compiler.cast(result)
 
     def invert(self, values: Any) -> Any:
-        """Undoes the scaling, for an array or a tensor (on any device) that the parameters broadcast against."""
+        """Returns `values` with the scaling undone: an array, or a tensor on any device, such as a model's predictions.
+
+        Example:
+            >>> sf.Standardize(10, 2).invert(np.array([0.0, 1.0]))
+            array([10., 12.])
+        """
         factor, offset = self._spread / self._width, self._offset
         if (torch := sys.modules.get("torch")) and isinstance(values, torch.Tensor):
             _pair("the values and the parameters", tuple(values.shape), factor.shape, offset.shape)
@@ -87,7 +95,20 @@ def _pair(what: str, *shapes: tuple[int, ...]) -> None:
 
 
 class MinMax(_Scaling):
-    """Scales `min`..`max` linearly to the range `to`. `nan`, if given, replaces NaN in the result."""
+    """Scales linearly, so that `min` and `max` become the ends of `to`. Integers become float32.
+
+    Args:
+        min: A number, or an array that broadcasts against one sample, as `Dataset.stats` gives.
+        max: The same for the upper end. Where it equals `min`, the result is `to[0]`.
+        to: The range of the result.
+        nan: If given, it replaces NaN in the result.
+
+    Example:
+        >>> stats = sf.Dataset("grids.sf").stats("grid")
+        >>> transforms = {"grid": sf.MinMax(stats.min, stats.max, to=(-1, 1))}
+        >>> next(iter(sf.Loader(sf.Dataset("grids.sf"), 6, transforms=transforms)))["grid"].min()
+        tensor(-1.)
+    """
 
     def __init__(self, min: Any, max: Any, to: tuple[float, float] = (0, 1), *, nan: float | None = None) -> None:
         self.min, self.max, ends = _finite(min, "min"), _finite(max, "max"), _finite(to, "to=")
@@ -109,7 +130,19 @@ class MinMax(_Scaling):
 
 
 class Standardize(_Scaling):
-    """Computes `(x - mean) / std`. `nan`, if given, replaces NaN in the result."""
+    """Computes `(x - mean) / std`. Integers become float32.
+
+    Args:
+        mean: A number, or an array that broadcasts against one sample, as `Dataset.stats` gives.
+        std: The same for the standard deviation. 0 counts as 1.
+        nan: If given, it replaces NaN in the result.
+
+    Example:
+        >>> stats = sf.Dataset("grids.sf").stats("grid", channel_axis=0)
+        >>> transforms = {"grid": sf.Standardize(stats.mean, stats.std)}
+        >>> next(iter(sf.Loader(sf.Dataset("grids.sf"), 6, transforms=transforms)))["grid"].std().round(decimals=2)
+        tensor(1.)
+    """
 
     def __init__(self, mean: Any, std: Any, *, nan: float | None = None) -> None:
         self.mean, self.std = _finite(mean, "mean"), _finite(std, "std")
@@ -120,7 +153,17 @@ class Standardize(_Scaling):
 
 
 class Cast(Transform):
-    """Changes the type, rounding as `torch.Tensor.to` does."""
+    """Changes the type, rounding as `torch.Tensor.to` does. Integers wrap, and floats beyond an integer type saturate.
+
+    Args:
+        dtype: A name, a NumPy type or a torch type.
+
+    Example:
+        >>> transforms = {"grid": sf.Cast("bfloat16")}
+        >>> batch = next(iter(sf.Loader(sf.Dataset("grids.sf"), 2, transforms=transforms)))
+        >>> batch["grid"].dtype
+        torch.bfloat16
+    """
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = as_dtype(dtype)

@@ -5,8 +5,18 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+MOST_SHOWN = 8
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 60
+
+
+def literal(value: Any) -> str:
+    """A value for a `repr`, on one line. An array of more than `MOST_SHOWN` numbers gives only its shape."""
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist()) if value.size <= MOST_SHOWN else f"<array of shape {value.shape}>"
+    return repr(value.name if isinstance(value, np.dtype) else value)
 
 
 def printable(text: object) -> str:

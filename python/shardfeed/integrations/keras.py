@@ -69,13 +69,24 @@ class _Run:
 
 
 class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
-    """Batches for `fit`, `evaluate` and `predict`. `output` is `(inputs, targets)`; the rest goes to `sf.Loader`.
+    """Batches for Keras's `fit`, `evaluate` and `predict`.
 
     Keras shuffles the numbers of the batches that it asks for. The loader has its own order, so each of Keras's
     requests gets the next batch whatever its number. When you index it yourself, numbers are honoured.
 
     `steps_per_epoch` goes on where the epoch before stopped, and so does another `fit`. `initial_epoch` starts where
-    a run from epoch 0 would be by then. Between epochs, `loader` holds the place of the next.
+    a run from epoch 0 would be by then. Between epochs, the attribute `loader` stands at the start of the next.
+
+    Args:
+        dataset: An `sf.Dataset`.
+        batch_size: The samples in a batch.
+        output: The names of `(inputs, targets)`. Each is a field's name, or a tuple or dict of them.
+        options: Other arguments of `sf.Loader`.
+
+    Example:
+        >>> batches = KerasDataset(sf.Dataset("data.sf"), 100, output=("x", "y"), shuffle=True)
+        >>> len(batches), batches[0][0].shape
+        (5, (100, 8))
     """
 
     def __init__(self, dataset: Dataset, batch_size: int, *, output: Any, **options: Any) -> None:

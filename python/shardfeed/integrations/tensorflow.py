@@ -28,9 +28,18 @@ def _worker(strategy: Any) -> tuple[int, int]:
 
 
 def tf_dataset(dataset: Dataset, batch_size: int, *, output: Any = None, strategy: Any = None, **options: Any) -> Any:
-    """A `tf.data.Dataset` with known shapes and length. Each iteration is an epoch; the rest goes to `sf.Loader`.
+    """Returns a `tf.data.Dataset` with known shapes and length. Each iteration over it is one epoch.
 
-    With `strategy`, or inside its scope, it holds this worker's share, and `batch_size` is per worker.
+    Args:
+        dataset: An `sf.Dataset`.
+        batch_size: The samples in a batch, on each worker.
+        output: A field's name, or nested tuples and dicts of names. By default a batch is a dict of all.
+        strategy: A `tf.distribute.Strategy`; by default that of the current scope. This worker then gets its share.
+        options: Other arguments of `sf.Loader`.
+
+    Example:
+        >>> len(tf_dataset(sf.Dataset("data.sf"), 100, output=("x", "y"), shuffle=True))
+        5
     """
     if strategy is not None and not isinstance(strategy, tf.distribute.Strategy):
         raise WrongTypeError(f"strategy must be a tf.distribute.Strategy, not {brief(strategy)}.")

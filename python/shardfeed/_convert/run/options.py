@@ -9,6 +9,9 @@ from shardfeed._storage.transaction import check_arguments
 from shardfeed._util.arguments import flag, parse_bytes
 from shardfeed._util.paths import PathLike
 
+# What to use in place of the keywords that other libraries have for these.
+INSTEAD = dict.fromkeys(("num_workers", "num_proc", "n_jobs"), "Use workers=.")
+
 
 @dataclass(frozen=True)
 class RunOptions:

@@ -1,7 +1,6 @@
 """Has workers write the parts that the journal does not list as finished."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +10,7 @@ from shardfeed._errors import DiskError, Error
 from shardfeed._storage.store import JOURNAL
 from shardfeed._storage.transaction import Transaction
 from shardfeed._util.progress import progress, say
+from shardfeed._util.warn import warn
 
 from .journal import Journal, PartResult, read_journal
 from .options import RunOptions
@@ -76,9 +76,7 @@ def run(
     """`sizes` has each part's share of the progress bar. `check` is given how much of that is left to do."""
     journal = Journal(transaction.path, work | {"parts": list(sizes)})
     if journal.other_work:
-        warnings.warn(
-            f"{transaction.name} was left unfinished, but {explain(journal.other_work)}. Starting afresh.", stacklevel=4
-        )
+        warn(f"{transaction.name} was left unfinished, but {explain(journal.other_work)}. Starting afresh.")
     transaction.sweep(journal.shards())
     todo = [number for number in range(len(sizes)) if number not in journal.done]
     left = sum(sizes[number] for number in todo)
