@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+/// Whatever can go wrong in this crate. The binding picks a Python exception by the variant.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Stored bytes are not what was written.
@@ -16,12 +17,20 @@ pub enum Error {
     Invalid(String),
     /// The operating system refused.
     #[error("{}", printable(.message))]
-    Io { message: String, kind: io::ErrorKind, code: Option<i32> },
+    Io {
+        /// What was tried, and the cause.
+        message: String,
+        /// The kind of cause.
+        kind: io::ErrorKind,
+        /// The system's error number, if there is one.
+        code: Option<i32>,
+    },
     /// The library panicked.
     #[error("shardfeed has a bug; please report it: {0}")]
     Bug(String),
 }
 
+/// A result whose error is this crate's.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {

@@ -4,6 +4,8 @@
 //! time, `decode` undoes their encoding, [`transform`] changes them, and [`gather`] has them land in the batch.
 //! [`pipeline`] owns the threads that run all this, and [`budget`] chooses how.
 
+#![deny(missing_docs)]
+
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("shardfeed needs a little-endian 64-bit target");
 

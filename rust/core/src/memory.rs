@@ -58,6 +58,7 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 impl Memory {
+    /// Allocates `len` bytes.
     pub fn new(len: usize) -> Result<Self> {
         if len < 128 << 10 {
             let mut bytes = vec![0u8; len + 64];
@@ -78,10 +79,12 @@ impl Memory {
         Ok(Self { start, len, _owner: Owner::Unshared(Unshared { pages: Some(pages), process }) })
     }
 
+    /// The address of the first byte.
     pub fn start(&self) -> *mut u8 {
         self.start
     }
 
+    /// All the bytes.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: these bytes are allocated and initialised, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
@@ -96,6 +99,7 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// An empty pool.
     pub fn new(limit: usize) -> Self {
         Self { free: VecDeque::new(), held: 0, limit }
     }
@@ -113,6 +117,7 @@ impl Pool {
         }
     }
 
+    /// Takes memory back, and frees the oldest beyond the limit.
     pub fn give(&mut self, memory: Memory) {
         self.held += memory.len;
         self.free.push_back(memory);

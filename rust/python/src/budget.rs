@@ -128,6 +128,10 @@ pub fn choose_budget(
 
 #[pymethods]
 impl Budget {
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.0)
+    }
+
     #[getter]
     fn supply(&self) -> Supply {
         let budget::Supply { prefetch, burst, spare, ahead, least_ahead, copies } = self.0.supply;

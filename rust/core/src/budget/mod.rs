@@ -36,7 +36,7 @@ const SMALL_READ: f64 = MIB / 4.0;
 const GROUPED_SAMPLE: f64 = (SMALL_DIRECT_READ - (8 << 10)) as f64;
 
 /// How one loader runs.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Budget {
     /// What its pipelines are started with.
     pub settings: Settings,
@@ -51,7 +51,7 @@ pub struct Budget {
 }
 
 /// How far ahead a pipeline is supplied with buffers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Supply {
     /// The number of batches to make ahead.
     pub prefetch: usize,

@@ -7,42 +7,64 @@ use std::ops::Range;
 
 const MAGIC: &[u8; 8] = b"SFINDEX1";
 
+/// The record of a shard, or of a linked file.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct FileEntry {
+    /// [`Self::SHARD`] or [`Self::LINKED`].
     pub kind: u32,
+    /// The checksum of a whole shard, or of a linked file's two ends.
     pub crc: u32,
+    /// The number of bytes in the file.
     pub size: u64,
+    /// A shard's id, or a linked file's modification time in nanoseconds.
     pub id: Id,
+    /// Where a linked file's path starts on the heap.
     pub name: u64,
+    /// The length of that path.
     pub name_len: u64,
 }
 
 impl FileEntry {
+    /// The kind of a file that a writer made.
     pub const SHARD: u32 = 0;
+    /// The kind of a file of the user's, which stays where it is.
     pub const LINKED: u32 = 1;
 
+    /// Whether this is a file of the user's.
     pub fn is_linked(&self) -> bool {
         self.kind == Self::LINKED
     }
 }
 
+/// Consecutive rows of one field, which lie together in one file.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Extent {
+    /// The number of the field.
     pub field: u32,
+    /// How the rows are stored, such as [`Self::FLAT`].
     pub encoding: u32,
+    /// The number of the file.
     pub file: u32,
+    /// The stored bytes that each checksum covers. It is 0 in a linked file, which has none.
     pub stride: u32,
+    /// The checksum of all the stored bytes.
     pub values_crc: u32,
+    /// The checksum of the row table.
     pub table_crc: u32,
+    /// Where the stored bytes start in the file.
     pub offset: u64,
+    /// The number of stored bytes, without the tables after them.
     pub stored_bytes: u64,
+    /// The number of rows.
     pub rows: u64,
+    /// The statistics of the values.
     pub moments: Moments,
 }
 
 impl Extent {
+    /// The encoding of rows that are stored as they are.
     pub const FLAT: u32 = 0;
 
     /// Where the checksums lie in the shard.
@@ -82,21 +104,32 @@ impl Extent {
     }
 }
 
+/// Where some consecutive samples came from.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Origin {
+    /// The number of samples.
     pub rows: u64,
+    /// The first one's row in its source.
     pub start: u64,
+    /// Where the source's name starts on the heap.
     pub name: u64,
+    /// The length of that name.
     pub name_len: u32,
+    /// Whether the samples are known by a file, a row or a key.
     pub kind: u32,
 }
 
+/// The tables that say where every row lies.
 #[derive(Clone, Debug, Default)]
 pub struct Index {
+    /// The shards and the linked files.
     pub files: Vec<FileEntry>,
+    /// Sorted by field, and within a field in the order of the rows.
     pub extents: Vec<Extent>,
+    /// The origins, in the order in which the samples were converted.
     pub origins: Vec<Origin>,
+    /// The names that the other tables refer to.
     pub heap: Vec<u8>,
 }
 
@@ -107,6 +140,7 @@ fn take<T: Pod>(bytes: &mut &[u8], count: u64) -> Option<Vec<T>> {
 }
 
 impl Index {
+    /// The bytes of the index's file.
     pub fn encode(&self) -> Vec<u8> {
         use bytemuck::cast_slice as raw;
         let counts = [self.files.len(), self.extents.len(), self.origins.len(), self.heap.len()].map(|n| n as u64);
@@ -180,6 +214,7 @@ impl Index {
         (self.heap.len() - name.len()) as u64
     }
 
+    /// A name on the heap.
     pub fn name(&self, offset: u64, len: u64) -> &[u8] {
         &self.heap[offset as usize..][..len as usize]
     }

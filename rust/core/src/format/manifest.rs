@@ -6,33 +6,47 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::path::Path;
 
+/// The manifest's file name.
 pub const MANIFEST: &str = "manifest.json";
+/// The most bytes in a manifest.
 pub const MAX_MANIFEST: u64 = 16 << 20;
 const FORMAT: &str = "shardfeed";
 const VERSION: u64 = 1;
 const PREFIX: usize = 22;
 
+/// What a dataset holds, and which index is current.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
+    /// The number of samples.
     pub rows: u64,
+    /// The fields, in the order that the index numbers them.
     pub fields: Vec<Field>,
+    /// Names the index.
     pub index: IndexEntry,
+    /// For each field, the checksum of its values.
     pub digests: Vec<u32>,
     /// For each ragged field, the checksum of its rows' lengths. A writer need not give it.
     #[serde(default)]
     pub lengths: Vec<Option<u32>>,
+    /// A JSON object, which only Python reads.
     pub metadata: Box<RawValue>,
+    /// A JSON list with a step for each commit, which only Python reads.
     pub history: Box<RawValue>,
 }
 
+/// The manifest's reference to its index.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct IndexEntry {
+    /// The index's id, in hex.
     pub id: String,
+    /// The size of its file.
     pub bytes: u64,
+    /// The checksum of its file.
     pub crc32c: u32,
 }
 
 impl IndexEntry {
+    /// The index's file name.
     pub fn name(&self) -> String {
         format!("{}.index", self.id)
     }
@@ -60,6 +74,7 @@ fn prefix(body: &[u8]) -> String {
 }
 
 impl Manifest {
+    /// The bytes of the manifest's file. Fails if they would be over the limit.
     pub fn encode(&self) -> Result<Vec<u8>> {
         #[derive(Serialize)]
         struct Whole<'a> {

@@ -12,19 +12,24 @@ pub use schema::{DType, Field, check_fields};
 
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
 
+/// The most bytes in an index.
 pub const MAX_INDEX: u64 = 192 << 20;
+/// The most samples in a dataset or a view.
 pub const MAX_ROWS: u64 = 1 << 62;
 /// Extents start at multiples of this.
 pub const ALIGNMENT: u64 = 4096;
+/// The number of bytes in a shard's [`trailer`].
 pub const TRAILER: usize = 24;
 
 /// The random name of a shard or an index.
 pub type Id = [u8; 16];
 
+/// An id as the 32 hex digits that file names have.
 pub fn hex(id: &Id) -> String {
     format!("{:032x}", u128::from_be_bytes(*id))
 }
 
+/// The file name of the shard with this id.
 pub fn shard_name(id: &Id) -> String {
     format!("{}.shard", hex(id))
 }
@@ -46,6 +51,7 @@ pub fn trailer(id: &Id) -> [u8; TRAILER] {
     bytes
 }
 
+/// The CRC32C of some bytes.
 #[inline]
 pub fn crc(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
@@ -62,10 +68,12 @@ impl Default for Crc {
 }
 
 impl Crc {
+    /// Takes in the next bytes.
     pub fn update(&mut self, bytes: &[u8]) {
         self.0.update(bytes);
     }
 
+    /// The checksum of all bytes so far.
     pub fn value(&self) -> u32 {
         self.0.finalize() as u32
     }

@@ -3,6 +3,7 @@
 use super::{Field, schema::MAX_SAMPLE};
 use std::ops::Range;
 
+/// Where each row of a ragged extent lies, and its shape.
 pub struct RowTable {
     /// `rows + 1` offsets, then the lengths of the varying axes if there are several.
     words: Vec<u64>,

@@ -7,8 +7,10 @@ const MAX_FIELDS: usize = 16_384;
 const MAX_AXES: usize = 32;
 pub(super) const MAX_SAMPLE: u64 = 1 << 40;
 
+/// The type of a field's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "the names are NumPy's")]
 pub enum DType {
     Bool,
     Int8,
@@ -51,16 +53,16 @@ impl DType {
     pub fn is_string(self) -> bool {
         matches!(self, Self::Str | Self::Bytes)
     }
-
-    pub fn is_real(self) -> bool {
-        !self.is_string() && !matches!(self, Self::Complex64 | Self::Complex128)
-    }
 }
 
+/// A field, as the manifest describes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
+    /// The field's name, which no other has.
     pub name: String,
+    /// The type of its elements.
     pub dtype: DType,
+    /// The shape of one sample, with `None` for an axis that varies.
     pub shape: Vec<Option<u64>>,
 }
 
@@ -95,6 +97,7 @@ impl Field {
     }
 }
 
+/// Says which of the format's limits these fields break, if any.
 pub fn check_fields(fields: &[Field]) -> Result<(), String> {
     if fields.is_empty() || fields.len() > MAX_FIELDS {
         return Err(format!("it has {} fields, and 1 to {MAX_FIELDS} are allowed", fields.len()));

@@ -10,6 +10,7 @@ type Kernel = fn(&[u8], &mut [u8]);
 #[derive(Clone, Copy, Debug)]
 pub struct Cast {
     kernel: Kernel,
+    /// The type that it gives.
     pub to: DType,
 }
 

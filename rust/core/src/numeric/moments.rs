@@ -8,18 +8,24 @@ use bytemuck::{Pod, Zeroable};
 const BLOCK: usize = 2048;
 const LANES: usize = 8;
 
+/// The statistics of some finite values.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Moments {
+    /// The number of values.
     pub count: u64,
+    /// Their mean.
     pub mean: f64,
     /// The sum of squared deviations from the mean.
     pub m2: f64,
+    /// The least of them.
     pub min: f64,
+    /// The greatest of them.
     pub max: f64,
 }
 
 impl Moments {
+    /// Takes in the values that `other` describes.
     pub fn merge(&mut self, other: &Self) {
         if self.count == 0 {
             *self = *other;

@@ -9,15 +9,20 @@ use std::ops::{Add, Mul, Sub};
 pub struct ScaleSpec {
     /// The parameters cover, in C order, a run of axes that ends just before this one, and repeat along all others.
     pub axis_after: usize,
+    /// What is subtracted first.
     pub subtract: Vec<f64>,
+    /// What the difference is multiplied by.
     pub multiply: Vec<f64>,
+    /// What is added last.
     pub add: Vec<f64>,
     /// What replaces a NaN.
     pub nan: Option<f64>,
 }
 
+/// A scaling, with its tables in the type of the values.
 #[derive(Debug)]
 pub struct Scale {
+    /// As in [`ScaleSpec`].
     pub axis_after: usize,
     tables: Precision,
 }
@@ -37,6 +42,7 @@ struct Tables<T> {
 }
 
 impl Scale {
+    /// For values of `dtype`, which must be float32 or float64.
     pub fn new(spec: &ScaleSpec, dtype: DType) -> Result<Self> {
         let count = spec.subtract.len();
         require!(count > 0 && spec.multiply.len() == count && spec.add.len() == count, "unequal scaling parameters");

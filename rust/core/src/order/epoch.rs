@@ -7,7 +7,9 @@ use std::ops::Range;
 /// A part of an epoch that is behind us: each of `ranks` ranks took `turns` samples.
 #[derive(Clone, Copy, Debug)]
 pub struct RankProgress {
+    /// The number of ranks that there were.
     pub ranks: u64,
+    /// The samples that each took.
     pub turns: u64,
 }
 
@@ -30,6 +32,7 @@ impl EvenCut {
     }
 }
 
+/// One rank's turns in what is left of an epoch.
 #[derive(Clone)]
 pub struct Epoch<'a> {
     order: &'a Order,
@@ -78,6 +81,7 @@ impl<'a> Epoch<'a> {
         self.left / (batch * ranks) * batch + last.saturating_sub(rank * share).min(share)
     }
 
+    /// Sets `samples` to those of these turns.
     pub fn samples(&self, mut turns: Range<u64>, samples: &mut Samples) {
         samples.positions.clear();
         while !turns.is_empty() {

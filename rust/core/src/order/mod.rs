@@ -24,15 +24,21 @@ use std::sync::Arc;
 /// Saved states name this. Any change to what comes when needs a new one, with the old kept beside it.
 pub const VERSION: u32 = 1;
 
+/// How positions are mapped to samples.
 #[derive(Clone, Debug)]
 pub enum Shuffle {
+    /// In storage order.
     None,
+    /// By a uniform permutation.
     Samples,
     /// Blocks of `block` consecutive samples in random order, mixed within windows of at most `window` samples.
     Blocks {
+        /// The samples in a block.
         block: u64,
+        /// The most samples in a window.
         window: u64,
     },
+    /// By draws with replacement.
     Weighted(Arc<Weights>),
 }
 
@@ -42,25 +48,37 @@ pub enum Shuffle {
 pub enum Tail {
     /// A short batch, with fewer repeats than there are ranks.
     Even,
+    /// They are left out.
     Drop,
+    /// The last batch is filled with repeats.
     Pad,
 }
 
+/// All that decides which samples one rank gets.
 #[derive(Clone)]
 pub struct Order {
+    /// The number of samples in the view.
     pub samples: u64,
+    /// The number of positions in an epoch, over all ranks.
     pub epoch_size: u64,
+    /// With the epoch, it decides the shuffle and the draws of transforms.
     pub seed: u64,
+    /// How positions are mapped to samples.
     pub shuffle: Shuffle,
+    /// The samples in a batch, on each rank.
     pub batch: u64,
+    /// What becomes of the last samples of an epoch.
     pub tail: Tail,
+    /// This rank's number.
     pub rank: u64,
+    /// The number of ranks.
     pub ranks: u64,
 }
 
 /// Some samples of an epoch.
 #[derive(Default)]
 pub struct Samples {
+    /// Each sample's index in the view.
     pub indices: Vec<u64>,
     positions: Vec<u64>,
     draws: u64,
@@ -82,6 +100,7 @@ impl Samples {
 }
 
 impl Order {
+    /// Fails if the members are out of range, or contradict each other.
     pub fn check(&self) -> Result<()> {
         let sizes =
             self.samples <= MAX_ROWS && self.epoch_size <= MAX_ROWS && (self.samples > 0 || self.epoch_size == 0);

@@ -9,8 +9,11 @@ use crate::{
 const TABLE: u64 = 4096;
 const LANES: usize = 64;
 
+/// A keyed permutation.
 pub enum Permutation {
+    /// The image of each value, for a small domain.
     Table(Vec<u16>),
+    /// A network that computes the images, for a large one.
     Feistel(Feistel),
 }
 

@@ -6,6 +6,7 @@ use crate::{
     hash::{below, nth, unit},
 };
 
+/// A weight for each sample, or for each part of a view.
 #[derive(Debug)]
 pub struct Weights {
     cumulative: Vec<f64>,
@@ -14,6 +15,7 @@ pub struct Weights {
 }
 
 impl Weights {
+    /// `bounds` says where each part starts and where the last ends, or is empty if each sample has a weight.
     pub fn new(mut weights: Vec<f64>, bounds: Vec<u64>) -> Result<Self> {
         require!(weights.iter().all(|&weight| weight >= 0.0), "weights must not be negative or NaN");
         let filled = |(pair, &weight): (&[u64], &f64)| pair[0] < pair[1] || (pair[0] == pair[1] && weight == 0.0);
@@ -35,6 +37,7 @@ impl Weights {
         self.bounds.last().copied().unwrap_or(self.cumulative.len() as u64)
     }
 
+    /// The index that a uniform 64-bit number picks.
     pub fn draw(&self, random: u64) -> u64 {
         let total = self.cumulative[self.cumulative.len() - 1];
         let point = (unit(random) * total).min(total.next_down());

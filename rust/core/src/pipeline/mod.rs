@@ -33,7 +33,7 @@ use timeline::Timeline;
 use workers::Worker;
 
 /// How a pipeline runs, as a [`Budget`](crate::budget::Budget) has chosen. These change the speed and nothing else.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     /// The number of threads that gather.
     pub workers: usize,

@@ -123,6 +123,7 @@ pub(super) fn explain(path: &Path, cause: io::Error) -> Error {
 }
 
 impl Store {
+    /// Where the file with this number lies.
     pub fn path(&self, file: usize) -> PathBuf {
         let entry = &self.index.files[file];
         if !entry.is_linked() {

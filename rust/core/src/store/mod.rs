@@ -99,10 +99,12 @@ impl Store {
         })
     }
 
+    /// The manifest, as it was when the store was opened.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
 
+    /// The index that the manifest names.
     pub fn index(&self) -> &Index {
         &self.index
     }

@@ -1,7 +1,8 @@
 //! Survives SIGBUS in mapped files, which Linux sends when a file was cut short or its disk fails.
 //!
 //! The handler replaces the whole mapping by zeros and marks it lost. The copy that faulted then runs to its end, and
-//! its caller must check [`MapGuard::is_lost`] before using the result. Any other SIGBUS goes to the handler before ours.
+//! its caller must check [`MapGuard::is_lost`] before using the result. Any other SIGBUS goes to the handler that
+//! was there before ours.
 #![allow(unsafe_code)]
 
 use libc::{SIGBUS, c_int, c_void, sigaction, siginfo_t};

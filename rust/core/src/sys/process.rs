@@ -12,6 +12,7 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 pub struct Process(usize);
 
 impl Process {
+    /// The calling process.
     pub fn current() -> Self {
         #[cfg(unix)]
         count_forks();

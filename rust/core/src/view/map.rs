@@ -4,16 +4,22 @@ use super::RandomSplit;
 use crate::{Error, Result, error::require, format::MAX_ROWS, lookup::Lookup, simd};
 use std::{mem, slice, sync::Arc};
 
+/// Where a sample is stored.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Location {
+    /// Its row in its leaf.
     pub row: u64,
     /// Which of the row's windows, in C order.
     pub centre: u64,
+    /// The number of its leaf.
     pub leaf: u32,
 }
 
+/// Takes a view's indices to locations.
 pub struct IndexMap {
+    /// The number of samples.
     pub len: u64,
+    /// The number of stored datasets that they come from.
     pub leaves: u32,
     node: Node,
 }
@@ -51,6 +57,7 @@ fn too_long() -> Error {
 }
 
 impl IndexMap {
+    /// All rows of one stored dataset.
     pub fn rows(len: u64) -> Self {
         Self { len, leaves: 1, node: Node::Rows }
     }
@@ -66,6 +73,7 @@ impl IndexMap {
         Ok(Self { len, leaves: inner.leaves, node: Node::Runs { inner, runs, starts, step } })
     }
 
+    /// These indices of `inner`.
     pub fn table(inner: Arc<Self>, indices: Vec<u64>) -> Result<Self> {
         require!(indices.iter().all(|&index| index < inner.len), "an index is out of range");
         Ok(Self { len: indices.len() as u64, leaves: inner.leaves, node: Node::Table { inner, indices } })
@@ -76,11 +84,13 @@ impl IndexMap {
         Self { len: pick.before(inner.len), leaves: inner.leaves, node: Node::RandomSplit { inner, pick } }
     }
 
+    /// So many samples for each sample of `inner`.
     pub fn windows(inner: Arc<Self>, centres: u64) -> Result<Self> {
         let len = inner.len.checked_mul(centres).filter(|&len| len <= MAX_ROWS).ok_or_else(too_long)?;
         Ok(Self { len, leaves: inner.leaves, node: Node::Windows { inner, centres } })
     }
 
+    /// The samples of these maps, one after another.
     pub fn concat(parts: Vec<Arc<Self>>) -> Result<Self> {
         let (bounds, len) = Lookup::of_sizes(parts.iter().map(|part| part.len)).ok_or_else(too_long)?;
         let mut leaves = 0;

@@ -8,6 +8,7 @@ use crate::hash::{self, Purpose};
 
 const GROUP: u64 = 64;
 
+/// One side of a random split into two.
 pub struct RandomSplit {
     rows: u64,
     /// The share of the smaller side, in units of 2^-64.

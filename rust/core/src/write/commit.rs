@@ -50,6 +50,7 @@ fn temporary_name() -> String {
 }
 
 impl Claim {
+    /// Claims a folder, which ends every earlier claim on it.
     pub fn new(disk: Arc<dyn Disk>, folder: &Path) -> Result<Self> {
         let claim = Self { disk, folder: folder.into(), token: temporary_name() };
         claim.disk.create(&folder.join(&claim.token)).map_err(|cause| Error::io("write in", folder, cause))?;
@@ -146,6 +147,7 @@ impl Claim {
         self.disk.exists(&self.folder.join(&self.token)).map_err(|cause| Error::io("list", &self.folder, cause))
     }
 
+    /// Gives the claim up.
     pub fn release(&self) {
         let _ = self.disk.remove(&self.folder.join(&self.token));
     }

@@ -7,11 +7,15 @@ use std::{
     path::Path,
 };
 
+/// Something that files can be written to. [`Storage`](crate::store::Storage) is the counterpart for reading.
 pub trait Disk: Send + Sync {
     /// Fails if the file exists.
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+    /// Replaces `to` in one step.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes the names in a folder durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
     /// The names of the regular files in a folder.
     fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
@@ -19,11 +23,15 @@ pub trait Disk: Send + Sync {
     fn exists(&self, path: &Path) -> io::Result<bool>;
 }
 
+/// A file that is being written.
 pub trait DiskFile: Send + Sync {
+    /// Adds bytes at the end.
     fn append(&mut self, bytes: &[u8]) -> io::Result<()>;
+    /// Makes the bytes so far durable.
     fn sync(&mut self) -> io::Result<()>;
 }
 
+/// The file systems that this machine has mounted.
 pub struct RealDisk;
 
 impl Disk for RealDisk {

@@ -19,6 +19,7 @@ const PIECE: usize = HUGE_PAGE;
 /// Fields past this many share a shard however large they grow, to bound the open files.
 const MAX_OPEN: usize = 32;
 
+/// Writes some rows of all fields, as one extent for each.
 pub struct ShardWriter {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
@@ -57,6 +58,7 @@ struct Shard {
 }
 
 impl ShardWriter {
+    /// Checks the fields. No file is made before there are values for it.
     pub fn new(disk: Arc<dyn Disk>, folder: &Path, fields: &[Field]) -> Result<Self> {
         check_fields(fields).map_err(|fault| Error::Invalid(format!("cannot write {}: {fault}", folder.display())))?;
         let columns = fields.iter().map(|field| ExtentWriter {
