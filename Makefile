@@ -52,6 +52,7 @@ lint: $(VENV)/.all build
 	$(RUN) cargo clippy --locked --all-targets -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml shardfeed._native
 
