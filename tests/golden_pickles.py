@@ -11,6 +11,8 @@ from unittest import mock
 import numpy as np
 import shardfeed as sf
 
+CHECKPOINT = [sf.RandomFlip(0), sf.RandomCrop(3, 1, pad=1), sf.From("grid", 1)]
+
 
 def write_dataset():
     fields = {"grid": sf.Field("int16", (2, 6, 7)), "tokens": sf.Field("uint16", (None,)), "run": sf.Field("int64")}
@@ -91,6 +93,9 @@ def shuffled():
 
 
 def main():
+    import torch
+
+    torch.save(CHECKPOINT, "checkpoint.pt")
     write_dataset()
     dataset, objects, expected = sf.Dataset("grids.sf"), {}, {}
     made = loaders(dataset)

@@ -107,6 +107,16 @@ def test_earlier_pickles_of_results_load(pinned):
     assert (type(error), str(error)) == (type(raised), str(raised)) and report.samples == 28
 
 
+def test_torch_loads_an_earlier_checkpoint_that_holds_transforms(pinned):
+    torch = pytest.importorskip("torch")
+    with torch.serialization.safe_globals([sf.RandomFlip, sf.RandomCrop, sf.From]):
+        assert repr(torch.load("checkpoint.pt")) == repr(golden_pickles.CHECKPOINT)
+
+
+def test_a_loader_takes_no_attribute_that_an_earlier_subclass_was_free_to_use(dataset):
+    assert set(vars(sf.Loader(dataset, 4, to="numpy"))) == {"_dataset", "_sampling", "_engine"}
+
+
 def test_an_earlier_shuffling_conversion_resumes_after_its_first_pass(pinned, monkeypatch):
     monkeypatch.setattr("shardfeed._convert.run.shuffle.Sorting.write", mock.Mock(side_effect=AssertionError))
     assert golden_pickles.shuffled()[:]["data"].tolist() == pinned["shuffled"]

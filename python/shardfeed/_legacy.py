@@ -28,6 +28,8 @@ _MOVED = {
     "_writer": {"_storage.writer": "Writer"},
     "_convert.command": {"_convert.convert": "convert"},
 }
+# `torch.load` allows a class by the text of its module and name, so those that a checkpoint may hold keep the old one.
+_IN_CHECKPOINTS = "Cast CenterCrop From Location MinMax Permute RandomCrop RandomFlip Report Standardize Stats"
 
 
 def register_old_names() -> None:
@@ -38,4 +40,7 @@ def register_old_names() -> None:
         for home, names in homes.items():
             for name in names.split():
                 old, _, new = name.partition("=")
-                setattr(module, old, getattr(importlib.import_module(f"shardfeed.{home}"), new or old))
+                moved = getattr(importlib.import_module(f"shardfeed.{home}"), new or old)
+                setattr(module, old, moved)
+                if old in _IN_CHECKPOINTS.split():
+                    moved.__module__ = path

@@ -1,4 +1,4 @@
-"""All that a loader runs on. It is made anew from the loader's settings after unpickling."""
+"""All that a loader runs on. Only its settings and its cursor are pickled."""
 
 from shardfeed._batch.budget import make_budget, release_claims
 from shardfeed._batch.reader import BatchReader
@@ -7,7 +7,7 @@ from shardfeed._errors import InvalidError
 from shardfeed._native import Budget
 from shardfeed._view import View
 
-from .cursor import ResumePoint
+from .cursor import Cursor, ResumePoint
 from .output import fields_needed
 from .ranks import current_rank, warn_if_one_of_many
 from .report import Meter
@@ -34,8 +34,8 @@ def _make_reader(view: View, settings: Settings) -> BatchReader:
 class Engine:
     """It does not refer to the loader, so both can be freed."""
 
-    def __init__(self, view: View, sampling: Sampling, settings: Settings) -> None:
-        self.sampling, self.settings = sampling, settings
+    def __init__(self, view: View, sampling: Sampling, settings: Settings, cursor: Cursor) -> None:
+        self.sampling, self.settings, self.cursor = sampling, settings, cursor
         self.reader = _make_reader(view, settings)
         target = None
         if settings.to == "torch":

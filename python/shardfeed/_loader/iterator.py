@@ -17,7 +17,6 @@ class Owner(Protocol):
     """What an iterator needs of its loader, which it keeps alive."""
 
     _engine: Engine
-    _cursor: Cursor
 
 
 class EpochIterator:
@@ -55,7 +54,7 @@ class EpochIterator:
         if self._process != os.getpid():
             self._enter_process()
         with self._lock:
-            return self._next(self._loader._engine, self._own_cursor or self._loader._cursor)
+            return self._next(self._loader._engine)
 
     def _begin(self, engine: Engine, cursor: Cursor) -> Progress:
         self._placement = engine.placement()
@@ -63,8 +62,8 @@ class EpochIterator:
         self._progress = cursor.begin(self._placement.ranks, is_empty=not self._left)
         return self._progress
 
-    def _next(self, engine: Engine, cursor: Cursor) -> Any:
-        asked = perf_counter()
+    def _next(self, engine: Engine) -> Any:
+        asked, cursor = perf_counter(), self._own_cursor or engine.cursor
         if (progress := self._progress) is None:
             progress, self._clock = self._begin(engine, cursor), asked
         if not self._left:

@@ -1,4 +1,4 @@
-"""`Loader`: the interface to an engine, which makes batches, and a cursor, which says where the next epoch starts."""
+"""`Loader`: its arguments and methods. A subclass may have taken any other name, so new state belongs in the engine."""
 
 import copy
 import inspect
@@ -34,7 +34,7 @@ class Loader:
         dataset: An `sf.Dataset`, or a view of one.
         batch_size: The samples in a batch, on each rank.
         shuffle: True for a uniform shuffle. "block" is far faster for small samples that do not fit in memory.
-        seed: With the epoch, it decides the order and the random transforms.
+        seed: With the epoch, it decides the order and the random transforms. torch's own seed plays no part.
         shuffle_window: The bytes that "block" mixes at a time, as a number or as text such as "1GiB".
         drop_last: Leave out the last batch unless it is full on every rank.
         pad_last: Fill the last batch with repeats. Every batch then has a bool "_valid", which is false for those.
@@ -97,10 +97,10 @@ class Loader:
                 f"a Loader takes an sf.Dataset, not {type(dataset).__name__}. Use sf.Dataset(path) or sf.convert."
             )
         warn_if_overridden(dataset, "a Loader")
-        tail, self._settings = parse_tail(drop_last, pad_last), parse_settings(locals())
+        tail, settings = parse_tail(drop_last, pad_last), parse_settings(locals())
         self._dataset, view = dataset, dataset._view
         self._sampling = Sampling(view, batch_size, shuffle, seed, shuffle_window, tail, epoch_size, weights)
-        self._cursor, self._engine = Cursor(), Engine(view, self._sampling, self._settings)
+        self._engine = Engine(view, self._sampling, settings, Cursor())
         check_rows(view, self._engine.reader.shared_draws)
 
     if not TYPE_CHECKING:  # a type checker would take any name for an attribute
@@ -119,17 +119,19 @@ class Loader:
             return super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        arguments = self._sampling.arguments() | self._settings.arguments()
+        arguments = self._sampling.arguments() | self._engine.settings.arguments()
         shown = [f"{name}={literal(value)}" for name, value in arguments.items() if value is not None]
         return f"{type(self).__name__}({self._dataset!r}, {', '.join(shown)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_engine"}
+        return vars(self) | {"_engine": {"settings": self._engine.settings, "cursor": self._engine.cursor}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(upgraded(state))
-        self._cursor = copy.copy(self._cursor)  # a shallow copy of a loader goes its own way
-        self._engine = Engine(self._dataset._view, self._sampling, self._settings)
+        state = upgraded(state)
+        vars(self).update(state)
+        # The cursor is copied so that a shallow copy of a loader goes its own way.
+        settings, cursor = state["_engine"]["settings"], copy.copy(state["_engine"]["cursor"])
+        self._engine = Engine(self._dataset._view, self._sampling, settings, cursor)
 
     @property
     def dataset(self) -> Dataset:
@@ -169,7 +171,7 @@ class Loader:
             >>> loader.state_dict()["epoch"]
             7
         """
-        self._cursor.set_epoch(integer(epoch, "epoch", 0))
+        self._engine.cursor.set_epoch(integer(epoch, "epoch", 0))
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the point after the last batch handed out, as a small dict for JSON. It is the same on every rank.
@@ -179,7 +181,7 @@ class Loader:
             >>> batch = next(iter(loader))
             >>> text = json.dumps(loader.state_dict())
         """
-        return self._sampling.save(self._cursor.point())
+        return self._sampling.save(self._engine.cursor.point())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a `state` that `state_dict` gave, without replaying anything.
@@ -199,7 +201,7 @@ class Loader:
         point = self._sampling.load(state)
         if lightning.is_loading():  # it never asks past an epoch's last batch, and a hook may want to look at one
             point = self._engine.after(point, 0)
-        self._cursor.load(point)
+        self._engine.cursor.load(point)
 
     def report(self) -> Report:
         """Returns how fast the passes so far were, and what limited them. Print it, or read its attributes.
@@ -247,4 +249,6 @@ class _Sampler:
         loader, loop = self._loader, lightning.resuming_loop()
         loader.set_epoch(epoch)
         if loop:
-            loader._cursor.move_to(lightning.resumed_point(loop, loader._engine, epoch, loader._cursor.loaded))
+            loader._engine.cursor.move_to(
+                lightning.resumed_point(loop, loader._engine, epoch, loader._engine.cursor.loaded)
+            )

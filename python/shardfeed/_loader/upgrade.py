@@ -8,11 +8,11 @@ from .settings import Settings
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """A subclass's own attributes stay as they are."""
-    if "_cursor" in state:
+    if "_engine" in state:
         return state
     state = dict(state)
     (transforms, pad_value, verify), extras = state.pop("_recipe"), state.pop("_extras")
-    state["_settings"] = Settings(
+    settings = Settings(
         transforms=transforms,
         output=state.pop("_output"),
         pad_value=pad_value,
@@ -25,6 +25,6 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
         verify=bool(verify),
         io_options=state.pop("_wishes"),
     )
-    state["_cursor"] = Cursor(state.pop("_upcoming"), state.pop("_progress"))
+    state["_engine"] = {"settings": settings, "cursor": Cursor(state.pop("_upcoming"), state.pop("_progress"))}
     del state["_closed"]
     return state

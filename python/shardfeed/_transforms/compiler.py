@@ -58,7 +58,7 @@ class Compiler:
     """A sample so far. Transforms add to it, and raise `InvalidError` with a cause and a remedy if they cannot."""
 
     def __init__(self, selection: Selection, field: Field) -> None:
-        self._tap, self._stored = selection, field
+        self._selection, self._stored = selection, field
         self._passes = [_Pass(list(selection.axes), [])]
         self.dtype = field.dtype
 
@@ -84,7 +84,7 @@ class Compiler:
         if self._passes[-1].axes[place].size is None:
             for each in reversed(self._passes):
                 place = each.axes[place].source
-            return [axis.source for axis in self._tap.axes if axis.size is None].index(place)
+            return [axis.source for axis in self._selection.axes if axis.size is None].index(place)
         return None
 
     def cast(self, dtype: np.dtype[Any]) -> None:

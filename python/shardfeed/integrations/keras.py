@@ -28,7 +28,7 @@ def _whole(point: ResumePoint) -> ResumePoint:
 
 
 class _Reader:
-    """The batches from a place on, through all later epochs."""
+    """The batches from a point on, through all later epochs."""
 
     def __init__(self, loader: Loader, start: ResumePoint) -> None:
         self.start, self.taken = start, 0
@@ -140,8 +140,8 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     def _settle(self) -> None:
         """Moves the loader past the epoch that has ended, unless the user has moved it meanwhile."""
-        if self._move and self.loader._cursor.upcoming == self._move[0]:
-            self.loader._cursor.move_to(self._move[1])
+        if self._move and self.loader._engine.cursor.upcoming == self._move[0]:
+            self.loader._engine.cursor.move_to(self._move[1])
         self._move = None
 
     def _check_sharing(self) -> None:
@@ -164,22 +164,22 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
             if call.fit and call.fit.initial_epoch and batches:
                 # Keras cuts an epoch short where its iterator ends.
                 epoch, within = divmod(call.fit.initial_epoch, -(-batches // (steps or batches)))
-                loader._cursor.move_to(loader._engine.after(ResumePoint(epoch), within * (steps or 0)))
-        point = loader._cursor.upcoming if steps else _whole(loader._cursor.upcoming)
+                loader._engine.cursor.move_to(loader._engine.after(ResumePoint(epoch), within * (steps or 0)))
+        point = loader._engine.cursor.upcoming if steps else _whole(loader._engine.cursor.upcoming)
         if run is None or not steps or point != self._left_at:
             run = self._runs[True] = _Run(weakref.ref(call.adapter), point, bool(steps), run.steps if run else 0)
         taken = min(steps or batches, batches - run.steps)
         run.steps = (run.steps + taken) % max(1, batches)
         self._left_at = loader._engine.after(point, taken)
-        self._move = loader._cursor.upcoming, self._left_at
+        self._move = loader._engine.cursor.upcoming, self._left_at
 
     def _begin_other(self, call: Call) -> None:
-        point, fit = _whole(self.loader._cursor.upcoming), call.fit
+        point, fit = _whole(self.loader._engine.cursor.upcoming), call.fit
         if fit and fit.initial_epoch and fit.data is not self:
             point = ResumePoint(fit.epoch)
         self._runs[False] = _Run(weakref.ref(call.adapter), point, goes_on=False)
         if call.purpose != "build" and not (fit and fit.steps and fit.data is self):
-            self._move = self.loader._cursor.upcoming, ResumePoint(point.epoch + 1)
+            self._move = self.loader._engine.cursor.upcoming, ResumePoint(point.epoch + 1)
 
     def __getitem__(self, index: int) -> Any:
         batches = len(self)
@@ -192,7 +192,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
                 for run in self._runs.values():
                     if run.adapter() is adapter:
                         return run.take(self.loader, iterator, batches)
-            start = _whole(self.loader._cursor.upcoming)
+            start = _whole(self.loader._engine.cursor.upcoming)
             if self._running:
                 index = self._reader.taken % batches if self._reader else 0
             point = self.loader._engine.after(start, index)
