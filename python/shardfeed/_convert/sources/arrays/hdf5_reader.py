@@ -129,7 +129,7 @@ def _note_reversed_axes(path: Path, file: Any, contents: ArrayFile) -> None:
 @functools.cache
 def _load_filters() -> None:
     with contextlib.suppress(ImportError):
-        pass
+        import hdf5plugin  # noqa: F401
 
 
 def _missing_filter(dataset: Any) -> str | None:
