@@ -27,6 +27,14 @@ from support import cli, database, python, same
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.skipif(int(lmdb.__version__.split(".")[0]) < 2, reason="earlier ones open a database twice")
+def test_an_lmdb_that_this_process_has_open_is_not_skipped_as_damaged():
+    for name in "ab":
+        database(name, {"0": b"text"})
+    with lmdb.open("b"), pytest.raises(sf.Error, match=r"cannot open b: .* close it first"):
+        convert(["a", "b"], skip_bad=True)
+
+
 def test_lmdb_pairs_and_counts(capsys):
     pairs = {
         f"{kind}-{n:09}": value

@@ -184,3 +184,27 @@ fn a_block_that_does_not_decode_is_damage() {
     let outcome = epoch(Store::open(Arc::new(LocalStorage), folder.path()).unwrap(), &[], false);
     assert!(matches!(outcome, Err(Error::Corrupt(text)) if text.contains("cannot be decoded in samples 40 to 59")));
 }
+
+#[test]
+fn a_batch_costs_what_all_its_passes_write() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), &values(), 0);
+    let store = Arc::new(Store::open(Arc::new(LocalStorage), folder.path()).unwrap());
+    let crop = AxisCut { source: 1, moves: vec![Move::CenterCrop { size: 2 }] };
+    let cut = Stage::Cut(Cut(vec![AxisCut { source: 0, moves: Vec::new() }, crop]).into());
+    let cast = Stage::Cast(DType::Float32);
+    for (stages, cost) in [([cut.clone(), cast.clone()], 3 * 8), ([cast, cut], 3 * (24 + 8))] {
+        let transform = Transform::new(DType::UInt8, &stages, Presentation { pad: vec![0; 4], ..Default::default() });
+        let source = FieldSource {
+            store: store.clone(),
+            column: 0,
+            first_row: 0,
+            rows: 1,
+            transform: transform.unwrap().into(),
+        };
+        let gatherer =
+            Gatherer::new(IndexMap::rows(ROWS).into(), vec![vec![source]], Extras::default(), false).unwrap();
+        let layout = gatherer.layout(&[4, 0, 9]).unwrap();
+        assert_eq!((layout.cost, layout.shapes().collect::<Vec<_>>()), (cost, vec![vec![3, 1, 2]]));
+    }
+}
