@@ -81,6 +81,8 @@ class Table(ABC):
 
     # Whether the format's libraries take a folder named "train" or "test" for a split.
     has_split_folders: ClassVar[bool] = False
+    # Whether a sample's origin is its key, and not its row.
+    is_known_by_key: ClassVar[bool] = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -157,6 +159,8 @@ class Table(ABC):
 
     def origins(self, start: int, stop: int) -> list[Origin]:
         """If any is `BY_KEY`, chunks must offer the field `KEY`."""
+        if self.is_known_by_key:
+            return [Origin(BY_KEY, self.name, 0, stop - start)]
         return [Origin(BY_ROW, self.name, start, stop - start)]
 
     def has_keys(self, start: int, stop: int) -> bool:

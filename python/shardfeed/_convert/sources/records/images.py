@@ -17,7 +17,6 @@ from shardfeed._convert.sources.widening import remedy_for, widen
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe
 from shardfeed._storage.meaning import Meaning
-from shardfeed._storage.origins import BY_KEY, Origin
 from shardfeed._util.text import listing, quote
 
 from .image_survey import ImageInfo, choose_decoder, decoded_form, image_info, is_named_as_mask
@@ -32,6 +31,8 @@ MOST_HEADERS = 4096
 
 
 class ImageTable(Table):
+    is_known_by_key = True
+
     def __init__(self, files: list[Path], folder: Path | None, request: Request) -> None:
         super().__init__(str(folder or files[0].parent))
         options = request.options
@@ -158,9 +159,6 @@ class ImageTable(Table):
     def keep(self, rows: Array) -> None:
         self._files = [self._files[row] for row in rows]
         self.rows = len(rows)
-
-    def origins(self, start: int, stop: int) -> list[Origin]:
-        return [Origin(BY_KEY, self.name, 0, stop - start)]
 
     def where(self, row: int) -> str:
         return str(self._files[row][0])

@@ -17,7 +17,6 @@ from shardfeed._convert.sources.format import Format, as_records
 from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, PackedKeys
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
-from shardfeed._storage.origins import BY_KEY, Origin
 from shardfeed._util.text import listing, quote
 
 from .lmdb_keys import in_natural_order, without_extras
@@ -37,6 +36,8 @@ MOST_PREFIXES = 8
 
 
 class LmdbTable(RecordTable):
+    is_known_by_key = True
+
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(str(path), request)
         self._path = path.absolute()
@@ -226,9 +227,6 @@ class LmdbTable(RecordTable):
     def keep(self, rows: Array) -> None:
         self._ids = self._ids[rows]
         self.rows = len(rows)
-
-    def origins(self, start: int, stop: int) -> list[Origin]:
-        return [Origin(BY_KEY, self.name, 0, stop - start)]
 
     def where(self, row: int) -> str:
         return f"{self.name}, key {_quoted(self._shown_prefix(), self._ids[row])}"

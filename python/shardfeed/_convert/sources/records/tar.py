@@ -19,7 +19,6 @@ from shardfeed._convert.sources.format import Format, Probe, as_records, is_plai
 from shardfeed._convert.sources.table import Chunk, PackedKeys
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
-from shardfeed._storage.origins import BY_KEY, Origin
 from shardfeed._util.text import quote
 
 from .table import PROBES, RecordTable
@@ -86,6 +85,8 @@ class _Index:
 
 
 class TarTable(RecordTable):
+    is_known_by_key = True
+
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(str(path), request)
         self._path = path.absolute()
@@ -159,9 +160,6 @@ class TarTable(RecordTable):
     def keep(self, rows: Array) -> None:
         self._samples = [self._samples[row] for row in rows]
         self.rows = len(rows)
-
-    def origins(self, start: int, stop: int) -> list[Origin]:
-        return [Origin(BY_KEY, self.name, 0, stop - start)]
 
     def where(self, row: int) -> str:
         return f"{self.name}, sample {quote(self._samples[row][0])}"
