@@ -16,11 +16,11 @@ from .settings import Settings
 from .streams import Placement, Streams
 
 
-def _make_reader(view: View, settings: Settings) -> BatchReader:
+def _make_reader(view: View, sampling: Sampling, settings: Settings) -> BatchReader:
     """Fields that `output=` leaves out are checked, but never read, and so do not count towards memory."""
 
     def reader(*only: str) -> BatchReader:
-        index, valid = settings.with_index, settings.pad_last
+        index, valid = settings.with_index, sampling.pads
         return BatchReader(
             view, settings.transforms, settings.pad_value, verify=settings.verify, only=only, index=index, valid=valid
         )
@@ -36,7 +36,7 @@ class Engine:
 
     def __init__(self, view: View, sampling: Sampling, settings: Settings, cursor: Cursor) -> None:
         self.sampling, self.settings, self.cursor = sampling, settings, cursor
-        self.reader = _make_reader(view, settings)
+        self.reader = _make_reader(view, sampling, settings)
         target = None
         if settings.to == "torch":
             from .device import expected_target

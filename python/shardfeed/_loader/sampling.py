@@ -14,7 +14,7 @@ from shardfeed._util.cached import cached_property
 from shardfeed._util.text import brief, count_of
 from shardfeed._view import View
 
-from .cursor import ResumePoint
+from .cursor import START, ResumePoint
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 256 << 10, 4 << 20
 
@@ -91,13 +91,18 @@ class Sampling:
             ranks=ranks,
         )
 
+    @property
+    def pads(self) -> bool:
+        """Whether the last batch is filled with repeats."""
+        return self._tail == "pad"
+
     def batches_left(self, point: ResumePoint, rank: int, ranks: int) -> int:
         return -(-self.order(rank, ranks).turns(point.native_past()) // self.batch)
 
     def after(self, point: ResumePoint, batches: int, rank: int, ranks: int) -> ResumePoint:
         """The point so many batches on, through the ends of epochs."""
         if batches >= (left := self.batches_left(point, rank, ranks)):
-            epochs, batches = divmod(batches - left, max(1, self.batches_left(ResumePoint(0), rank, ranks)))
+            epochs, batches = divmod(batches - left, max(1, self.batches_left(START, rank, ranks)))
             point = ResumePoint(point.epoch + 1 + epochs)
         return point.after(ranks, batches * self.batch)
 
@@ -108,7 +113,7 @@ class Sampling:
             "shuffle": self.shuffle or None,
             "seed": self._seed or None,
             "drop_last": self._tail == "drop" or None,
-            "pad_last": self._tail == "pad" or None,
+            "pad_last": self.pads or None,
             "epoch_size": None if self._epoch_size == len(self._view) else self._epoch_size,
             "weights": self._weights and self._weights[0],
         }

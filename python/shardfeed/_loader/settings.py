@@ -46,7 +46,6 @@ class Settings:
     # The rank and the number of ranks, if the user gave them.
     rank: tuple[int, int] | None
     with_index: bool
-    pad_last: bool
     verify: bool
     io_options: IoOptions
 
@@ -116,7 +115,7 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         pin_memory=pin_memory,
         rank=_parse_rank(given["rank"], given["world_size"]),
         io_options=_parse_io_options(given["threads"], given["prefetch"], given["memory"], given["io"]),
-        **{name: flag(given[name], name) for name in ("with_index", "pad_last", "verify")},
+        **{name: flag(given[name], name) for name in ("with_index", "verify")},
     )
     if to == "torch":
         import_extra("torch", "torch", 'A Loader without to="numpy"')

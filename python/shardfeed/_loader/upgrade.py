@@ -21,7 +21,6 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
         pin_memory=state.pop("_pin_memory"),
         rank=state.pop("_given_rank"),
         with_index=bool(extras["index"]),
-        pad_last=bool(extras["valid"]),
         verify=bool(verify),
         io_options=state.pop("_wishes"),
     )

@@ -179,7 +179,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
             point = ResumePoint(fit.epoch)
         self._runs[False] = _Run(weakref.ref(call.adapter), point, goes_on=False)
         if call.purpose != "build" and not (fit and fit.steps and fit.data is self):
-            self._move = self.loader._engine.cursor.upcoming, ResumePoint(point.epoch + 1)
+            self._move = self.loader._engine.cursor.upcoming, point.next_epoch()
 
     def __getitem__(self, index: int) -> Any:
         batches = len(self)

@@ -6,10 +6,7 @@ use crate::{
     order::Order,
 };
 use pyo3::prelude::*;
-use shardfeed_core::{
-    budget::{self, Destination, Refusal},
-    fetch,
-};
+use shardfeed_core::budget::{self, Destination, Refusal};
 
 #[pyclass(frozen)]
 pub struct IoOptions(budget::IoOptions);
@@ -166,8 +163,7 @@ impl Budget {
     }
 
     fn is_mapped(&self, field: usize) -> bool {
-        let routes = self.0.settings.routes[field];
-        [routes.resident, routes.streamed] == [fetch::Route::Mapped; 2]
+        !self.0.settings.routes[field].is_staged()
     }
 
     fn set_lookahead(&mut self, samples: u64) {

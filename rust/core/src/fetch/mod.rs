@@ -59,7 +59,8 @@ impl FieldRoutes {
         (route, slot * ROUTES + route as usize)
     }
 
-    pub(crate) fn is_staged(&self) -> bool {
+    /// Whether any sample is read into staging, and not through a mapping.
+    pub fn is_staged(&self) -> bool {
         self.resident != Route::Mapped || self.streamed != Route::Mapped
     }
 
