@@ -5,6 +5,7 @@ use shardfeed_core::{
     Error, Result,
     format::{self, Field, Index, Origin},
     gather::{Buffer, Extras, FieldSource, Gatherer},
+    image::{Form, encode_png},
     store::{LocalStorage, Store},
     transform::{Presentation, Transform},
     view::IndexMap,
@@ -17,7 +18,7 @@ use std::{
 };
 
 const FIELDS: &str = r#"[{"name": "x", "dtype": "float32", "shape": [2]}, {"name": "s", "dtype": "str", "shape": []},
-    {"name": "r", "dtype": "int16", "shape": [null, 2, null]}]"#;
+    {"name": "r", "dtype": "int16", "shape": [null, 2, null]}, {"name": "i", "dtype": "uint8", "shape": [null, null]}]"#;
 
 /// The manifest, the index and the shard: each one's name and bytes.
 static FILES: LazyLock<[(String, Vec<u8>); 3]> = LazyLock::new(|| {
@@ -27,6 +28,8 @@ static FILES: LazyLock<[(String, Vec<u8>); 3]> = LazyLock::new(|| {
     writer.write(0, &[1; 24], &[]).unwrap();
     writer.write(1, b"abcde", &[2, 0, 3]).unwrap();
     writer.write(2, &[2; 28], &[1, 1, 2, 3, 0, 4]).unwrap();
+    let file = encode_png(&[3; 6], Form::new(&fields[3], 2, 3)).unwrap();
+    writer.write_images(3, &file.repeat(3), &[file.len() as u64; 3], &[2, 3].repeat(3)).unwrap();
     let mut index = writer.finish().unwrap();
     index.origins.push(Origin { rows: 3, ..Origin::zeroed() });
     let json = |text: &str| serde_json::value::RawValue::from_string(text.into()).unwrap();
@@ -48,7 +51,7 @@ pub fn edit_and_read(target: u8, edits: &[u8]) -> bool {
     for &[low, high, kind, value] in edits.as_chunks().0 {
         let mut at = usize::from(u16::from_le_bytes([low, high]));
         if target % 3 == 2 {
-            at = at % 3 * 4096 + at / 3 % 160; // between the extents there is only padding
+            at = at % 4 * 4096 + at / 4 % 320; // between the extents there is only padding
         }
         at %= bytes.len();
         match kind % 8 {
@@ -61,7 +64,7 @@ pub fn edit_and_read(target: u8, edits: &[u8]) -> bool {
     }
     if let (2, Some(mut decoded)) = (target % 3, Index::decode(&index)) {
         for extent in &mut decoded.extents[1..] {
-            let table = extent.row_table(extent.field as usize);
+            let table = extent.row_table(extent.field.min(2) as usize);
             extent.table_crc = format::crc(&shard[table.start as usize..table.end as usize]);
         }
         index = decoded.encode();
@@ -82,6 +85,10 @@ fn read_all(folder: &Path) -> Result<()> {
     let store = Arc::new(Store::open(Arc::new(LocalStorage), folder)?);
     let rows = store.manifest().rows;
     (0..store.index().files.len()).for_each(|file| drop(store.verify(file)));
+    for field in 0..store.manifest().fields.len() {
+        store.image_sizes(field)?;
+        (0..rows.min(8)).try_for_each(|row| store.image_file(field, row).map(drop))?;
+    }
     let indices: Vec<u64> = (0..rows.min(8)).collect();
     indices.iter().try_for_each(|&row| store.origin(row).map(drop))?;
     for (column, field) in store.manifest().fields.iter().enumerate() {

@@ -3,6 +3,7 @@
 use crate::{
     Result,
     fetch::{FetchedColumn, Reader},
+    image::{self, Form, Image},
 };
 use std::ops::Range;
 
@@ -12,6 +13,7 @@ pub struct Scratch {
     /// For stored bytes that have to be put together or read.
     pub spill: Vec<u8>,
     decoded: Vec<u8>,
+    image: image::Scratch,
 }
 
 /// Some logical bytes, ready to be read.
@@ -24,7 +26,7 @@ pub struct Decoded<'a> {
 impl<'a> Decoded<'a> {
     /// Bytes that are in memory already.
     pub fn of(bytes: &'a [u8], spill: &'a mut Vec<u8>) -> Self {
-        Self { reader: Reader::over(bytes, spill), addresses: 0..bytes.len() as u64 }
+        Self { reader: Reader::over(bytes, 0, spill), addresses: 0..bytes.len() as u64 }
     }
 }
 
@@ -37,8 +39,25 @@ pub fn decode<'a>(source: FetchedColumn<'a>, logical: Range<u64>, scratch: &'a m
     decode_blocks(source, logical, scratch)
 }
 
+/// Makes the `wanted` pixel rows readable of the image that is a column's `row`. Its file has the addresses `logical`.
+pub fn decode_image<'a>(
+    source: FetchedColumn<'a>,
+    (row, logical): (u64, Range<u64>),
+    form: Form,
+    wanted: Range<u64>,
+    scratch: &'a mut Scratch,
+) -> Result<Decoded<'a>> {
+    let (column, row_bytes) = (source.column, form.row_bytes() as u64);
+    let mut reader = Reader::new(source, &mut scratch.spill);
+    let pixels = Image::open(reader.get(column.stored(logical))?, form)
+        .and_then(|image| image.read(wanted.start as usize..wanted.end as usize, &mut scratch.image))
+        .map_err(|fault| column.undecodable(row, fault))?;
+    let reader = Reader::over(pixels, wanted.start * row_bytes, &mut scratch.spill);
+    Ok(Decoded { reader, addresses: 0..form.height as u64 * row_bytes })
+}
+
 fn decode_blocks<'a>(source: FetchedColumn<'a>, logical: Range<u64>, scratch: &'a mut Scratch) -> Result<Decoded<'a>> {
-    let (column, Scratch { spill, decoded }) = (source.column, scratch);
+    let (column, Scratch { spill, decoded, .. }) = (source.column, scratch);
     let (mut reader, mut first) = (Reader::new(source, spill), None);
     decoded.clear();
     for (extent, block) in column.blocks(logical.clone()) {

@@ -1,7 +1,7 @@
 //! The shard format, and the pipeline that turns it into batches.
 //!
 //! A batch flows one way: [`order`] picks samples, [`view`] finds their bytes, [`fetch`] makes those readable in
-//! time, `decode` undoes their encoding, [`transform`] changes them, and [`gather`] has them land in the batch.
+//! time, `decode` undoes their encoding (that of images through [`image`]), [`transform`] changes them, and [`gather`] has them land in the batch.
 //! [`pipeline`] owns the threads that run all this, and [`budget`] chooses how.
 
 #![deny(missing_docs)]
@@ -16,6 +16,7 @@ pub mod fetch;
 pub mod format;
 pub mod gather;
 mod hash;
+pub mod image;
 mod lookup;
 pub mod memory;
 pub mod numeric;

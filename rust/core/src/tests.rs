@@ -160,7 +160,10 @@ fn neither_storage_nor_encoding_changes_a_sample() {
     let whole: Vec<&[u8]> = values.windows(2 * ROW).step_by(ROW).collect();
     let some: Vec<Vec<u8>> = whole.iter().map(|rows| vec![rows[5], rows[1], rows[ROW + 5], rows[ROW + 1]]).collect();
     let take = Move::Take(vec![Run { start: Some(5), len: 2, step: -4 }]);
-    let cut = Cut(vec![AxisCut { source: 0, moves: Vec::new() }, AxisCut { source: 1, moves: vec![take] }]);
+    let cut = Cut {
+        axes: vec![AxisCut { source: 0, moves: Vec::new() }, AxisCut { source: 1, moves: vec![take] }],
+        fill: vec![0],
+    };
     let cut = [Stage::Cut(cut.into())];
     for (encoding, local) in [(0, true), (0, false), (Doubled::NUMBER, true), (Doubled::NUMBER, false)] {
         let folder = tempfile::tempdir().unwrap();
@@ -190,8 +193,8 @@ fn a_batch_costs_what_all_its_passes_write() {
     let folder = tempfile::tempdir().unwrap();
     write(folder.path(), &values(), 0);
     let store = Arc::new(Store::open(Arc::new(LocalStorage), folder.path()).unwrap());
-    let crop = AxisCut { source: 1, moves: vec![Move::CenterCrop { size: 2 }] };
-    let cut = Stage::Cut(Cut(vec![AxisCut { source: 0, moves: Vec::new() }, crop]).into());
+    let crop = AxisCut { source: 1, moves: vec![Move::CenterCrop { size: 2, pad_if_needed: false }] };
+    let cut = Stage::Cut(Cut { axes: vec![AxisCut { source: 0, moves: Vec::new() }, crop], fill: vec![0] }.into());
     let cast = Stage::Cast(DType::Float32);
     for (stages, cost) in [([cut.clone(), cast.clone()], 3 * 8), ([cast, cut], 3 * (24 + 8))] {
         let transform = Transform::new(DType::UInt8, &stages, Presentation { pad: vec![0; 4], ..Default::default() });

@@ -1,5 +1,7 @@
-//! Datasets from strangers: whatever an index or a manifest says, with its checksums right, reading never panics.
+//! Datasets from strangers: whatever an index, a manifest or an image says, with its checksums right, reading never panics.
 
+#[path = "../fuzz/edited_image.rs"]
+mod edited_image;
 #[path = "../fuzz/exercise.rs"]
 mod exercise;
 
@@ -11,6 +13,12 @@ proptest! {
     #[test]
     fn edited_files_are_read_or_refused(target in 0..3u8, edits in prop::collection::vec(any::<u8>(), 0..16)) {
         exercise::edit_and_read(target, &edits);
+    }
+
+    #[test]
+    fn edited_images_are_decoded_or_refused(file: u8, rows in [0..40u8, 0..40u8], edits in prop::collection::vec(any::<u8>(), 0..12)) {
+        let is_decoded = edited_image::edit_and_decode([file, 0, 0, rows[0], rows[1]], &edits);
+        prop_assert!(is_decoded || edits.len() >= 4);
     }
 }
 

@@ -59,6 +59,7 @@ impl Footprint {
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub enum Need {
     Batches,
+    Decoding,
     ShuffleWindow,
     ReadAhead,
 }
@@ -74,6 +75,7 @@ impl From<budget::Shortage> for Shortage {
     fn from(budget::Shortage { need, needed, limit }: budget::Shortage) -> Self {
         let need = match need {
             budget::Need::Batches => Need::Batches,
+            budget::Need::Decoding => Need::Decoding,
             budget::Need::ShuffleWindow => Need::ShuffleWindow,
             budget::Need::ReadAhead => Need::ReadAhead,
         };

@@ -6,6 +6,7 @@ mod budget;
 mod buffer;
 mod error;
 mod gather;
+mod image;
 mod moments;
 mod order;
 mod pipeline;
@@ -26,11 +27,12 @@ mod _native {
         budget::{Budget, FieldGroup, Footprint, IoOptions, Machine, Need, Shortage, Supply, choose_budget},
         buffer::{Pool, PooledBuffer},
         gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},
+        image::{DecodedFile, ImageForm},
         moments::{ChannelMoments, Moments},
         order::{Order, RankProgress, Shuffle, permute},
         pipeline::{Counters, Pipeline},
-        store::{Digests, Extent, File, Origin, Store},
-        transform::{AxisCut, Move, Run, Stage, Transform},
+        store::{Digests, Extent, File, ImageFile, Origin, Store},
+        transform::{AxisCut, Cut, Move, Region, Run, Stage, Transform},
         view::{IndexMap, Locations},
         write::{Claim, Field, KnownLengths, LinkedArray, Piece, ShardWriter, is_own_name, link, origins, shards_of},
     };
@@ -39,6 +41,8 @@ mod _native {
     const ORDER_VERSION: u32 = core::order::VERSION;
     #[pymodule_export]
     const MAX_MANIFEST: u64 = core::format::MAX_MANIFEST;
+    #[pymodule_export]
+    const MAX_PIXELS: u64 = core::format::MAX_PIXELS;
     #[pymodule_export]
     const DEBUG: bool = cfg!(debug_assertions);
 

@@ -11,7 +11,7 @@ use shardfeed_core::{
     store::{self, LocalStorage},
     write,
 };
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 #[pyclass(frozen, get_all)]
 pub struct File {
@@ -27,6 +27,13 @@ pub struct Extent {
     stored_bytes: u64,
     rows: u64,
     encoding: u32,
+}
+
+#[pyclass(frozen, get_all)]
+pub struct ImageFile {
+    data: Vec<u8>,
+    height: u64,
+    width: u64,
 }
 
 #[pyclass(frozen, get_all)]
@@ -123,11 +130,27 @@ impl Store {
         self.0.logical_bytes(field)
     }
 
-    /// What the writer recorded of a field. Linked extents have nothing.
+    /// The numbers of the fields that have images.
+    fn image_fields(&self) -> HashSet<u32> {
+        let images = self.0.index().extents.iter().filter(|extent| extent.encoding == format::Extent::IMAGE);
+        images.map(|extent| extent.field).collect()
+    }
+
+    /// The mean height and width of a field's images, if it has any.
+    fn typical_image(&self, py: Python<'_>, field: usize) -> Result<Option<[u64; 2]>> {
+        Ok(py.detach(|| self.0.image_sizes(field))?.map(|sizes| sizes.typical))
+    }
+
+    fn image_file(&self, py: Python<'_>, field: usize, row: u64) -> Result<Option<ImageFile>> {
+        let found = py.detach(|| self.0.image_file(field, row))?;
+        Ok(found.map(|store::ImageFile { bytes, size: [height, width] }| ImageFile { data: bytes, height, width }))
+    }
+
+    /// What the writer recorded of a field. Linked extents and images have nothing.
     fn moments(&self, field: usize) -> Option<Moments> {
         let mut total = numeric::Moments::default();
         for extent in self.0.extents(field) {
-            total.merge((extent.stride > 0).then_some(&extent.moments)?);
+            total.merge((extent.stride > 0 && extent.encoding != format::Extent::IMAGE).then_some(&extent.moments)?);
         }
         Some(total.into())
     }

@@ -4,8 +4,8 @@ use crate::error::{Result, named};
 use pyo3::prelude::*;
 use shardfeed_core::{
     numeric::ScaleSpec,
-    transform::{self, Presentation},
-    view::{self, Cut},
+    transform::{self, Jitter, Presentation, Resampling, Size},
+    view,
 };
 use std::sync::Arc;
 
@@ -36,13 +36,13 @@ impl Move {
     }
 
     #[staticmethod]
-    fn center_crop(size: u64) -> Self {
-        Self(view::Move::CenterCrop { size })
+    fn center_crop(size: u64, pad_if_needed: bool) -> Self {
+        Self(view::Move::CenterCrop { size, pad_if_needed })
     }
 
     #[staticmethod]
-    fn random_crop(size: u64, pad: u64, key: u64) -> Self {
-        Self(view::Move::RandomCrop { size, pad, key })
+    fn random_crop(size: u64, pad: u64, pad_if_needed: bool, key: u64) -> Self {
+        Self(view::Move::RandomCrop { size, pad, pad_if_needed, key })
     }
 
     #[staticmethod]
@@ -63,13 +63,61 @@ impl AxisCut {
 }
 
 #[pyclass(frozen)]
+pub struct Cut(Arc<view::Cut>);
+
+#[pymethods]
+impl Cut {
+    #[new]
+    fn new(axes: Vec<PyRef<'_, AxisCut>>, fill: Vec<u8>) -> Self {
+        Self(view::Cut { axes: axes.iter().map(|axis| axis.0.clone()).collect(), fill }.into())
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Region(transform::Region);
+
+#[pymethods]
+impl Region {
+    #[staticmethod]
+    fn exact(size: [u64; 2], crop: Option<[u64; 2]>) -> Self {
+        Self(transform::Region::Whole { size: Size::Exact(size), crop })
+    }
+
+    #[staticmethod]
+    fn shorter(size: u64, crop: Option<[u64; 2]>) -> Self {
+        Self(transform::Region::Whole { size: Size::Shorter(size), crop })
+    }
+
+    #[staticmethod]
+    fn random(size: [u64; 2], scale: [f64; 2], ratio: [f64; 2], key: u64) -> Self {
+        Self(transform::Region::Random { size, scale, ratio, key })
+    }
+}
+
+#[pyclass(frozen)]
 pub struct Stage(transform::Stage);
 
 #[pymethods]
 impl Stage {
     #[staticmethod]
-    fn cut(axes: Vec<PyRef<'_, AxisCut>>) -> Self {
-        Self(transform::Stage::Cut(Cut(axes.iter().map(|axis| axis.0.clone()).collect()).into()))
+    fn cut(cut: &Cut) -> Self {
+        Self(transform::Stage::Cut(cut.0.clone()))
+    }
+
+    #[staticmethod]
+    fn choice(cuts: Vec<PyRef<'_, Cut>>, key: u64) -> Self {
+        Self(transform::Stage::Choice { cuts: cuts.iter().map(|cut| cut.0.clone()).collect(), key })
+    }
+
+    #[staticmethod]
+    fn resample(axis: usize, region: &Region, interpolation: &str) -> Result<Self> {
+        let (region, interpolation) = (region.0.clone(), named(interpolation)?);
+        Ok(Self(transform::Stage::Resample(Resampling { axis, region, interpolation })))
+    }
+
+    #[staticmethod]
+    fn jitter(ranges: [Option<[f64; 2]>; 4], key: u64) -> Self {
+        Self(transform::Stage::Jitter(Jitter { ranges, key }))
     }
 
     #[staticmethod]

@@ -40,6 +40,20 @@ fn unwrap_fields(fields: &[PyRef<'_, Field>]) -> Vec<format::Field> {
 #[pyclass]
 pub struct ShardWriter(Option<write::ShardWriter>);
 
+impl ShardWriter {
+    /// A writer that has failed is dropped, so that it cannot go on to describe bytes that it never wrote.
+    fn add(
+        &mut self,
+        py: Python<'_>,
+        add: impl FnOnce(&mut write::ShardWriter) -> shardfeed_core::Result<()> + Send,
+    ) -> Result<()> {
+        let mut writer = self.0.take().ok_or_else(|| invalid("an earlier write failed"))?;
+        py.detach(|| add(&mut writer))?;
+        self.0 = Some(writer);
+        Ok(())
+    }
+}
+
 #[pymethods]
 impl ShardWriter {
     #[new]
@@ -48,12 +62,20 @@ impl ShardWriter {
     }
 
     fn write(&mut self, py: Python<'_>, field: usize, values: BorrowedBuffer, lengths: BorrowedBuffer) -> Result<()> {
-        // A writer that has failed is dropped, so that it cannot go on to describe bytes that it never wrote.
-        let mut writer = self.0.take().ok_or_else(|| invalid("an earlier write failed"))?;
         let (values, lengths) = (values.bytes(), lengths.to_vec());
-        py.detach(|| writer.write(field, values, &lengths))?;
-        self.0 = Some(writer);
-        Ok(())
+        self.add(py, |writer| writer.write(field, values, &lengths))
+    }
+
+    fn write_images(
+        &mut self,
+        py: Python<'_>,
+        field: usize,
+        files: BorrowedBuffer,
+        sizes: BorrowedBuffer,
+        lengths: BorrowedBuffer,
+    ) -> Result<()> {
+        let (files, sizes, lengths) = (files.bytes(), sizes.to_vec(), lengths.to_vec());
+        self.add(py, |writer| writer.write_images(field, files, &sizes, &lengths))
     }
 
     fn finish(&mut self, py: Python<'_>) -> Result<Vec<u8>> {

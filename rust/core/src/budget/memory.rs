@@ -1,4 +1,4 @@
-//! Shares out memory, in this order: to batches, to staging, and to the resident part.
+//! Shares out memory, in this order: to decoding and batches, to staging, and to the resident part.
 
 use super::{Io, MIB, MOST_SPARE, Planner, USUAL_STAGING, routes::Routes};
 use crate::fetch::{FieldRoutes, Route};
@@ -13,11 +13,16 @@ const USUAL_AHEAD: f64 = 64.0 * MIB;
 /// Pinned batches that may be on their way to the device under `memory=`.
 const MOST_COPIES: f64 = 3.0;
 
+/// The most threads that decode images, unless the user asks for more.
+const MOST_DECODERS: usize = 64;
+
 /// Something that a loader cannot do without.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     /// One batch in the making and one to spare.
     Batches,
+    /// Those two, and room for one thread to decode the largest image.
+    Decoding,
     /// The window of a block shuffle.
     ShuffleWindow,
     /// The least staging memory.
@@ -41,7 +46,7 @@ pub(super) struct Batches {
     pub prefetch: f64,
     /// The bytes of returned ones to allow for.
     pub spare: f64,
-    /// The bytes of both kinds.
+    /// The bytes of both kinds, and those for decoding.
     pub bytes: f64,
 }
 
@@ -54,18 +59,32 @@ pub(super) struct Shares {
 }
 
 impl Planner<'_> {
+    /// The threads for a view with images. Decoding scales with the cores, but may take only half of the spare memory.
+    pub(super) fn decoders(&self) -> usize {
+        let wanted = self.options.threads.unwrap_or(self.machine.cores.min(MOST_DECODERS));
+        let memory = self.options.memory.unwrap_or(self.machine.available / self.ranks());
+        wanted.min(((memory - 2.0 * self.batch_bytes) / 2.0 / self.scratch) as usize).max(1)
+    }
+
     pub(super) fn batches(&self, workers: usize) -> Result<Batches, Shortage> {
         let batch = self.batch_bytes;
         let usual = (USUAL_AHEAD / batch).floor().clamp(2.0, 2.0 * workers as f64 + 2.0);
         let most = (self.machine.available / self.ranks() / 2.0 / batch).floor().max(2.0);
         let prefetch = self.options.prefetch.map_or(usual, |asked| asked as f64).min(most);
-        let of =
-            |prefetch: f64, spare: f64| Batches { prefetch, spare: spare * batch, bytes: (prefetch + spare) * batch };
+        let scratch = workers as f64 * self.scratch;
+        let of = |prefetch: f64, spare: f64| Batches {
+            prefetch,
+            spare: spare * batch,
+            bytes: (prefetch + spare) * batch + scratch,
+        };
         let Some(memory) = self.options.memory else { return Ok(of(prefetch, 2.0)) };
         if 2.0 * batch > memory {
             return Err(Shortage { need: Need::Batches, needed: 2.0 * batch, limit: memory });
         }
-        let quarter = (memory / 4.0 / batch).floor().max(1.0);
+        if 2.0 * batch + scratch > memory {
+            return Err(Shortage { need: Need::Decoding, needed: 2.0 * batch + scratch, limit: memory });
+        }
+        let quarter = ((memory - scratch) / 4.0 / batch).floor().max(1.0);
         // A ragged batch may be far larger than the guess, so only the one that is handed out is being copied.
         let spare = if self.destination.copied && !self.is_ragged { quarter.min(MOST_COPIES) } else { 1.0 };
         Ok(of(prefetch.min(quarter), spare))

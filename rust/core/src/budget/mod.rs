@@ -3,6 +3,7 @@
 //! The caller gives the user's options and the facts of the machine. Nothing that is chosen here changes a value.
 
 mod facts;
+mod images;
 mod memory;
 mod routes;
 
@@ -17,6 +18,7 @@ use crate::{
     order::{Order, Shuffle},
     pipeline::Settings,
 };
+use images::Decoding;
 use memory::{Batches, Shares};
 use routes::Routes;
 
@@ -92,6 +94,8 @@ struct Planner<'a> {
     sample_bytes: f64,
     batch_bytes: f64,
     data_bytes: f64,
+    /// The bytes that each thread needs for decoding images, if there are any.
+    scratch: f64,
 }
 
 impl Budget {
@@ -108,6 +112,7 @@ impl Budget {
             Shuffle::Blocks { window, .. } => Some(window.min(order.epoch_size.div_ceil(order.ranks))),
             _ => None,
         };
+        let decoding = Decoding::of(gatherer).map_err(Refusal::Storage)?;
         let planner = Planner {
             options,
             machine,
@@ -118,7 +123,8 @@ impl Budget {
             is_random: matches!(order.shuffle, Shuffle::Samples | Shuffle::Weighted(_)),
             window: window.filter(|&window| window > 0),
             sample_bytes: footprint.sample_bytes.iter().sum(),
-            batch_bytes: batch_bytes(gatherer, order.largest_batch() as f64, footprint, destination),
+            batch_bytes: batch_bytes(gatherer, order.largest_batch() as f64, footprint, &decoding, destination),
+            scratch: decoding.scratch,
             data_bytes: footprint.groups.iter().fold(0.0, |bytes, group| bytes + group.bytes),
         };
         planner.budget(gatherer)
@@ -126,11 +132,18 @@ impl Budget {
 }
 
 /// The memory that a batch's fields take. For ragged ones it is a guess that allows for padding.
-fn batch_bytes(gatherer: &Gatherer, samples: f64, footprint: &Footprint, destination: Destination) -> f64 {
+fn batch_bytes(
+    gatherer: &Gatherer,
+    samples: f64,
+    footprint: &Footprint,
+    decoding: &Decoding,
+    destination: Destination,
+) -> f64 {
     let sample_bytes = |buffer: &BufferSpec| match buffer.content {
         Content::Values(field) if buffer.sample_shape.contains(&None) => {
             let stored = gatherer.view.selections[field][0].column().field.dtype;
-            2.0 * footprint.sample_bytes[field] * buffer.dtype.size() as f64 / stored.size() as f64
+            let cast = footprint.sample_bytes[field] * buffer.dtype.size() as f64 / stored.size() as f64;
+            2.0 * decoding.output_bytes[field].unwrap_or(cast)
         }
         Content::Values(_) | Content::Lengths(_) => {
             buffer.sample_shape.iter().flatten().fold(buffer.dtype.size() as f64, |bytes, &len| bytes * len as f64)
@@ -152,11 +165,14 @@ impl Planner<'_> {
     }
 
     fn has_small_batches(&self) -> bool {
-        self.batch_bytes < SMALL_BATCH
+        self.batch_bytes < SMALL_BATCH && self.scratch == 0.0
     }
 
     fn workers(&self) -> usize {
         let cores = self.machine.cores;
+        if self.scratch > 0.0 {
+            return self.decoders();
+        }
         self.options.threads.unwrap_or(if self.has_small_batches() { (cores - 1).clamp(1, 8) } else { cores.min(16) })
     }
 
@@ -174,7 +190,7 @@ impl Planner<'_> {
         Ok(Budget {
             io: self.options.io.describe(&by_field),
             settings: self.settings(routes, by_field, staging, fits),
-            supply: self.supply(&batches, staging + resident_bytes),
+            supply: self.supply(&batches, staging + resident_bytes + self.workers() as f64 * self.scratch),
             resident,
             resident_share: if self.data_bytes > 0.0 { resident_bytes / self.data_bytes } else { 1.0 },
         })
@@ -205,7 +221,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Staging and the resident part have `taken` so many bytes.
+    /// Staging, the resident part and decoding have `taken` so many bytes.
     fn supply(&self, batches: &Batches, taken: f64) -> Supply {
         let (batch, prefetch) = (self.batch_bytes, batches.prefetch);
         // torch rounds a pinned buffer up to as much as twice its size.

@@ -58,7 +58,7 @@ impl<'a> ReadPlanner<'a> {
                 let selection = &selections[location.leaf as usize];
                 let (route, list) = routes.of(index, selection.slot);
                 if mapped || route != Route::Mapped {
-                    let (list, verify) = (&mut self.lists[list], self.verify);
+                    let (list, verify) = (&mut self.lists[list], self.verify || selection.has_images);
                     let add = |range| list.add(if verify { selection.column().whole_strides(range) } else { range });
                     // Gathering the sample meets the same error, and reports it.
                     let _ = selection.stored_ranges(location, samples.draw(sample), &mut self.walk, add);

@@ -96,9 +96,9 @@ impl<'a> Reader<'a> {
         Self { source: Some(source), start: 0, bytes: &[], spill }
     }
 
-    /// Serves `bytes`, from address 0.
-    pub fn over(bytes: &'a [u8], spill: &'a mut Vec<u8>) -> Self {
-        Self { source: None, start: 0, bytes, spill }
+    /// Serves `bytes`, from the address `start`.
+    pub fn over(bytes: &'a [u8], start: u64, spill: &'a mut Vec<u8>) -> Self {
+        Self { source: None, start, bytes, spill }
     }
 
     /// Exactly these bytes.

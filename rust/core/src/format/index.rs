@@ -66,6 +66,8 @@ pub struct Extent {
 impl Extent {
     /// The encoding of rows that are stored as they are.
     pub const FLAT: u32 = 0;
+    /// The encoding of rows that are each a JPEG or PNG file.
+    pub const IMAGE: u32 = 1;
 
     /// Where the checksums lie in the shard.
     pub fn checksums(&self) -> Range<u64> {
@@ -89,8 +91,10 @@ impl Extent {
             Some("has an impossible number of rows")
         } else if self.offset.checked_add(self.stored_bytes).is_none_or(|end| end > file.size) {
             Some("lies outside its file")
-        } else if self.encoding != Self::FLAT {
+        } else if self.encoding > Self::IMAGE {
             None
+        } else if self.encoding == Self::IMAGE && !field.can_hold_images() {
+            Some("holds images, which its field cannot")
         } else if field.row_bytes().is_some_and(|row| row.checked_mul(self.rows) != Some(self.stored_bytes)) {
             Some("has a size that does not match its rows")
         } else if file.is_linked() {

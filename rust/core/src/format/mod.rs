@@ -7,7 +7,7 @@ mod schema;
 
 pub use index::{Digests, Extent, FileEntry, Index, Origin};
 pub use manifest::{IndexEntry, MANIFEST, MAX_MANIFEST, Manifest};
-pub use rows::RowTable;
+pub use rows::{MAX_PIXELS, RowTable, is_possible_image};
 pub use schema::{DType, Field, check_fields};
 
 use crc_fast::CrcAlgorithm::Crc32Iscsi;

@@ -1,7 +1,17 @@
 //! The row table of a ragged extent.
 
-use super::{Field, schema::MAX_SAMPLE};
+use super::{Extent, Field, schema::MAX_SAMPLE};
 use std::ops::Range;
+
+/// The most pixels in an image.
+pub const MAX_PIXELS: u64 = 1 << 28;
+/// Deflate shrinks at most 1,032 times, and a byte of a PNG holds at most 8 pixels. A JPEG holds fewer.
+const MOST_PIXELS_PER_BYTE: u64 = 8 * 1032;
+
+/// Whether a file of so many `bytes` can be an image of this size, and is within the limit.
+pub fn is_possible_image(height: u64, width: u64, bytes: u64) -> bool {
+    (1..=bytes.saturating_mul(MOST_PIXELS_PER_BYTE).min(MAX_PIXELS)).contains(&height.saturating_mul(width))
+}
 
 /// Where each row of a ragged extent lies, and its shape.
 pub struct RowTable {
@@ -13,19 +23,27 @@ pub struct RowTable {
 }
 
 impl RowTable {
-    /// Returns `None` unless every row lies within the extent and has as many bytes as its shape says.
-    pub fn new(words: Vec<u64>, field: &Field, rows: u64, logical_bytes: u64) -> Option<Self> {
-        let table = Self { words, rows: rows as usize, varying: field.varying(), unit_bytes: field.unit_bytes() };
+    /// Returns `None` unless every row lies within the extent, and its bytes can have its shape.
+    pub fn new(words: Vec<u64>, field: &Field, extent: &Extent, logical_bytes: u64) -> Option<Self> {
+        let table =
+            Self { words, rows: extent.rows as usize, varying: field.varying(), unit_bytes: field.unit_bytes() };
         let sound = |row| {
-            let bytes = table.bytes(row);
+            let Some(bytes) = table.bytes(row).end.checked_sub(table.bytes(row).start) else { return false };
+            if extent.encoding == Extent::IMAGE {
+                let [height, width] = table.image_size(row);
+                return is_possible_image(height, width, bytes);
+            }
             let size = |least: u64| {
                 table.lengths(row).try_fold(table.unit_bytes, |size, length| size.checked_mul(length.max(least)))
             };
-            bytes.start <= bytes.end
-                && size(0) == Some(bytes.end - bytes.start)
-                && size(1).is_some_and(|size| size <= MAX_SAMPLE)
+            size(0) == Some(bytes) && size(1).is_some_and(|size| size <= MAX_SAMPLE)
         };
         (table.words[0] == 0 && table.words[table.rows] == logical_bytes && (0..table.rows).all(sound)).then_some(table)
+    }
+
+    /// The height and width of a row, in an extent of images.
+    pub fn image_size(&self, row: usize) -> [u64; 2] {
+        [0, 1].map(|axis| self.words[self.rows + 1 + 2 * row + axis])
     }
 
     /// Where a row lies within the extent's logical bytes.

@@ -87,6 +87,12 @@ impl Field {
         (self.varying() == 0).then(|| self.unit_bytes())
     }
 
+    /// Whether its samples can be stored as image files.
+    pub fn can_hold_images(&self) -> bool {
+        matches!(self.dtype, DType::Bool | DType::UInt8 | DType::UInt16)
+            && matches!(self.shape[..], [None, None] | [None, None, Some(1..=4)])
+    }
+
     /// Bytes of values per checksum in a new extent.
     pub fn stride(&self) -> u32 {
         match self.row_bytes() {

@@ -50,7 +50,12 @@ pub(super) struct FieldOutput {
     /// The bytes of a sample and the work of making it, if every varying axis is 1 long.
     bytes: usize,
     cost: u64,
+    /// The work of decoding a sample.
+    decoding: u64,
 }
+
+/// Decoding an image is about so many times the work of copying its file.
+const DECODING_COST: u64 = 100;
 
 impl FieldOutput {
     /// The two have an entry for each leaf.
@@ -65,7 +70,9 @@ impl FieldOutput {
             );
             let shown = (0..sizes.len()).filter(|axis| !presentation.hidden.contains(axis));
             let shape = shown.map(|axis| (!presentation.varying.contains(&axis)).then_some(sizes[axis])).collect();
-            Ok(Self { dtype, shape, bytes: bytes_of(&sizes, dtype.size())?, cost })
+            let file = if selection.has_images { selection.column().mean_stored_bytes() } else { 0 };
+            let (bytes, decoding) = (bytes_of(&sizes, dtype.size())?, file.saturating_mul(DECODING_COST));
+            Ok(Self { dtype, shape, bytes, cost, decoding })
         });
         let first = leaves.next().expect("a view has a leaf");
         leaves.try_fold(first?, |all, leaf| {
@@ -74,7 +81,7 @@ impl FieldOutput {
                 (leaf.dtype, &leaf.shape) == (all.dtype, &all.shape),
                 "the parts of a concatenation differ in shape or type"
             );
-            Ok(Self { cost: all.cost.max(leaf.cost), ..all })
+            Ok(Self { cost: all.cost.max(leaf.cost), decoding: all.decoding.max(leaf.decoding), ..all })
         })
     }
 
@@ -183,7 +190,8 @@ impl Gatherer {
                 _ => catch_panic(|| self.measure(number, &locations)).flatten()?,
             };
             layout.fields.push(lies);
-            layout.cost = layout.cost.saturating_add(cost);
+            layout.cost =
+                layout.cost.saturating_add(cost).saturating_add(field.decoding.saturating_mul(samples as u64));
         }
         Ok(layout)
     }

@@ -47,7 +47,7 @@ pub struct Gatherer {
     /// Whether all that is read is checked against its checksums.
     pub(crate) verify: bool,
     /// By field, then by leaf.
-    transforms: Vec<Vec<Arc<Transform>>>,
+    pub(crate) transforms: Vec<Vec<Arc<Transform>>>,
     outputs: Vec<FieldOutput>,
     buffers: Arc<[BufferSpec]>,
 }

@@ -3,7 +3,8 @@
 use super::{Scratch, batch::OutputSlice, layout::FieldLayout, task::Task, verify::check};
 use crate::{
     Result,
-    decode::decode,
+    decode::{decode, decode_image},
+    image::Form,
     transform::{Target, repeat},
     view::SampleContext,
 };
@@ -14,7 +15,7 @@ impl Task<'_> {
         let (location, draw, (selection, source)) =
             (self.locations[sample], self.samples.draw(sample), self.source(sample));
         let walk = &mut scratch.transform.work.walk;
-        if self.verify {
+        if self.verify || selection.has_images {
             selection.stored_ranges(location, draw, walk, |range| scratch.ranges.add(range))?;
             check(source, scratch.ranges.drain(), &mut scratch.decode.spill)?;
         }
@@ -45,8 +46,15 @@ impl Task<'_> {
             }
         }
 
-        let (input, context) =
-            (decode(source, rows, &mut scratch.decode)?, SampleContext { centre: location.centre, draw });
+        let context = SampleContext { centre: location.centre, draw };
+        let row = location.row.wrapping_add_signed(selection.first_row);
+        let input = if selection.has_images && source.column.is_image(row) {
+            let form = Form::new(source.column.field, walk.shape[1], walk.shape[2]);
+            let wanted = transform.rows_read(context, &mut scratch.transform)?;
+            decode_image(source, (row, rows), form, wanted, &mut scratch.decode)?
+        } else {
+            decode(source, rows, &mut scratch.decode)?
+        };
         if !short_inside {
             let target = Target::Batch { bytes, pad, around_cache: output.around_cache };
             return transform.apply(input, context, target, &mut scratch.transform);

@@ -229,9 +229,15 @@ impl<'a> Column<'a> {
         Ok(Some(values))
     }
 
+    /// The extent that holds a row.
+    #[inline]
+    pub(super) fn extent_of(&self, row: u64) -> usize {
+        self.state.by_row.find(row)
+    }
+
     /// The logical addresses of a ragged row. Appends its shape to `shape`.
     pub fn ragged_row(&self, row: u64, shape: &mut Vec<u64>) -> Result<Range<u64>> {
-        let extent = self.state.by_row.find(row);
+        let extent = self.extent_of(row);
         let (table, row) = (self.row_table(extent)?, (row - self.state.by_row.start(extent)) as usize);
         let mut lengths = table.lengths(row);
         shape.extend(self.field.axes().iter().filter_map(|axis| axis.or_else(|| lengths.next())));
@@ -267,6 +273,7 @@ impl<'a> Column<'a> {
     pub(super) fn damage(&self, extent: usize, rows: Range<u64>, what: &str) -> Error {
         let (name, first, last) = (&self.field.name, rows.start, rows.end - 1);
         let path = self.store.path(self.extents[extent].file as usize);
-        Error::damaged(&path, format!("field {name:?} {what} in samples {first} to {last}"))
+        let samples = if first == last { format!("sample {first}") } else { format!("samples {first} to {last}") };
+        Error::damaged(&path, format!("field {name:?} {what} in {samples}"))
     }
 }

@@ -1,4 +1,6 @@
 //! How an extent's *logical* bytes, which are its rows end to end, relate to the bytes that are *stored*.
+//!
+//! The rows of an extent of images are files, so up to here it is flat. `decode` makes pixels of a row.
 
 use crate::format::Extent;
 use std::ops::Range;
@@ -30,7 +32,7 @@ pub(super) struct UnknownEncoding;
 /// Every encoding that this release reads. A flat extent needs none: its logical bytes are its stored ones.
 pub(super) fn encoding_of(extent: &Extent) -> Result<Option<Box<dyn Encoding>>, UnknownEncoding> {
     match extent.encoding {
-        Extent::FLAT => Ok(None),
+        Extent::FLAT | Extent::IMAGE => Ok(None),
         #[cfg(test)]
         crate::tests::Doubled::NUMBER => Ok(Some(Box::new(crate::tests::Doubled(extent.stored_bytes)))),
         _ => Err(UnknownEncoding),

@@ -5,6 +5,7 @@
 mod column;
 mod encoding;
 mod files;
+mod images;
 mod storage;
 mod tables;
 mod verify;
@@ -13,6 +14,7 @@ pub(crate) use column::Column;
 pub use encoding::{Block, Encoding};
 pub(crate) use files::Fingerprint;
 pub(crate) use files::MAX_MAPS;
+pub use images::{ImageFile, ImageSizes};
 pub use storage::{LocalStorage, Storage, StorageFile};
 pub(crate) use tables::sum_lengths;
 

@@ -29,7 +29,7 @@ pub(super) fn read_row_table(
 ) -> io::Result<Option<RowTable>> {
     let words: Vec<u64> = read_table(file, extent.row_table(field.varying()))?;
     let sound = format::crc(bytemuck::cast_slice(&words)) == extent.table_crc;
-    Ok(sound.then(|| RowTable::new(words, field, extent.rows, logical_bytes)).flatten())
+    Ok(sound.then(|| RowTable::new(words, field, extent, logical_bytes)).flatten())
 }
 
 /// The checksum of a ragged field's row lengths, which tells apart the same values cut into other rows.
@@ -45,7 +45,7 @@ pub fn sum_lengths(
 ) -> Result<u32> {
     extents.iter().try_fold(sum, |sum, extent| {
         require!(
-            extent.encoding == Extent::FLAT && field.varying() > 0,
+            matches!(extent.encoding, Extent::FLAT | Extent::IMAGE) && field.varying() > 0,
             "{}: field {:?} has no row table that this shardfeed can read. Upgrade it.",
             folder.display(),
             field.name

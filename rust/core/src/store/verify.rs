@@ -3,7 +3,7 @@
 use super::{Column, StorageFile, Store};
 use crate::{
     Error, Result,
-    format::{self, Crc, Extent},
+    format::{self, Crc},
     lookup::divide,
     simd,
 };
@@ -67,7 +67,7 @@ impl Column<'_> {
     fn failure(&self, extent: usize, offsets: Range<u64>) -> Error {
         let all = self.rows(extent);
         let within = match self.field.row_bytes() {
-            _ if self.extents[extent].encoding != Extent::FLAT => 0..all.end - all.start,
+            _ if !self.is_flat() => 0..all.end - all.start,
             Some(row) => offsets.start / row..offsets.end.div_ceil(row),
             None => match self.row_table(extent) {
                 Ok(table) => {

@@ -2,7 +2,7 @@
 
 use super::{
     Chain,
-    pass::{Pass, Target, Work, bytes_of},
+    pass::{Pass, Target, Work, bytes_of, repeat},
     sink::{MAX_FILL, Sink},
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     simd,
     view::{Cut, SampleContext, Visitor, hull, is_scattered},
 };
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 pub(super) struct CopyPass {
     pub cut: Option<Arc<Cut>>,
@@ -32,14 +32,23 @@ impl Pass for CopyPass {
         shape.iter().fold(self.chain.to.size() as u64, |bytes, &len| bytes.saturating_mul(len))
     }
 
+    fn rows_read(&self, context: SampleContext, Work { walk, .. }: &mut Work) -> Result<Range<u64>> {
+        let Some(cut) = &self.cut else { return Ok(0..walk.shape[1]) };
+        let input = walk.shape.clone();
+        walk.prepare(cut, self.chain.from.size() as u64, context)?;
+        walk.shape = input;
+        Ok(walk.reach(cut.axes.iter().position(|axis| axis.source == 1).expect("a cut uses each axis")))
+    }
+
     fn run(&self, input: Decoded, context: SampleContext, target: Target, work: &mut Work) -> Result<()> {
-        let (Work { walk, blocks }, Decoded { reader, addresses }) = (work, input);
+        let (Work { walk, blocks, .. }, Decoded { reader, addresses }) = (work, input);
         if let Some(cut) = &self.cut {
             walk.prepare(cut, self.chain.from.size() as u64, context)?;
         }
         let (output, around_cache) = target.claim(bytes_of(&walk.shape, self.chain.to.size())?);
         let mut sink = Sink::new(output, &self.chain, &walk.shape, around_cache, blocks);
-        let mut copier = Copier { reader, sink: &mut sink, lead: 4096 };
+        let fill = self.cut.as_ref().map_or(&[][..], |cut| &cut.fill);
+        let mut copier = Copier { reader, sink: &mut sink, fill, lead: 4096 };
         match self.cut {
             Some(_) => walk.run(addresses.start, &mut copier)?,
             None => copier.span(addresses.start, addresses.end - addresses.start)?,
@@ -53,6 +62,7 @@ impl Pass for CopyPass {
 struct Copier<'a, 'b, 'c> {
     reader: Reader<'a>,
     sink: &'b mut Sink<'c>,
+    fill: &'b [u8],
     /// How far from each span lies one that will be wanted soon.
     lead: i64,
 }
@@ -79,9 +89,9 @@ impl Visitor for Copier<'_, '_, '_> {
         Ok(())
     }
 
-    fn zeros(&mut self, len: u64) -> Result<()> {
+    fn padding(&mut self, len: u64) -> Result<()> {
         for done in (0..len as usize).step_by(MAX_FILL) {
-            self.sink.fill(MAX_FILL.min(len as usize - done), |to| to.fill(0));
+            self.sink.fill(MAX_FILL.min(len as usize - done), |to| repeat(to, self.fill));
         }
         Ok(())
     }

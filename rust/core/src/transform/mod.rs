@@ -2,17 +2,27 @@
 //!
 //! A [`Transform`] is given as a list of [`Stage`]s, and runs as a shorter list of *passes*, each of which reads the
 //! sample once and writes it once. A cut and all the arithmetic after it share a pass. So only a cut that cannot be
-//! moved ahead of the arithmetic before it, such as a padded crop of scaled values, costs another.
+//! moved ahead of the arithmetic before it, such as a padded crop of scaled values, costs another. Each of the
+//! other stages is a pass by itself.
 
 mod chain;
+mod choice;
 mod copy;
+mod jitter;
 mod pass;
+mod region;
+mod resample;
 mod sink;
 
 pub(crate) use {
     chain::Chain,
     pass::{Target, Work, bytes_of, repeat},
     sink::Sink,
+};
+pub use {
+    jitter::Jitter,
+    region::{Region, Size},
+    resample::{Interpolation, Resampling},
 };
 
 use crate::{
@@ -23,9 +33,12 @@ use crate::{
     numeric::ScaleSpec,
     view::{Cut, SampleContext},
 };
+use choice::ChoicePass;
 use copy::CopyPass;
+use jitter::JitterPass;
 use pass::Pass;
-use std::sync::Arc;
+use resample::ResamplePass;
+use std::{ops::Range, sync::Arc};
 
 /// One thing that is done to a sample.
 #[derive(Clone)]
@@ -36,6 +49,17 @@ pub enum Stage {
     Cast(DType),
     /// Scales each element.
     Scale(ScaleSpec),
+    /// Makes one of some cuts, each as likely as the others.
+    Choice {
+        /// At least one. All give the same shape.
+        cuts: Vec<Arc<Cut>>,
+        /// Names the random draw.
+        key: u64,
+    },
+    /// Resizes images.
+    Resample(Resampling),
+    /// Changes the colours of images.
+    Jitter(Jitter),
 }
 
 /// How the output of a transform's last stage appears in a batch.
@@ -71,27 +95,33 @@ pub(crate) struct Scratch {
 impl Transform {
     /// Groups the stages into passes over elements of the type `from`.
     pub fn new(from: DType, stages: &[Stage], presentation: Presentation) -> Result<Self> {
-        let (leading_cut, rest) = match stages {
-            [Stage::Cut(cut), rest @ ..] => (Some(cut.clone()), rest),
-            _ => (None, stages),
-        };
+        let mut rest = stages;
+        let chain = take_chain(from, &mut rest)?;
+        let (mut dtype, elementwise) = (chain.to, rest.is_empty().then(|| chain.clone()));
         let mut passes: Vec<Box<dyn Pass>> = Vec::new();
-        let (mut cut, mut chain) = (leading_cut.clone(), Chain::new(from));
-        for stage in rest {
-            match stage {
-                Stage::Cast(to) => chain.cast(*to)?,
-                Stage::Scale(spec) => chain.scale(spec)?,
-                Stage::Cut(next) => {
-                    let dtype = chain.to;
-                    passes.push(Box::new(CopyPass { cut, chain: chain.into() }));
-                    (cut, chain) = (Some(next.clone()), Chain::new(dtype));
+        if rest.is_empty() || !chain.is_empty() {
+            passes.push(Box::new(CopyPass { cut: None, chain }));
+        }
+        while let Some(stage) = rest.split_off_first() {
+            let chain = take_chain(dtype, &mut rest)?;
+            let copy = |cut: &Arc<Cut>| CopyPass { cut: Some(cut.clone()), chain: chain.clone() };
+            passes.push(match stage {
+                Stage::Cut(cut) => Box::new(copy(cut)),
+                Stage::Choice { cuts, key } => {
+                    require!(!cuts.is_empty(), "a choice needs a cut");
+                    Box::new(ChoicePass { options: cuts.iter().map(copy).collect(), key: *key })
                 }
+                Stage::Resample(spec) => Box::new(ResamplePass { spec: spec.clone(), dtype }),
+                Stage::Jitter(spec) => Box::new(JitterPass::new(spec.clone(), dtype)?),
+                Stage::Cast(_) | Stage::Scale(_) => unreachable!("those are in a chain"),
+            });
+            dtype = chain.to;
+            if matches!(stage, Stage::Resample(_) | Stage::Jitter(_)) && !chain.is_empty() {
+                passes.push(Box::new(CopyPass { cut: None, chain }));
             }
         }
-        require!(presentation.pad.len() == chain.to.size(), "the padding is not one element");
-        let chain = Arc::new(chain);
-        let elementwise = (passes.is_empty() && cut.is_none()).then(|| chain.clone());
-        passes.push(Box::new(CopyPass { cut, chain }));
+        require!(presentation.pad.len() == dtype.size(), "the padding is not one element");
+        let leading_cut = if let Some(Stage::Cut(cut)) = stages.first() { Some(cut.clone()) } else { None };
         Ok(Self { from, presentation, leading_cut, elementwise, passes })
     }
 
@@ -103,6 +133,21 @@ impl Transform {
     /// Replaces the shape of a sample's stored rows by the output's. Returns the work of making it, as bytes to copy.
     pub(crate) fn measure(&self, shape: &mut Vec<u64>) -> u64 {
         self.passes.iter().fold(0, |cost, pass| pass.measure(shape).saturating_add(cost))
+    }
+
+    /// The rows of an image that have to be decoded. `scratch.work.walk.shape` is its shape.
+    pub(crate) fn rows_read(&self, context: SampleContext, scratch: &mut Scratch) -> Result<Range<u64>> {
+        self.passes[0].rows_read(context, &mut scratch.work)
+    }
+
+    /// The most working memory that a sample of this shape takes between passes.
+    pub(crate) fn scratch_bytes(&self, mut shape: Vec<u64>) -> u64 {
+        let outputs = self.passes.iter().map(|pass| {
+            pass.measure(&mut shape);
+            shape.iter().fold(pass.dtype().size() as u64, |bytes, &len| bytes.saturating_mul(len))
+        });
+        // Two take turns between the passes, and a third holds a ragged sample until it is padded.
+        outputs.max().unwrap_or(0).saturating_mul(self.passes.len().min(3) as u64)
     }
 
     /// Transforms one sample. `scratch.work.walk.shape` is the input's shape before, and the output's afterwards.
@@ -127,5 +172,18 @@ impl Transform {
             std::mem::swap(done, next);
         }
         last.run(Decoded::of(done, no_spill), context, target, work)
+    }
+}
+
+/// Takes the leading stages that change each element by itself. Their input has the type `from`.
+fn take_chain(from: DType, stages: &mut &[Stage]) -> Result<Arc<Chain>> {
+    let mut chain = Chain::new(from);
+    loop {
+        match stages.first() {
+            Some(Stage::Cast(to)) => chain.cast(*to)?,
+            Some(Stage::Scale(spec)) => chain.scale(spec)?,
+            _ => return Ok(chain.into()),
+        }
+        stages.split_off_first();
     }
 }

@@ -7,6 +7,8 @@ use crate::{
     format::DType,
     view::{SampleContext, Walk},
 };
+use fast_image_resize::Resizer;
+use std::ops::Range;
 
 /// One trip over a sample: it reads an array, and writes another.
 pub(super) trait Pass: Send + Sync {
@@ -15,6 +17,11 @@ pub(super) trait Pass: Send + Sync {
 
     /// Replaces the input's shape by the output's, and returns the work of making it, as bytes to copy.
     fn measure(&self, shape: &mut Vec<u64>) -> u64;
+
+    /// The indices that it reads on axis 1 of `work.walk.shape`. Those are the rows of an image.
+    fn rows_read(&self, _context: SampleContext, work: &mut Work) -> Result<Range<u64>> {
+        Ok(0..work.walk.shape[1])
+    }
 
     /// Writes the output. `work.walk.shape` is the input's shape before, and must be the output's afterwards.
     fn run(&self, input: Decoded, context: SampleContext, target: Target, work: &mut Work) -> Result<()>;
@@ -25,6 +32,7 @@ pub(super) trait Pass: Send + Sync {
 pub struct Work {
     pub walk: Walk,
     pub blocks: Box<BlockBuffers>,
+    pub resizer: Resizer,
 }
 
 /// Where a pass writes.

@@ -7,9 +7,14 @@ use crate::{
 };
 use serde::Deserialize;
 
-/// The output's axes in order. Each source axis is used once.
+/// Some indices on each axis of a sample.
 #[derive(Debug)]
-pub struct Cut(pub Vec<AxisCut>);
+pub struct Cut {
+    /// The output's axes in order. Each source axis is used once.
+    pub axes: Vec<AxisCut>,
+    /// The element that padding consists of. It may be one byte, if all of its bytes are alike.
+    pub fill: Vec<u8>,
+}
 
 /// One axis of a cut's output.
 #[derive(Clone, Debug)]
@@ -44,13 +49,17 @@ pub enum Move {
     CenterCrop {
         /// The length that is kept.
         size: u64,
+        /// Whether a shorter axis is padded, and not refused.
+        pad_if_needed: bool,
     },
     /// Consecutive indices from a random start.
     RandomCrop {
         /// The length that is kept.
         size: u64,
-        /// The zeros that are first added at each end.
+        /// The padding that is first added at each end.
         pad: u64,
+        /// Whether an axis that is still shorter gets as much more at each end as it lacks, and is not refused.
+        pad_if_needed: bool,
         /// Names the random draw. Moves with the same key draw alike.
         key: u64,
     },
@@ -73,7 +82,7 @@ pub enum Boundary {
     Reflect,
     /// With the last value.
     Edge,
-    /// With zeros.
+    /// With padding.
     Constant,
 }
 
@@ -87,7 +96,7 @@ pub struct SampleContext {
 /// Evenly spaced indices of an axis.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
-    /// The first index. Without one, the run stands for zeros.
+    /// The first index. Without one, the run stands for padding.
     pub start: Option<u64>,
     /// The number of indices.
     pub len: u64,
@@ -98,13 +107,13 @@ pub struct Run {
 impl Cut {
     /// Whether a sample may read far less than its stored rows.
     pub(crate) fn is_sparse(&self) -> bool {
-        self.0.iter().flat_map(|axis| &axis.moves).any(|step| matches!(step, Move::Take(_) | Move::Window { .. }))
+        self.axes.iter().flat_map(|axis| &axis.moves).any(|step| matches!(step, Move::Take(_) | Move::Window { .. }))
     }
 
     /// Replaces a source's shape by the output's.
     pub(crate) fn reshape(&self, shape: &mut Vec<u64>) {
         let source = shape.len();
-        for axis in &self.0 {
+        for axis in &self.axes {
             shape.push(axis.moves.iter().fold(shape[axis.source], |len, step| step.len(len)));
         }
         shape.drain(..source);
@@ -116,7 +125,7 @@ impl Move {
     pub(crate) fn len(&self, before: u64) -> u64 {
         match *self {
             Self::Take(ref runs) => runs.iter().map(|run| run.len).sum(),
-            Self::Window { size, .. } | Self::CenterCrop { size } | Self::RandomCrop { size, .. } => size,
+            Self::Window { size, .. } | Self::CenterCrop { size, .. } | Self::RandomCrop { size, .. } => size,
             Self::Flip { .. } => before,
         }
     }
@@ -126,7 +135,7 @@ impl Move {
         let slack = |size: u64, pad: u64| {
             require!(
                 size <= len + 2 * pad,
-                "it is {len} long on an axis to be cropped to {size}. Crop less, or pad more"
+                "it is {len} long on an axis to be cropped to {size}. Crop less, or pass pad_if_needed=True"
             );
             Ok(len + 2 * pad - size)
         };
@@ -136,8 +145,12 @@ impl Move {
                 let centre = first + context.centre / radix % count * stride;
                 boundary.runs(centre as i64 - (size / 2) as i64, size, len as i64, emit);
             }
-            Self::CenterCrop { size } => emit(Run { start: Some(slack(size, 0)? / 2), len: size, step: 1 }),
-            Self::RandomCrop { size, pad, key } => {
+            Self::CenterCrop { size, pad_if_needed: true } if len < size => {
+                Boundary::Constant.runs(-((size - len) as i64 / 2), size, len as i64, emit);
+            }
+            Self::CenterCrop { size, .. } => emit(Run { start: Some(slack(size, 0)? / 2), len: size, step: 1 }),
+            Self::RandomCrop { size, pad, pad_if_needed, key } => {
+                let pad = pad + if pad_if_needed { size.saturating_sub(len + 2 * pad) } else { 0 };
                 let start = below(nth(context.draw, key), slack(size, pad)? + 1) as i64 - pad as i64;
                 Boundary::Constant.runs(start, size, len as i64, emit);
             }

@@ -37,6 +37,8 @@ pub(crate) struct Selection {
     pub row_bytes: Option<u64>,
     /// Whether the column's logical bytes are its stored ones.
     pub is_flat: bool,
+    /// Whether some of its rows are image files. Those are always checked, since most damage decodes to other pixels.
+    pub has_images: bool,
 }
 
 pub(crate) struct View {
@@ -83,10 +85,10 @@ impl Selection {
     /// `cut` is the first thing that is done to the rows, if that is a cut.
     pub fn new(store: Arc<Store>, column: usize, first_row: i64, rows: u64, cut: Option<Arc<Cut>>) -> Result<Self> {
         let opened = store.column(column)?;
-        let (row_bytes, is_flat) = (opened.field.row_bytes(), opened.is_flat());
+        let (row_bytes, is_flat, has_images) = (opened.field.row_bytes(), opened.is_flat(), opened.has_images());
         require!(row_bytes.is_some() || rows == 1, "ragged rows cannot be stacked");
-        let sparse_cut = cut.filter(|cut| cut.is_sparse());
-        Ok(Self { store, column, first_row, rows, sparse_cut, slot: 0, row_bytes, is_flat })
+        let sparse_cut = cut.filter(|cut| cut.is_sparse() && !has_images);
+        Ok(Self { store, column, first_row, rows, sparse_cut, slot: 0, row_bytes, is_flat, has_images })
     }
 
     #[inline]

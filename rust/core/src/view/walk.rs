@@ -9,7 +9,7 @@ pub trait Visitor {
     fn span(&mut self, address: u64, len: u64) -> Result<()>;
     /// `count` cells of `cell` bytes, `step` bytes apart.
     fn cells(&mut self, address: u64, count: u64, step: i64, cell: u64) -> Result<()>;
-    fn zeros(&mut self, len: u64) -> Result<()>;
+    fn padding(&mut self, len: u64) -> Result<()>;
     /// The coming lines are this many bytes apart.
     fn expect_lines(&mut self, _step: i64) {}
 }
@@ -37,12 +37,12 @@ pub struct Walk {
 
 impl Walk {
     pub fn prepare(&mut self, cut: &Cut, element: u64, context: SampleContext) -> Result<()> {
-        if self.axes.len() < cut.0.len() {
-            self.axes.resize_with(cut.0.len(), Axis::default);
+        if self.axes.len() < cut.axes.len() {
+            self.axes.resize_with(cut.axes.len(), Axis::default);
         }
         let mut bytes = element;
-        (self.depth, self.cell) = (cut.0.len(), element);
-        for (number, (axis, plan)) in self.axes.iter_mut().zip(&cut.0).enumerate().rev() {
+        (self.depth, self.cell) = (cut.axes.len(), element);
+        for (number, (axis, plan)) in self.axes.iter_mut().zip(&cut.axes).enumerate().rev() {
             let mut len = self.shape[plan.source];
             axis.runs.clear();
             axis.runs.push(Run { start: Some(0), len, step: 1 });
@@ -66,6 +66,13 @@ impl Walk {
         Ok(())
     }
 
+    /// From the lowest to past the highest index that the prepared cut takes for one axis of its output.
+    pub fn reach(&self, axis: usize) -> Range<u64> {
+        let runs = self.axes[axis].runs.iter().filter(|run| run.len > 0);
+        let reached = runs.filter_map(|run| Some(hull(run.start?, run.len, run.step, 1)));
+        reached.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or(0..0)
+    }
+
     /// Visits the prepared sample, whose source starts at `address`.
     pub fn run(&self, address: u64, visitor: &mut impl Visitor) -> Result<()> {
         match self.depth {
@@ -79,7 +86,7 @@ impl Walk {
         let axis = &self.axes[level];
         for run in &axis.runs {
             let Some(start) = run.start else {
-                visitor.zeros(run.len * axis.bytes)?;
+                visitor.padding(run.len * axis.bytes)?;
                 continue;
             };
             let (mut at, step) = (address + start * axis.stride, run.step * axis.stride as i64);
@@ -98,7 +105,7 @@ impl Walk {
         for run in &axis.runs {
             let step = run.step * axis.stride as i64;
             match run.start.map(|start| address + start * axis.stride) {
-                None => visitor.zeros(run.len * self.cell)?,
+                None => visitor.padding(run.len * self.cell)?,
                 Some(at) if step == self.cell as i64 || run.len == 1 => visitor.span(at, run.len * self.cell)?,
                 Some(at) => visitor.cells(at, run.len, step, self.cell)?,
             }
@@ -136,7 +143,7 @@ impl<F: FnMut(Range<u64>)> Visitor for Footprint<F> {
         Ok(())
     }
 
-    fn zeros(&mut self, _: u64) -> Result<()> {
+    fn padding(&mut self, _: u64) -> Result<()> {
         Ok(())
     }
 }

@@ -41,6 +41,8 @@ struct ExtentWriter {
 /// What is known of the values already in a file.
 #[derive(Default)]
 struct Summary {
+    /// Whether they are image files, whose bytes have no statistics.
+    are_images: bool,
     bytes: u64,
     whole: Crc,
     checksums: Vec<u32>,
@@ -74,9 +76,19 @@ impl ShardWriter {
     }
 
     /// Adds rows to a field. For a ragged one, `lengths` holds the lengths of each row's varying axes.
-    pub fn write(&mut self, field: usize, mut values: &[u8], lengths: &[u64]) -> Result<()> {
+    pub fn write(&mut self, field: usize, values: &[u8], lengths: &[u64]) -> Result<()> {
+        self.columns[field].count_rows(values.len() as u64, lengths)?;
+        self.append(field, values)
+    }
+
+    /// Adds image `files` to a field. Each has one of `sizes` in bytes, and two of `lengths`: its height and width.
+    pub fn write_images(&mut self, field: usize, files: &[u8], sizes: &[u64], lengths: &[u64]) -> Result<()> {
+        self.columns[field].count_images(files.len() as u64, sizes, lengths)?;
+        self.append(field, files)
+    }
+
+    fn append(&mut self, field: usize, mut values: &[u8]) -> Result<()> {
         let column = &mut self.columns[field];
-        column.count_rows(values.len() as u64, lengths)?;
         if column.shard.is_none() && column.pending.len() + values.len() >= PIECE && self.open < MAX_OPEN {
             column.shard = Some(Shard::create(&*self.disk, &self.folder)?);
             self.open += 1;
@@ -130,6 +142,7 @@ impl ShardWriter {
 impl ExtentWriter {
     fn count_rows(&mut self, bytes: u64, lengths: &[u64]) -> Result<()> {
         let (unit, varying) = (self.field.unit_bytes(), self.field.varying());
+        require!(!self.summary.are_images, "{:?}: an extent cannot hold both images and arrays", self.field.name);
         if varying == 0 {
             require!(bytes.is_multiple_of(unit), "{:?}: {bytes} bytes are not whole rows", self.field.name);
             self.rows += bytes / unit;
@@ -141,20 +154,39 @@ impl ExtentWriter {
             "{:?}: the lengths do not match the values",
             self.field.name
         );
+        self.add_to_table(sizes, lengths);
+        Ok(())
+    }
+
+    fn count_images(&mut self, bytes: u64, sizes: &[u64], lengths: &[u64]) -> Result<()> {
+        let (name, are_alone) = (&self.field.name, self.rows == 0 || self.summary.are_images);
+        require!(self.field.can_hold_images() && are_alone, "{name:?} cannot hold images");
+        let possible = |(&size, &[height, width]): (&u64, &[u64; 2])| format::is_possible_image(height, width, size);
+        require!(
+            lengths.len() == 2 * sizes.len()
+                && sizes.iter().sum::<u64>() == bytes
+                && sizes.iter().zip(lengths.as_chunks().0).all(possible),
+            "{name:?}: the lengths do not match the files"
+        );
+        self.summary.are_images = true;
+        self.add_to_table(sizes.iter().copied(), lengths);
+        Ok(())
+    }
+
+    fn add_to_table(&mut self, sizes: impl Iterator<Item = u64>, lengths: &[u64]) {
         for size in sizes {
             self.offsets.push(self.offsets[self.rows as usize] + size);
             self.rows += 1;
         }
-        if varying > 1 {
+        if self.field.varying() > 1 {
             self.lengths.extend(lengths);
         }
-        Ok(())
     }
 
     fn finish(&mut self, shard: &mut Shard, field: u32, file: u32) -> Result<Extent> {
         self.summary.add(&self.field, &self.pending);
         shard.append(&self.pending)?;
-        let Summary { bytes, whole, mut checksums, partial, moments } = mem::take(&mut self.summary);
+        let Summary { are_images, bytes, whole, mut checksums, partial, moments } = mem::take(&mut self.summary);
         shard.crc = format::crc_join(shard.crc, whole.value(), bytes);
         let (offset, stride) = (shard.size - bytes, self.field.stride());
         if !bytes.is_multiple_of(stride.into()) {
@@ -170,7 +202,7 @@ impl ExtentWriter {
         }
         shard.append_summed(&tables)?;
         let (values_crc, table_crc) = (whole.value(), format::crc(&tables[row_table..]));
-        let encoding = Extent::FLAT;
+        let encoding = if are_images { Extent::IMAGE } else { Extent::FLAT };
         Ok(Extent {
             field,
             encoding,
@@ -192,7 +224,9 @@ impl Summary {
         // Three passes, over blocks that stay in the cache between them.
         for mut block in values.chunks(128 << 10) {
             self.whole.update(block);
-            self.moments.add(field.dtype, block);
+            if !self.are_images {
+                self.moments.add(field.dtype, block);
+            }
             while !block.is_empty() {
                 let head;
                 (head, block) = block.split_at(block.len().min((stride - self.bytes % stride) as usize));

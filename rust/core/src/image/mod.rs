@@ -1,0 +1,148 @@
+//! JPEG and PNG files, as the rows of an extent hold them. `docs/format.md` says which pixels a file stands for.
+//!
+//! Both formats can only be read from the top. So a caller asks for a band of rows, and decoding stops after it.
+
+mod jpeg;
+mod orientation;
+mod png;
+
+pub use self::png::encode_png;
+
+use crate::{
+    error::catch_panic,
+    format::{DType, Field, is_possible_image},
+};
+use orientation::Orientation;
+use std::ops::Range;
+
+/// Why a file gives no pixels.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    /// Its header cannot be read, or states something else than was asked for. Another decoder may read it.
+    #[error("{0}")]
+    Header(String),
+    /// Its pixels are cut short or damaged.
+    #[error("{0}")]
+    Data(String),
+}
+
+/// The array that a file is decoded to, upright.
+#[derive(Clone, Copy)]
+pub struct Form {
+    /// The type of a value.
+    pub dtype: DType,
+    /// The number of rows.
+    pub height: usize,
+    /// The number of pixels in a row.
+    pub width: usize,
+    /// The number of values in a pixel.
+    pub channels: usize,
+}
+
+impl Form {
+    /// Of one sample of a field that [holds images](Field::can_hold_images).
+    pub fn new(field: &Field, height: u64, width: u64) -> Self {
+        let channels = field.unit_bytes() as usize / field.dtype.size();
+        Self { dtype: field.dtype, height: height as usize, width: width as usize, channels }
+    }
+
+    fn pixel_bytes(&self) -> usize {
+        self.channels * self.dtype.size()
+    }
+
+    /// The bytes in one row.
+    pub fn row_bytes(&self) -> usize {
+        self.width * self.pixel_bytes()
+    }
+
+    /// Whether it takes the colours that a file shows, and not the values that it stores.
+    fn is_rgb(&self) -> bool {
+        (self.dtype, self.channels) == (DType::UInt8, 3)
+    }
+}
+
+/// A file whose header has been read.
+trait Decoder {
+    /// The height and width as stored.
+    fn size(&self) -> (usize, usize);
+
+    fn exif(&self) -> Option<&[u8]>;
+
+    /// Fills `pixels` with some of the stored rows.
+    fn read(&mut self, rows: Range<usize>, pixels: &mut [u8]) -> Result<(), Fault>;
+}
+
+/// An opened file.
+pub struct Image<'a> {
+    decoder: Box<dyn Decoder + 'a>,
+    form: Form,
+    orientation: Orientation,
+}
+
+/// A thread's working memory.
+#[derive(Default)]
+pub struct Scratch {
+    stored: Vec<u8>,
+    upright: Vec<u8>,
+}
+
+/// The most memory that decoding takes, in sizes of the decoded image: two for the coefficients of a progressive JPEG,
+/// and one each for the pixels as stored and upright.
+pub(crate) const SCRATCH_IMAGES: u64 = 4;
+
+impl<'a> Image<'a> {
+    /// Reads the header, and checks it against `form` before anything of that size is allocated.
+    pub fn open(file: &'a [u8], form: Form) -> Result<Self, Fault> {
+        let decoder: Box<dyn Decoder> = match file {
+            [0xff, 0xd8, ..] => Box::new(guarded(|| jpeg::Jpeg::open(file, form))?),
+            [0x89, b'P', b'N', b'G', ..] => Box::new(guarded(|| png::Png::open(file, form))?),
+            _ => return Err(Fault::Header("it is neither a JPEG nor a PNG".into())),
+        };
+        let orientation = Orientation::from_exif(decoder.exif().unwrap_or_default());
+        let (height, width) = orientation.turn(decoder.size());
+        let expected = (form.height, form.width);
+        if (height, width) != expected {
+            return Err(Fault::Header(format!("its header claims the size {:?}, not {expected:?}", (height, width))));
+        }
+        if !is_possible_image(height as u64, width as u64, file.len() as u64) {
+            return Err(Fault::Header(format!("its header claims the impossible size {expected:?}")));
+        }
+        Ok(Self { decoder, form, orientation })
+    }
+
+    /// Its EXIF orientation, from 1 to 8.
+    pub fn orientation(&self) -> u16 {
+        self.orientation.0
+    }
+
+    /// Decodes some rows of the upright image.
+    pub fn read(mut self, rows: Range<usize>, scratch: &mut Scratch) -> Result<&[u8], Fault> {
+        if rows.is_empty() {
+            return Ok(&[]);
+        }
+        let ((height, width), pixel) = (self.decoder.size(), self.form.pixel_bytes());
+        let stored_rows = self.orientation.stored_rows(rows.clone(), height);
+        let stored = room(&mut scratch.stored, stored_rows.len() * width * pixel);
+        guarded(|| self.decoder.read(stored_rows, stored))?;
+        if self.orientation == Orientation::UPRIGHT {
+            return Ok(stored);
+        }
+        let upright = room(&mut scratch.upright, rows.len() * self.form.row_bytes());
+        self.orientation.copy_upright(stored, width, pixel, rows, upright);
+        Ok(upright)
+    }
+}
+
+/// A decoder's panic on a strange file is that file's fault.
+fn guarded<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    catch_panic(decode).unwrap_or_else(|_| Err(Fault::Header("the decoder fails on it".into())))
+}
+
+/// `len` bytes that may hold anything. New pages take no memory until a decoder has pixels for them.
+fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len {
+        drop(std::mem::take(buffer));
+        *buffer = vec![0; len];
+    }
+    &mut buffer[..len]
+}
