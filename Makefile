@@ -6,7 +6,7 @@ PEERS_VENV ?= .venv-peers
 BENCH ?=
 
 # The tests that lean on other libraries.
-LOWEST_TESTS := array_formats convert corpus device formats info joins layouts loader meanings parallel pixels record_formats stamps
+LOWEST_TESTS := array_formats convert corpus device encoded formats image_damage info joins layouts loader meanings parallel pixels record_formats stamps
 
 BIN := $(abspath $(VENV))/bin
 RUN := VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH"
@@ -72,9 +72,11 @@ $(PEERS_VENV)/.all: benchmarks/peers.txt
 bench-peers: $(PEERS_VENV)/.all
 	$(PEERS_VENV)/bin/python -m pip install -q .
 	$(PEERS_VENV)/bin/python benchmarks/peers.py $(BENCH)
+	$(PEERS_VENV)/bin/python benchmarks/photos.py $(BENCH)
 
 # Needs `cargo install cargo-fuzz`.
 fuzz: $(VENV)/.all build
 	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none dataset -- -max_total_time=600 -max_len=65
+	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none image -- -max_total_time=600 -max_len=85 -malloc_limit_mb=64
 	$(BIN)/python -m pip install -q atheris
 	$(BIN)/python tests/fuzz_sources.py -max_total_time=600 -max_len=26 -len_control=0 -timeout=5

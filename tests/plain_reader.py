@@ -1,9 +1,11 @@
-"""Reads a dataset as docs/format.md describes it, with NumPy alone, checking every checksum."""
+"""Reads a dataset as docs/format.md describes it, with NumPy and Pillow alone, checking every checksum."""
 
+import io
 import json
 import math
 
 import numpy as np
+from PIL import Image, ImageOps
 
 FILE = np.dtype([("kind", "<u4"), ("crc", "<u4"), ("size", "<u8"), ("id", "V16"), ("name", "<u8"), ("name_len", "<u8")])
 EXTENT = np.dtype(
@@ -59,6 +61,12 @@ def read_file(folder, entry, heap):
     return data
 
 
+def read_image(data, field):
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    is_rgb = (field["dtype"], field["shape"][2:]) == ("uint8", [3])
+    return np.asarray(image.convert("RGB") if is_rgb else image).astype(field["dtype"])
+
+
 def read_extent(data, extent, field):
     """Its rows. A bfloat16 is given as its 16 bits."""
     rows, stride, values = extent["rows"], extent["stride"], data[extent["offset"] :][: extent["bytes"]]
@@ -80,6 +88,10 @@ def read_extent(data, extent, field):
     pieces = [values[table[row] : table[row + 1]] for row in range(rows)]
     if string:
         return [piece.decode() if field["dtype"] == "str" else piece for piece in pieces]
+    if extent["encoding"] == 1:
+        images = [read_image(piece, field) for piece in pieces]
+        assert [size for image in images for size in image.shape[:2]] == table[rows + 1 :].tolist()
+        return images
     unit = dtype.itemsize * math.prod(filter(None, shape))
     lengths = iter(table[rows + 1 :].tolist() or [len(piece) // unit for piece in pieces])
     return [np.frombuffer(piece, dtype).reshape([size or next(lengths) for size in shape]) for piece in pieces]

@@ -5,10 +5,12 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+import png
 import pyarrow.parquet
 import shardfeed as sf
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
+from shardfeed._batch.rows import stored_images
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.random((12, 3, 4), "f4"), np.arange(12)
@@ -63,3 +65,26 @@ def palette(indices):
     image = Image.fromarray(indices)
     image.putpalette(range(255))
     return image
+
+
+def photo(height, width, seed=0):
+    """Smooth colours with sharp edges and some grain, so that a wrong filter or a shift by a pixel shows."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(rng.integers(0, 256, (5, 6, 3), "u1")).resize((width, height), Image.Resampling.BICUBIC)
+    tiles = rng.integers(-50, 50, (height // 7 + 1, width // 7 + 1, 3)).repeat(7, 0).repeat(7, 1)[:height, :width]
+    return (np.asarray(coarse) + tiles + rng.integers(-6, 7, (height, width, 1))).clip(0, 255).astype("u1")
+
+
+def upright_rgb(data):
+    """What Pillow makes of a file."""
+    return np.asarray(ImageOps.exif_transpose(Image.open(BytesIO(data))).convert("RGBA").convert("RGB"))
+
+
+def stored_files(dataset, name="image"):
+    return [image.data for image in stored_images(dataset._view, name, np.arange(len(dataset)))]
+
+
+def by_pypng(rows, **options):
+    writer = png.Writer(rows.shape[1], len(rows), **options)
+    writer.write(file := BytesIO(), rows.reshape(len(rows), -1).tolist())
+    return file.getvalue()

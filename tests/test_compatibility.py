@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import golden_images
 import golden_pickles
 import golden_values
 import golden_work
@@ -32,6 +33,14 @@ def test_every_type_reads_the_same_here_and_from_the_document(make, fresh):
     assert dataset.stats("int8").mean == pytest.approx(expected["int8"].mean())
     golden = sf.Dataset(GOLDEN / "types.sf")._view
     assert (dataset._view.digest(), dataset._view.layout_digest()) == (golden.digest(), golden.layout_digest())
+
+
+def test_images_and_the_draws_for_them_never_change(simd):
+    dataset = sf.Dataset(GOLDEN / "images.sf")
+    assert golden_images.checksums(dataset) == json.loads((GOLDEN / "images.json").read_text())
+    columns, _ = plain_reader.read(GOLDEN / "images.sf")
+    for row, sample in enumerate(dataset):
+        same({name: values[row] for name, values in columns.items()}, sample)
 
 
 def test_links_appends_shuffles_and_origins(tmp_path):

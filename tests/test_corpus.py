@@ -15,6 +15,7 @@ import pytest
 import shardfeed as sf
 import tifffile
 from PIL import Image, ImageOps
+from sources import stored_files
 from support import ROOT
 
 CORPUS = Path(os.environ.get("SHARDFEED_CORPUS", ROOT.parent / "shared" / "corpus"))
@@ -30,7 +31,6 @@ NEED_OPTIONS = {
     "test_scalar_empty_datasets_latest.hdf5": ("single value.*--per-file", {"per_file": True}),
     "example.jld2": ("single value.*--per-file", {"per_file": True}),
     "test_file.hdf5": ("broken link.*--field", {"fields": ["datasets_group/int/int8"]}),
-    "imgs.lmdb": ("--ragged image", {"ragged": ["image"]}),
     "list_columns.parquet": ("null.*--cast int64_list=float64", {"cast": {"int64_list": "float64"}}),
     "int32_with_null_pages.parquet": ("null.*--cast int32_field=float64", {"cast": {"int32_field": "float64"}}),
     "part-00000-81e4bee2-d98b-4615-ae10-b7ffd9b5e7b7.c000.parquet": (
@@ -42,6 +42,7 @@ NEED_OPTIONS = {
         {"fields": ["struct_nullable/f2"]},
     ),
 }
+STORED_AS_PNG = ["testimgari.jpg", "test.1x1.jpg"]
 REFUSED = {
     "empty.h5": "has no samples",
     "Tables_lzo1.h5": r"needs the HDF5 filter 305 \(lzo\)",
@@ -118,6 +119,13 @@ def test_a_file_converts_or_is_refused_as_listed(tmp_path, name):
         reason, options = NEED_OPTIONS[path.name]
         check_refused(path, tmp_path / "d", reason)
     check(path, tmp_path / "d", **options)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith(("jpeg", "png"))])
+def test_an_image_that_stays_encoded(tmp_path, name):
+    check(CORPUS / name, tmp_path / "d", encoded=["image"])
+    (stored,) = stored_files(sf.Dataset(tmp_path / "d"))
+    assert (stored == (CORPUS / name).read_bytes()) != (Path(name).name in STORED_AS_PNG)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if Path(name).name not in (*REFUSED, "test_file.hdf5")])

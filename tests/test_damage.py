@@ -68,14 +68,14 @@ def test_verify_stops_at_the_damaged_sample_in_any_view(make, io):
         shard.seek(360_000 * 5 + 1200 * 220)
         shard.write(b"?")
     dataset, done = sf.Dataset(path), cli("verify", path, check=False)
-    assert done.returncode == 1 and 'field "x" fails its checksum in samples 5 to 5' in done.stdout
+    assert done.returncode == 1 and 'field "x" fails its checksum in sample 5' in done.stdout
     for view, good in [
         (dataset, 5),
         (dataset.sequences({"x": range(3)}), 3),
         (dataset.windows({"x": (100, 300)}, 100), 16),
     ]:
         seen = []
-        with pytest.raises(sf.CorruptError, match="samples 5 to 5"):
+        with pytest.raises(sf.CorruptError, match="sample 5"):
             seen.extend(loader(view, 1, verify=True, io=io))
         assert len(seen) == good and (joined(seen)["x"] == 1).all()
     with pytest.raises(sf.CorruptError):

@@ -34,6 +34,8 @@ def check_help(thing, **names):
     sf.convert("data.h5", "data.sf", quiet=True)
     with sf.Writer("grids.sf") as writer:
         writer.add_batch({"grid": np.random.default_rng(0).random((6, 3, 16, 16), "f4")})
+    with sf.Writer("photos.sf", {"image": sf.Field("uint8", (None, None, 3), encoding="image")}) as writer:
+        writer.add_batch({"image": [np.zeros((40 + n, 50, 3), "u1") for n in range(4)]})
     example = doctest.DocTestParser().get_doctest(text, {"sf": sf, "np": np, "json": json, **names}, "help", None, 0)
     outcome = doctest.DocTestRunner(verbose=False).run(example)
     assert outcome.attempted and not outcome.failed
@@ -64,7 +66,13 @@ def test_help_of_the_adapters(here, module, name):
         "Permute(2, 0, 1)",
         "CenterCrop(size=(3, 3), axes=(0, 1))",
         "RandomCrop(size=(3,), axes=(-1,), pad=(2,))",
+        "RandomCrop(size=(3,), axes=(0,), pad_if_needed=True, fill={'mask': 255})",
         "RandomFlip(axes=(1,), p=0.25)",
+        "RandomRot90(axes=(0, 1))",
+        "Resize(size=256, crop=(224, 224), axes=(0, 1), interpolation='bicubic')",
+        "RandomResizedCrop(size=(8, 8), scale=(0.5, 1.0), ratio=(1.0, 2.0), axes=(0, 1))",
+        "ColorJitter(brightness=(0.5, 1.5), contrast=(1.0, 1.0), saturation=(0.0, 2.0), hue=(-0.1, 0.1))",
+        "ToTensor(mean=[0.5], std=None, dtype='float16', channels_last=True)",
     ],
 )
 def test_the_repr_of_a_transform_makes_it_again(text):

@@ -122,7 +122,7 @@ def test_the_size_of_ragged_data(kind, monkeypatch):
     elif kind == "parquet":
         parquet(kind, {"text": ["a" * size for size in sizes]}, row_group_size=100)
     else:
-        write({f"images/{n}.png": encoded(np.zeros((size, 9), "u1")) for n, size in enumerate(sizes[::20])})
+        write({f"images/{n}.png": encoded(RNG.integers(0, 256, (size, 9), "u1")) for n, size in enumerate(sizes[::20])})
     about = json.loads(run("info", kind, "--json").stdout)
     stored = sum(file.size for file in follow(kind)._view.stores[0].native.files())
     assert about["bytes"] == pytest.approx(stored, rel=0.2)
@@ -137,7 +137,10 @@ def test_class_names_are_shown():
     ("source", "options", "flag"),
     [
         ("a.h5", {"resize": (2, 2)}, "--resize"),
-        ("a.h5", {"mask": ["x"]}, "--mask"),
+        ("a.h5", {"mask": ["y"]}, "--mask"),
+        ("a.h5", {"mask": ["x"]}, None),
+        ("a.h5", {"max_side": 9}, "--max-side"),
+        ("photos", {"mask": ["image"], "quality": 80}, "--quality"),
         ("a.h5", {"raw": {"x": "uint8"}}, "--raw"),
         ("a.h5", {"allow_pickle": True}, "--allow-pickle"),
         ("a.h5", {"classes_from": "photos.sf"}, "--classes-from"),

@@ -227,8 +227,7 @@ def test_image_folders(capsys):
     train, grey = sf.convert("train", "train.sf", skip_bad=True), PICTURE[..., [0, 0, 0]]
     same(train[:], {"image": np.stack([grey, grey, PICTURE, PICTURE, PICTURE]), "label": np.array([1, 1, 0, 0, 0])})
     assert train.metadata["classes"] == ["10", "9", "b"] and "skipped 1:\n  train/b/cut.jpg" in capsys.readouterr().err
-    with pytest.raises(ValueError, match=r"wide.png.*small.png.*--resize HxW"):
-        convert("val")
+    assert convert("val").fields["image"].encoding == "image"
     same(
         convert("val", resize=(6, 8), classes_from="train.sf")[:],
         {"image": np.stack([PICTURE] * 2), "label": np.array([2, 2])},

@@ -8,8 +8,9 @@
     (244, 8)
 
 `convert`, `build` and `Writer` make datasets. `Dataset` opens one and gives views of it. `Loader` makes batches, with
-transforms such as `RandomCrop`. Each has its own `help()`. The examples there use two datasets: "data.sf" has 500
-samples with 8 floats `x` and a label `y`, and "grids.sf" has 6 samples with a float `grid` of shape (3, 16, 16).
+transforms such as `RandomCrop`. Each has its own `help()`. The examples there use three datasets: "data.sf" has 500
+samples with 8 floats `x` and a label `y`, "grids.sf" has 6 samples with a float `grid` of shape (3, 16, 16), and
+"photos.sf" has samples with an `image` of varying size.
 """
 
 import warnings as _warnings
@@ -23,12 +24,15 @@ from ._errors import CorruptError, Error
 from ._fields import Field
 from ._loader.loader import Loader
 from ._storage.writer import Writer
-from ._transforms.geometry import CenterCrop, Permute, RandomCrop, RandomFlip
+from ._transforms.colour import ColorJitter, ToTensor
+from ._transforms.geometry import CenterCrop, Permute, RandomCrop, RandomFlip, RandomRot90
+from ._transforms.resizing import RandomResizedCrop, Resize
 from ._transforms.scaling import Cast, MinMax, Standardize
 
 __all__ = [
     "Cast",
     "CenterCrop",
+    "ColorJitter",
     "CorruptError",
     "Dataset",
     "Error",
@@ -39,7 +43,11 @@ __all__ = [
     "Permute",
     "RandomCrop",
     "RandomFlip",
+    "RandomResizedCrop",
+    "RandomRot90",
+    "Resize",
     "Standardize",
+    "ToTensor",
     "Writer",
     "build",
     "concat",

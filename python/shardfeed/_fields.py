@@ -1,5 +1,6 @@
 """The type and shape of a field."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 
 from . import _native
 from ._errors import InvalidError
-from ._util.arguments import integer
+from ._util.arguments import choice, integer
 from ._util.text import format_bytes, quote
 
 Array = np.ndarray[Any, Any]
@@ -25,6 +26,9 @@ KEY, ORIGIN = "sf:key", "sf:origin"
 INDEX, VALID = "_index", "_valid"
 # As in docs/format.md.
 LARGEST_SAMPLE = 1 << 40
+# The encoding of a field whose samples are stored as JPEG or PNG files, and what such a field can be.
+IMAGE = "image"
+IMAGE_FIELDS = "images of uint8, uint16 or bool, with up to 4 channels last"
 
 
 def as_dtype(value: Any) -> np.dtype[Any]:
@@ -61,6 +65,9 @@ class Field:
         dtype: A name, a NumPy type or a torch type: bool, an integer, a float (also "bfloat16"), a complex, "str"
             or "bytes".
         shape: The length of each axis, with None for one that varies from sample to sample. Strings have no shape.
+        encoding: "image" stores each sample as a JPEG or PNG, and takes a file's bytes or an array for it. The shape
+            is then (None, None) or (None, None, channels). An encoding changes no value, so fields that differ in
+            nothing else are equal.
 
     Example:
         >>> sf.Field("float32", (None, 6))
@@ -69,16 +76,31 @@ class Field:
 
     dtype: np.dtype[Any]
     shape: Shape
+    encoding: str | None = dataclasses.field(default=None, compare=False)
 
-    def __init__(self, dtype: Any, shape: Iterable[int | None] | int = ()) -> None:
+    def __init__(self, dtype: Any, shape: Iterable[int | None] | int = (), *, encoding: str | None = None) -> None:
         axes = shape if isinstance(shape, Iterable) else (shape,)
         object.__setattr__(self, "dtype", as_dtype(dtype))
         object.__setattr__(self, "shape", tuple(n if n is None else integer(n, "an axis's length", 1) for n in axes))
         if is_string(self) and self.shape:
             raise InvalidError(f"a {self.dtype.name} field holds one string per sample, so it cannot have a shape.")
+        if encoding is not None:
+            choice(encoding, "encoding", (IMAGE,))
+            object.__setattr__(self, "encoding", encoding)
+            if not can_hold_images(self):
+                raise InvalidError(
+                    f'encoding="image" is for {IMAGE_FIELDS}, whose height and width are None, as in '
+                    f'sf.Field("uint8", (None, None, 3), encoding="image"). Leave it out for {self.dtype.name} {self.shape}.'
+                )
 
     def __repr__(self) -> str:
-        return f"Field({self.dtype.name!r}, {self.shape})"
+        encoding = f", encoding={self.encoding!r}" if self.encoding else ""
+        return f"Field({self.dtype.name!r}, {self.shape}{encoding})"
+
+
+def can_hold_images(field: Field) -> bool:
+    has_channels = field.shape[2:] in [(), (1,), (2,), (3,), (4,)]
+    return field.dtype.name in ("bool", "uint8", "uint16") and field.shape[:2] == (None, None) and has_channels
 
 
 def is_string(field: Field) -> bool:
@@ -96,11 +118,19 @@ def unit_bytes(field: Field) -> int:
 
 
 def describe(field: Field) -> str:
-    return field.dtype.name + (f" {field.shape}" if field.shape else "")
+    return field.dtype.name + (f" {field.shape}" if field.shape else "") + (" encoded" if field.encoding else "")
 
 
 def to_json(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
-    return [{"name": name, "dtype": field.dtype.name, "shape": list(field.shape)} for name, field in fields.items()]
+    return [
+        {"name": name, "dtype": field.dtype.name, "shape": list(field.shape)}
+        | ({"encoding": field.encoding} if field.encoding else {})
+        for name, field in fields.items()
+    ]
+
+
+def from_json(entries: Iterable[Mapping[str, Any]]) -> dict[str, Field]:
+    return {each["name"]: Field(each["dtype"], each["shape"], encoding=each.get("encoding")) for each in entries}
 
 
 def to_native(fields: Mapping[str, Field]) -> list[_native.Field]:

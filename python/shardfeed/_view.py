@@ -220,6 +220,12 @@ class View:
         total = sum(leaf.store.native.logical_bytes(leaf.selections[name].column) for leaf in self.leaves)
         return max(1, total // max(1, sum(leaf.store.rows for leaf in self.leaves)))
 
+    def decoded_bytes(self, name: str) -> int:
+        """The same as `sample_bytes`, unless the field's logical bytes are image files."""
+        sizes = (leaf.store.native.typical_image(leaf.selections[name].column) for leaf in self.leaves)
+        pixels = max((height * width for height, width in filter(None, sizes)), default=0)
+        return max(self.sample_bytes(name), pixels * unit_bytes(self.fields[name]))
+
     def digest(self) -> str:
         """Differs if the order or the stored bytes do, and not with the place or the shard size of the stores.
 

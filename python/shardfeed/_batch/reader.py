@@ -49,6 +49,7 @@ class BatchReader:
         self.view = view.select(*only) if only else view
         compiled = CompiledFields(view, transforms, pad_value, only)
         self.fields, self.shared_draws = compiled.fields, compiled.shared
+        self._channels_last = compiled.channels_last
         self.native = _native.Gatherer(view.node.native, compiled.sources, index=index, valid=valid, verify=verify)
         # Of a sample, without its ragged fields.
         self.fixed_bytes = sum(unit_bytes(field) for field in self.fields.values() if not is_ragged(field))
@@ -80,6 +81,8 @@ class BatchReader:
         for (key, dtype, is_text), shape in zip(self._buffers, layout.shapes, strict=True):
             batch[key], buffer = plain_array(shape, dtype) if is_text else allocate(shape, dtype)
             buffers.append(buffer)
+        for name in self._channels_last:
+            batch[name] = batch[name].swapaxes(-1, -2).swapaxes(-2, -3)
         return batch, buffers
 
     def finish(self, batch: Batch) -> Batch:

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, ORIGIN, Array, Field, describe, is_ragged, is_string, unit_bytes
+from shardfeed._images.encoder import EncodedImage
 from shardfeed._storage.encoding import Encoded, encode
 from shardfeed._storage.origins import BY_FILE, BY_KEY, BY_ROW, Origin
 from shardfeed._storage.store import HIDDEN, Store
@@ -51,6 +52,23 @@ def read_encoded(reader: BatchReader, indices: Array) -> dict[str, Encoded]:
             sizes = unit_bytes(field) * lengths.prod(axis=1)
         columns[name] = Encoded(values, np.concatenate([[0], np.cumsum(sizes)]), lengths.astype(np.uint64))
     return columns
+
+
+def stored_images(view: View, name: str, indices: Array) -> list[EncodedImage | Array]:
+    """The samples of an encoded field, without decoding them. A row that is stored as an array, or is cut, is given as an array."""
+    field = view.fields[name]
+    found: list[EncodedImage | Array] = []
+    leaves, rows, _ = view.locations(indices)
+    for index, leaf, row in zip(indices, map(view.leaves.__getitem__, leaves), rows.tolist(), strict=True):
+        selection = leaf.selections[name]
+        is_whole = not any(axis.moves for axis in selection.axes)
+        if is_whole and (file := leaf.store.native.image_file(selection.column, row + selection.first_row)):
+            shape = (file.height, file.width, *(size or 0 for size in field.shape[2:]))
+            found.append(EncodedImage(file.data, field.dtype, shape))
+        else:
+            reader = BatchReader(view.select(name), verify=True)
+            found += unpadded(reader, reader.read(np.array([index])), name)
+    return found
 
 
 def _filled(field: Field, shape: tuple[int, ...], lengths: Array) -> Array:

@@ -53,6 +53,11 @@ def reading_flags(command: Command) -> Command:
         click.option(
             "--mask", multiple=True, metavar="NAME", help="These images are labels: keep their stored values."
         ),
+        click.option("--encoded", multiple=True, metavar="NAME", help="Keep these images as JPEG or PNG files."),
+        click.option(
+            "--max-side", type=int, metavar="N", help="Scale larger images down to this, and encode them again."
+        ),
+        click.option("--quality", type=int, metavar="N", help="Of photos that are encoded again.  [default: 90]"),
         click.option("--classes-from", metavar="DATASET", help="Number classes as that dataset does."),
         click.option("--skip-bad", is_flag=True, help="Leave out unreadable samples, and list them."),
         click.option("--link", is_flag=True, help="Refer to flat arrays in the source instead of copying them."),

@@ -42,7 +42,7 @@ def _is_dataset(path: str) -> bool:
 def _plan(asked: Suggestion) -> Plan:
     options = parse_options(asked.arguments)
     with Workers(None, None) as workers:
-        return make_plan(find_sources(sides_of(parse_sources(asked.sources)), None), options, workers, {})
+        return make_plan(find_sources(sides_of(parse_sources(asked.sources)), None), options, workers, None)
 
 
 def _output_for(source: str) -> str:

@@ -7,9 +7,9 @@ from shardfeed._dataset.dataset import Dataset
 from shardfeed._dataset.split import permuted
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field, describe, is_string
-from shardfeed._storage.meaning import UNKNOWN
+from shardfeed._storage.meaning import UNKNOWN, Meaning
 from shardfeed._util.extras import import_extra
-from shardfeed._util.text import printable
+from shardfeed._util.text import listing, printable
 from shardfeed._view import view_meanings
 
 # The histogram is of about this many values of each field, from at most this many samples.
@@ -22,6 +22,7 @@ MOST_CURVES = 8
 CELL_WIDTH = 2.6
 CELL_HEIGHT = 2.4
 TITLE_HEIGHT = 0.3
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def _real(values: Any) -> Array:
@@ -34,6 +35,18 @@ def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return f"{len(value):,} bytes"
     return str(np.squeeze(value))
+
+
+def _draw_mask(axes: Any, mask: Array) -> None:
+    """A label has the same colour in every picture, and neighbouring numbers have unlike ones."""
+    from matplotlib.colors import hsv_to_rgb
+
+    labels, places = np.unique(mask, return_inverse=True)
+    colours = hsv_to_rgb(np.stack([labels * _GOLDEN_RATIO % 1, 0.9 - labels % 3 / 4, labels != 0], axis=-1))
+    axes.imshow(colours[places.reshape(mask.shape)], interpolation="nearest")
+    axes.set_xlabel(f"labels {listing(labels.tolist(), 6)}")
+    axes.set_xticks([])
+    axes.set_yticks([])
 
 
 def _draw_sample(axes: Any, value: Any, label: str | None, limits: tuple[float, float]) -> None:
@@ -82,22 +95,24 @@ def _draw_histogram(axes: Any, name: str, field: Field, samples: list[Any]) -> t
     return limits
 
 
-def _class_name(dataset: Dataset, name: str, value: Any) -> str | None:
-    field = dataset.fields[name]
-    classes = view_meanings(dataset._view).get(name, UNKNOWN).classes
-    if field.dtype.kind in "iu" and not field.shape and 0 <= value < len(classes):
-        return classes[int(value)]
+def _class_name(field: Field, meaning: Meaning, value: Any) -> str | None:
+    if field.dtype.kind in "iu" and not field.shape and 0 <= value < len(meaning.classes):
+        return meaning.classes[int(value)]
     return None
 
 
 def _draw_field(row: Any, dataset: Dataset, name: str, shown: Array, order: Array) -> None:
-    one = dataset.select(name)
-    count = max(len(shown), VALUES // one._view.sample_bytes(name))
+    one, field = dataset.select(name), dataset.fields[name]
+    meaning = view_meanings(one._view).get(name, UNKNOWN)
+    count = max(len(shown), VALUES // one._view.decoded_bytes(name))
     samples = [sample[name] for sample in one.__getitems__(order[:count].tolist())]
-    limits = _draw_histogram(row[0], name, dataset.fields[name], samples)
+    limits = _draw_histogram(row[0], name, field, samples)
     for axes, index in zip(row[1:], shown.tolist(), strict=True):
         value = one[index][name]
-        _draw_sample(axes, value, _class_name(dataset, name, value), limits)
+        if meaning.is_mask and field.dtype.kind in "biu" and np.ndim(value) == 2 and value.size:
+            _draw_mask(axes, value)
+        else:
+            _draw_sample(axes, value, _class_name(field, meaning, value), limits)
 
 
 @click.command(short_help="Draw some samples, to check a conversion by eye.")
@@ -107,7 +122,7 @@ def _draw_field(row: Any, dataset: Dataset, name: str, shown: Array, order: Arra
 @click.option("--samples", type=click.IntRange(1, 32), default=5, show_default=True, help="How many to draw.")
 @click.option("--seed", type=click.IntRange(0, 2**63), default=0, show_default=True, help="Picks the samples.")
 def show(dataset: str, output: str, fields: tuple[str, ...], samples: int, seed: int) -> None:
-    """Draws a row per field: its histogram, then random samples as images, heat maps, curves or text.
+    """Draws a row per field: its histogram, then random samples as images, masks, heat maps, curves or text.
 
     \b
     Example:

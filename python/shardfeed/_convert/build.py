@@ -8,7 +8,7 @@ from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, WrongTypeError
-from shardfeed._fields import Field, describe, to_json
+from shardfeed._fields import Field, describe, from_json, to_json
 from shardfeed._storage.agreement import Schema, differences
 from shardfeed._storage.manifest import as_json, check_metadata
 from shardfeed._storage.samples import mismatch
@@ -61,7 +61,7 @@ def _combine(results: list[PartResult]) -> NewRows:
     for written in results:
         if not written.fields:
             continue
-        fields = {each["name"]: Field(each["dtype"], each["shape"]) for each in written.fields}
+        fields = from_json(written.fields)
         where = written.fields[0]["from"]
         if not model:
             rows.fields = fields

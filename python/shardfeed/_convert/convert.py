@@ -7,7 +7,6 @@ from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import CorruptError, ExistsError, NotFoundError
-from shardfeed._storage.meaning import stored_meanings
 from shardfeed._storage.store import Store
 from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.paths import PathLike
@@ -40,6 +39,9 @@ def convert(
     ragged: Iterable[str] | None = None,
     resize: tuple[int, int] | None = None,
     mask: Iterable[str] | None = None,
+    encoded: Iterable[str] | None = None,
+    max_side: int | None = None,
+    quality: int | None = None,
     classes_from: PathLike | Dataset | None = None,
     skip_bad: bool = False,
     link: bool = False,
@@ -71,6 +73,9 @@ def convert(
         ragged: The fields whose shape varies.
         resize: The (height, width) that images are scaled to cover, and cropped to.
         mask: The fields whose images are labels, and keep their stored values.
+        encoded: The fields whose images stay JPEG or PNG files. Photos and masks of mixed sizes do without being named.
+        max_side: Images with a longer side are scaled down to this, and all images are stored encoded.
+        quality: The JPEG quality of photos that are encoded again; 90 by default. Without `max_side`, all photos are.
         classes_from: A dataset whose numbering of classes is used.
         skip_bad: Leave out unreadable samples, and list them in `metadata["skipped"]`.
         link: Refer to flat arrays in the sources instead of copying them.
@@ -117,7 +122,7 @@ def convert(
             )
         if transaction.base and (repeated := fingerprint.repeated(transaction.base.history)):
             warn(f"{output} has the samples of {listing(repeated)} already, and will have them twice.")
-        plan = make_plan(found, options, run.workers, stored_meanings(transaction.base) if transaction.base else {})
+        plan = make_plan(found, options, run.workers, transaction.base)
         if workers is not None and executor is not None:
             plan.remarks.warnings.append("--workers has no effect with --scheduler: the cluster has its own")
         conversion = Conversion(plan, fingerprint, transaction, run)

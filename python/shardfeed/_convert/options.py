@@ -34,6 +34,9 @@ class Options:
     ragged: tuple[str, ...] = ()
     resize: tuple[int, int] | None = None
     mask: tuple[str, ...] = ()
+    encoded: tuple[str, ...] = ()
+    max_side: int | None = None
+    quality: int | None = None
     # Of the dataset of --classes-from: its class names, and those of each field if they differ.
     classes: tuple[str, ...] = ()
     classes_by_field: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -47,6 +50,13 @@ class Options:
             raise InvalidError("--per-file, --per-group and --sample-axis each say what a sample is. Pass one of them.")
         if self.link and self.shuffle is not None:
             raise InvalidError("--link leaves samples where they lie, so --shuffle cannot move them. Pass one of them.")
+        if self.resize and self.max_side:
+            raise InvalidError("--resize and --max-side each say what size images get. Pass one of them.")
+        for other in ("ragged", "cast", "stack"):
+            if both := sorted(set(self.encoded) & set(getattr(self, other))):
+                raise InvalidError(
+                    f"--encoded keeps the files of {quote(both[0])}, and --{other} arrays. Pass one of them."
+                )
 
     @cached_property
     def wanted(self) -> frozenset[str]:
@@ -148,7 +158,10 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         stack=dict(given["stack"] or {}),
         ragged=_names(given["ragged"], "ragged"),
         mask=_names(given["mask"], "mask"),
+        encoded=_names(given["encoded"], "encoded"),
         resize=resize,
+        max_side=None if given["max_side"] is None else integer(given["max_side"], "max_side", 1, LONGEST_SIDE),
+        quality=None if given["quality"] is None else integer(given["quality"], "quality", 1, 100),
         classes=classes,
         classes_by_field=classes_by_field,
         sample_axis=integer(given["sample_axis"], "sample_axis"),
@@ -202,7 +215,15 @@ class Request:
         return next(iter(raw)) if self.side is None and len(raw) == 1 else None
 
     def is_ragged(self, key: str) -> bool:
-        return self.has(self.options.ragged, key)
+        return self.has(self.options.ragged, key) or self.is_encoded(key)
+
+    def is_encoded(self, key: str) -> bool:
+        return self.has(self.options.encoded, key)
+
+    def encodes_images(self, key: str) -> bool:
+        """Whether `key` is stored encoded, given that it holds images. --max-side and --quality ask for that too."""
+        implied = self.options.max_side or self.options.quality
+        return self.is_encoded(key) or bool(implied and not (self.is_ragged(key) or self.is_cast(key)))
 
     def is_mask(self, key: str) -> bool:
         return self.has(self.options.mask, key)

@@ -65,6 +65,10 @@ def ragged(name: str, purpose: str = "to keep both") -> Remedy:
     return Remedy({"ragged": [name]}, purpose)
 
 
+def encoded(name: str, purpose: str = "to keep both, or --resize HxW") -> Remedy:
+    return Remedy({"encoded": [name]}, purpose)
+
+
 def cast(name: str, dtype: str, purpose: str = "to keep both") -> Remedy:
     return Remedy({"cast": {name: dtype}}, purpose)
 
@@ -96,3 +100,7 @@ class RemediableError(InvalidError):
 
     def __str__(self) -> str:
         return str(self.advice)
+
+
+class MixedSizesError(RemediableError):
+    """Photos or masks differ in size. While a plan is made, its remedy is taken without asking."""

@@ -75,7 +75,7 @@ def _scan(view: View, name: str, axis: int | None, channels: int) -> tuple[list[
     if not len(view):
         return moments.result(), 0
     # One long sample pads all others in its batch.
-    size = max(1, min(16 if None in field.shape else len(view), (2 << 20) // view.sample_bytes(name)))
+    size = max(1, min(16 if None in field.shape else len(view), (2 << 20) // view.decoded_bytes(name)))
     order = _native.Order(
         samples=len(view),
         epoch_size=len(view),

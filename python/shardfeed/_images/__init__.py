@@ -1,1 +1,1 @@
-"""From an image file to an array."""
+"""Image files: reading them as arrays, and keeping them encoded."""

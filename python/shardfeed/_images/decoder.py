@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -49,8 +50,8 @@ def read_header(file: IO[bytes], *, mask: bool = False) -> Header:
     return pillow.header_of(image, file)
 
 
-class DecodedImage(np.ndarray[Any, Any]):
-    """A decoded image, with what its file said."""
+class Picture:
+    """An image on its way into a dataset, with what its file said."""
 
     # The axes of height and width.
     axes: tuple[int, int] = (0, 1)
@@ -62,6 +63,13 @@ class DecodedImage(np.ndarray[Any, Any]):
     resized = False
     # What it lost, worded to follow "3 images".
     losses: tuple[str, ...] = ()
+
+
+class DecodedImage(Picture, np.ndarray[Any, Any]):
+    pass
+
+
+AnyPicture = TypeVar("AnyPicture", bound=Picture)
 
 
 def are_measurements(is_photo: Iterable[bool]) -> bool:
@@ -81,25 +89,34 @@ class Decoder:
     mask: bool = False
     # Whether images keep their stored values, as masks always do. Otherwise they become RGB.
     stored: bool = False
+    # An image with a longer side than this is scaled down to it.
+    max_side: int | None = None
 
     @property
-    def _keeps(self) -> bool:
+    def keeps_values(self) -> bool:
         return self.mask or self.stored
 
     def axes(self, header: Header) -> tuple[int, int]:
-        return header.axes if self._keeps else (0, 1)
+        return header.axes if self.keeps_values else (0, 1)
+
+    def size(self, header: Header) -> tuple[int, int]:
+        """The height and width that decoding would give."""
+        if self.max_side and (longest := max(header.size)) > self.max_side:
+            height, width = (max(1, round(side * self.max_side / longest)) for side in header.size)
+            return height, width
+        return self.resize or header.size
 
     def field(self, header: Header) -> Field:
         """What decoding would give."""
-        size = self.resize or header.size
-        if not self._keeps:
+        size = self.size(header)
+        if not self.keeps_values:
             return Field(np.uint8, (*size, 3))
         sizes = dict(enumerate(header.shape)) | dict(zip(header.axes, size, strict=True))
         return Field(header.dtype, sizes.values())
 
     def losses(self, header: Header, *, decoded: bool = False) -> list[str]:
         """Once an image is `decoded`, it shows whether its alpha band held anything."""
-        if self._keeps:
+        if self.keeps_values:
             return header.losses
         if header.photo is None:
             lost = "had other bits, bands or pages than the photos beside them, and became RGB, scaled by their type's range"
@@ -107,21 +124,24 @@ class Decoder:
         transparent = header.photo.has_transparency_data and not (decoded and _is_opaque(header.photo))
         return [*header.losses, _ALPHA] if transparent else header.losses
 
-    def _values(self, header: Header, axes: tuple[int, int]) -> Array:
-        if self.resize and not self._keeps and header.photo is not None and header.orientation == 1:
-            return _fit(_photo_in_rgb(header.photo), self.resize)  # without a copy of the full size to NumPy and back
-        values = _upright(header.values() if self._keeps else _rgb(header), axes, header.orientation)
-        return _resized(values, axes, self.resize, nearest=self.mask or values.dtype == bool) if self.resize else values
+    def values(self, header: Header) -> Array:
+        axes, size = self.axes(header), self.size(header)
+        fit = partial(_fit, size=size) if self.resize else partial(_shrink, size=size) if size != header.size else None
+        if fit and not self.keeps_values and header.photo is not None and header.orientation == 1:
+            return fit(_photo_in_rgb(header.photo))  # without a copy of the full size to NumPy and back
+        values = _upright(header.values() if self.keeps_values else _rgb(header), axes, header.orientation)
+        return _resized(values, axes, fit, nearest=self.mask or values.dtype == bool) if fit else values
 
-    def __call__(self, file: IO[bytes]) -> DecodedImage:
-        header = read_header(file, mask=self.mask)
-        axes = self.axes(header)
-        picture = self._values(header, axes).view(DecodedImage)
-        picture.axes, picture.upright = axes, header.size
+    def describe(self, picture: AnyPicture, header: Header) -> AnyPicture:
+        picture.axes, picture.upright = self.axes(header), header.size
         picture.losses = tuple(self.losses(header, decoded=True))
-        picture.turned, picture.stored = header.orientation >= FIRST_TURNED, self._keeps
+        picture.turned, picture.stored = header.orientation >= FIRST_TURNED, self.keeps_values
         picture.resized = self.resize is not None
         return picture
+
+    def __call__(self, file: IO[bytes]) -> Picture:
+        header = read_header(file, mask=self.mask)
+        return self.describe(self.values(header).view(DecodedImage), header)
 
 
 def _is_opaque(image: Any) -> bool:
@@ -173,11 +193,18 @@ def _fit(image: Any, size: tuple[int, int], *, nearest: bool = False) -> Array:
     )
 
 
-def _resized(values: Array, axes: tuple[int, int], size: tuple[int, int], *, nearest: bool) -> Array:
+def _shrink(image: Any, size: tuple[int, int], *, nearest: bool = False) -> Array:
+    """Scaled to `size`, with a filter that keeps it sharp for the resizing that is still to come."""
+    from PIL import Image
+
+    return np.asarray(image.resize(size[::-1], Image.Resampling.NEAREST if nearest else Image.Resampling.BICUBIC))
+
+
+def _resized(values: Array, axes: tuple[int, int], scale: Callable[..., Array], *, nearest: bool) -> Array:
     from PIL import Image
 
     def fit(plane: Array) -> Array:
-        return _fit(Image.fromarray(plane), size, nearest=nearest)
+        return scale(Image.fromarray(plane), nearest=nearest)
 
     values = np.moveaxis(values, axes, (0, 1))
     planes = values.reshape(*values.shape[:2], -1)
@@ -191,4 +218,6 @@ def _resized(values: Array, axes: tuple[int, int], size: tuple[int, int], *, nea
         if values.dtype.kind in "iu":
             limits = np.iinfo(values.dtype)
             result = np.rint(result.astype(np.float64)).clip(limits.min, limits.max)
-    return np.moveaxis(result.astype(values.dtype, copy=False).reshape(*size, *values.shape[2:]), (0, 1), axes)
+    return np.moveaxis(
+        result.astype(values.dtype, copy=False).reshape(*result.shape[:2], *values.shape[2:]), (0, 1), axes
+    )

@@ -16,27 +16,23 @@ CHUNK = 1 << 16
 
 def check_rows(view: View, pairs: Sequence[tuple[RandomUse, RandomUse]]) -> None:
     """Refuses a sample whose fields differ in length on a ragged axis that they are cropped on together."""
-    compared = [
-        (first.field, i, second.field, j)
-        for first, second in pairs
-        for i, j in zip(first.varying, second.varying, strict=True)
-        if first.crops and i is not None and j is not None
-    ]
-    if not compared:
-        return
     node = view.node
     while node.kind == "windows":  # all windows of a row have its lengths
         node = node.children[0]
-    names = dict.fromkeys(name for first, _, second, _ in compared for name in (first, second))
-    reader = BatchReader(replace(view.select(*names), node=node))
-    for start in range(0, len(node), CHUNK):
-        lengths = reader.lengths(np.arange(start, min(start + CHUNK, len(node))))
-        for first, i, second, j in compared:
-            if len(unequal := np.flatnonzero(lengths[first][:, i] != lengths[second][:, j])):
-                at = int(unequal[0])
+    for uses in pairs:
+        first, second = uses
+        if not (first.transform._needs_equal_lengths and first.varying):
+            continue
+        readers = [BatchReader(replace(view.select(use.field), node=node), {use.field: use.before}) for use in uses]
+        for start in range(0, len(node), CHUNK):
+            indices = np.arange(start, min(start + CHUNK, len(node)))
+            one, other = (
+                reader.lengths(indices)[use.field][:, use.varying] for reader, use in zip(readers, uses, strict=True)
+            )
+            for at, axis in np.argwhere(one != other)[:1].tolist():
                 raise InvalidError(
-                    f"cannot apply one RandomCrop to the fields {quote(first)} and {quote(second)}: in sample "
-                    f"{(start + at) * len(view) // len(node)} they are {lengths[first][at, i]} and "
-                    f"{lengths[second][at, j]} long on a cropped axis, so the crops would not match. "
-                    "Crop them apart, or leave such samples out with subset."
+                    f"cannot apply one {type(first.transform).__name__} to the fields {quote(first.field)} and "
+                    f"{quote(second.field)}: in sample {(start + at) * len(view) // len(node)} they are {one[at, axis]} "
+                    f"and {other[at, axis]} long on a cropped axis, so the crops would not match. "
+                    "Crop them apart, Resize both to one size first, or leave such samples out with subset."
                 )

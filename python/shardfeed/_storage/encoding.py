@@ -1,14 +1,17 @@
 """Turns the values that users and sources give into stored bytes, refusing any that would change on the way."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfeed._errors import InvalidError
+from shardfeed._errors import InvalidError, MissingExtraError
 from shardfeed._fields import Array, Field, as_dtype, is_bfloat16, is_float, is_string
+from shardfeed._images.encoder import EncodedImage, Encoder
 from shardfeed._util.text import brief
+from shardfeed._util.warn import warn
 
 NO_LENGTHS = np.empty(0, np.uint64)
 
@@ -61,6 +64,8 @@ def field_of(value: Any) -> Field:
     """The field that one sample's value suggests. An empty axis can only be a ragged one."""
     if isinstance(value, str | bytes | bytearray | memoryview):
         return Field("str" if isinstance(value, str) else "bytes")
+    if isinstance(value, EncodedImage):
+        return value.field
     array = as_array(value)
     return Field(as_dtype(array.dtype), [size or None for size in array.shape])
 
@@ -110,6 +115,11 @@ def encode(field: Field, rows: Sequence[Any] | Array, *, rounding: bool) -> Enco
             strings = [_string(field, value, row) for row, value in enumerate(rows)]
         lengths = np.fromiter(map(len, strings), np.uint64, len(strings))
         return Encoded(np.frombuffer(b"".join(strings), np.uint8), _starts(lengths), lengths)
+    if field.encoding:
+        images = [_image(field, value, row) for row, value in enumerate(rows)]
+        files, sizes = b"".join(image.data for image in images), np.array([len(image.data) for image in images])
+        lengths = np.array([image.shape[:2] for image in images], np.uint64)
+        return Encoded(np.frombuffer(files, np.uint8), _starts(sizes), lengths)
     whole = getattr(rows, "dtype", object) != object  # noqa: E721
     if whole and None not in field.shape:
         array = as_array(rows)
@@ -132,6 +142,34 @@ def encode(field: Field, rows: Sequence[Any] | Array, *, rounding: bool) -> Enco
     varying = [axis for axis, size in enumerate(field.shape) if size is None]
     lengths = np.array([[array.shape[axis] for axis in varying] for array in arrays], np.uint64)
     return Encoded(values, _starts(np.array([array.nbytes for array in arrays])), lengths)
+
+
+def _image(field: Field, value: Any, row: int) -> EncodedImage:
+    try:
+        if isinstance(value, bytes | bytearray | memoryview):
+            value = _image_file(field, bytes(value))
+        if isinstance(value, EncodedImage) and value.field == field:
+            return value
+        array = as_array(value)
+        _check_shape(field, array.shape, row)
+        return EncodedImage.of(convert(array, field.dtype, rounding=False))
+    except BadValueError as error:
+        raise BadValueError(row, str(error), error.kind) from None
+    except InvalidError as error:
+        raise BadValueError(row, f"cannot be encoded: {error}") from None
+
+
+def _image_file(field: Field, data: bytes) -> EncodedImage:
+    """A field of RGB takes the colours of any image, and another field the values that its file stores."""
+    try:
+        image = Encoder(stored=field != Field(np.uint8, (None, None, 3)))(io.BytesIO(data))
+    except (MemoryError, MissingExtraError):
+        raise
+    except Exception as error:
+        raise BadValueError(0, f"cannot be read as an image: {error}", "image") from None
+    for loss in image.losses:
+        warn(f"some images {loss}.")
+    return image
 
 
 def _starts(sizes: Array) -> Array:

@@ -1,5 +1,6 @@
 """What a field's numbers stand for, and how a dataset's metadata keeps that."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ from .store import Store
 # A step of a dataset's history has this key if its conversion stored the meanings by the fields' own names.
 BY_FIELD = "meanings"
 # The entries of the metadata that hold them.
-KEYS = ("units", "calendars", "axes", "sample_axes", "classes", "classes_by_field", "stacked")
+KEYS = ("units", "calendars", "axes", "sample_axes", "classes", "classes_by_field", "stacked", "masks")
+_MASK_NAME = re.compile(r"(^|[^a-z])(mask|seg|label|annot|trimap|gt($|[^a-z]))", re.IGNORECASE)
 
 
 class NamedAxis(NamedTuple):
@@ -38,17 +40,24 @@ class Meaning:
     layers: tuple[str, ...] = ()
     # Beside `axes`, the name of the axis that counted the samples.
     along: str = ""
+    # Whether it is an image of labels, which must never be blended.
+    is_mask: bool = False
 
     def __or__(self, other: "Meaning") -> "Meaning":
         """With what only `other` knows."""
         timed = self if self.unit else other
         classes, axes, layers = self.classes or other.classes, self.axes or other.axes, self.layers or other.layers
-        return Meaning(timed.unit, timed.calendar, classes, axes, layers, self.along or other.along)
+        along, is_mask = self.along or other.along, self.is_mask or other.is_mask
+        return Meaning(timed.unit, timed.calendar, classes, axes, layers, along, is_mask)
 
 
 UNKNOWN = Meaning()
 # By field. One that is not listed is `UNKNOWN`.
 Meanings = Mapping[str, Meaning]
+
+
+def is_named_as_mask(name: str) -> bool:
+    return bool(_MASK_NAME.search(name))
 
 
 def merged(all_meanings: Iterable[Meanings]) -> dict[str, Meaning]:
@@ -70,6 +79,7 @@ def to_metadata(meanings: Meanings) -> dict[str, Any]:
         "classes": classes.get("label") or next(iter(classes.values()), None),
         "classes_by_field": None if list(classes) == ["label"] else classes,
         "stacked": {name: list(each.layers) for name, each in meanings.items() if each.layers},
+        "masks": [name for name, each in meanings.items() if each.is_mask],
     }
     return {key: value for key, value in entries.items() if value}
 
@@ -112,6 +122,7 @@ def _stated(metadata: Mapping[str, Any], name: str, *, is_label: bool) -> Meanin
         _axes(_entry(metadata.get("axes"), name, list)),
         tuple(map(str, _entry(metadata.get("stacked"), name, list))),
         _entry(metadata.get("sample_axes"), name, str),
+        name in _entry(metadata, "masks", list),
     )
 
 
@@ -144,10 +155,23 @@ def _by_source_key(store: Store, step: dict[str, Any]) -> dict[str, Meaning]:
     return _known(meanings)
 
 
+def _flagged_as_masks(store: Store, step: dict[str, Any]) -> dict[str, Meaning]:
+    """Of a conversion by a release that did not list its masks. --mask may give a field's name, or its source's key."""
+    flagged = [str(each) for each in _entry(step["options"], "--mask", list)]
+    if not flagged or "masks" in store.metadata:
+        return {}
+    renamed = _entry(step["options"], "--field", dict)
+    spellings = {*flagged, *(part for each in flagged for part in each.split("/", 1))}
+    named = (name for name in store.fields if name in spellings or renamed.get(name) in flagged)
+    return {name: Meaning(is_mask=True) for name in named}
+
+
 def stored_meanings(store: Store) -> dict[str, Meaning]:
     conversions = [step for step in store.history if isinstance(step, dict) and "options" in step]
     if not conversions:
         return from_metadata(store.metadata, store.fields)
+    masks = _flagged_as_masks(store, conversions[0])
     if not any(BY_FIELD in step for step in conversions):
-        return _by_source_key(store, conversions[0])
-    return _known({name: _stated(store.metadata, name, is_label=name == "label") for name in store.fields})
+        return merged([_by_source_key(store, conversions[0]), masks])
+    stated = {name: _stated(store.metadata, name, is_label=name == "label") for name in store.fields}
+    return merged([_known(stated), masks])

@@ -23,6 +23,7 @@ class ShardWriter:
         # A ragged row also takes an offset.
         self._fixed = sum(8 if is_ragged(field) else unit_bytes(field) for field in fields.values())
         self._writer: _native.ShardWriter | None = _native.ShardWriter(folder, self._schema)
+        self._are_images = [bool(field.encoding) for field in fields.values()]
         self._size = 0
         self._pieces: list[bytes] = []
         self.rows = 0
@@ -45,7 +46,11 @@ class ShardWriter:
             stop = max(stop, start + 1)  # a sample larger than a shard gets one to itself
             self._writer = self._writer or _native.ShardWriter(self._folder, self._schema)
             for number, column in enumerate(columns):
-                self._writer.write(number, *column.rows(start, stop))
+                values, lengths = column.rows(start, stop)
+                if self._are_images[number] and column.offsets is not None:
+                    self._writer.write_images(number, values, np.diff(column.offsets[start : stop + 1]), lengths)
+                else:
+                    self._writer.write(number, values, lengths)
             self._size += int(ends[stop] - ends[start])
             start = stop
         self.rows += rows

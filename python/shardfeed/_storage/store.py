@@ -9,7 +9,7 @@ from typing import Any
 
 from shardfeed import _native
 from shardfeed._errors import CorruptError, Error, InvalidError, NotFoundError
-from shardfeed._fields import KEY, ORIGIN, Field, Shape, is_hidden, is_ragged
+from shardfeed._fields import IMAGE, KEY, ORIGIN, Field, Shape, is_hidden, is_ragged
 from shardfeed._util.cached import cached_property
 from shardfeed._util.digests import digest_of
 from shardfeed._util.paths import PathLike, check_path, size_of
@@ -19,9 +19,9 @@ HIDDEN = {KEY: Field("str"), ORIGIN: Field("uint64")}
 
 
 @lru_cache(maxsize=256)
-def _field(dtype: str, shape: Shape) -> Field:
+def _field(dtype: str, shape: Shape, is_image: bool) -> Field:
     """The thousands of columns of a table are of a few kinds."""
-    return Field(dtype, shape)
+    return Field(dtype, shape, encoding=IMAGE if is_image else None)
 
 
 class Store:
@@ -39,7 +39,11 @@ class Store:
         self.metadata: dict[str, Any] = manifest["metadata"]
         self.history: list[Any] = manifest["history"]
         # In stored order, the library's own included.
-        self.columns = {field["name"]: _field(field["dtype"], tuple(field["shape"])) for field in manifest["fields"]}
+        images = self.native.image_fields()
+        self.columns = {
+            field["name"]: _field(field["dtype"], tuple(field["shape"]), number in images)
+            for number, field in enumerate(manifest["fields"])
+        }
         if any(self.columns.get(name, field) != field for name, field in HIDDEN.items()):
             raise CorruptError(f"{self.path / MANIFEST}: one of the library's own fields has the wrong type.")
         # By column, checksums of the values and, where known, of the lengths of ragged rows. They cover all rows,

@@ -11,11 +11,10 @@ from shardfeed._fields import Field, check_sample_size, is_string
 from shardfeed._storage.encoding import BadValueError, as_array, convert
 from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import brief, quote
-from shardfeed._view import Selection, View
+from shardfeed._view import Selection, View, view_meanings
 
 from .base import Transform
 from .compiler import Compiler
-from .geometry import RandomCrop
 from .shared_draws import RandomUse, check_shapes
 
 Transforms = Mapping[Any, Transform | Sequence[Transform]]
@@ -41,6 +40,7 @@ def _chains(view: View, transforms: Transforms | None) -> dict[str, Chain]:
                     f"{brief(transform)} is not one of shardfeed's transforms. Run your own function once with sf.build, "
                     "or on each batch, or pass the dataset to a torch DataLoader."
                 )
+            require_fields(transform._named_fields(), view.fields, type(transform).__name__)
             key = int.from_bytes(hashlib.sha256(json.dumps([names, number]).encode()).digest()[:7], "little")
             for name in dict.fromkeys(group):
                 chains[name].append((transform, key))
@@ -65,10 +65,14 @@ class CompiledFields:
         self.sources: list[list[_native.FieldSource]] = []
         # Each later use of a random transform's draws, with the first.
         self.shared: list[tuple[RandomUse, RandomUse]] = []
+        # The fields whose third axis from the end lies last in memory.
+        self.channels_last: set[str] = set()
         self._first_uses: dict[int, RandomUse] = {}
         if isinstance(pad_value, Mapping):
             require_fields(pad_value, view.fields, "pad_value")
         chains = _chains(view, transforms)
+        meanings = view_meanings(view) if any(chains.values()) else {}
+        self._masks = {name for name, meaning in meanings.items() if meaning.is_mask}
         for name in only or view.fields:
             self._add(view, name, chains[name], pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value)
 
@@ -90,15 +94,17 @@ class CompiledFields:
             check_sample_size(name, self.fields[name])
 
     def _compile(self, name: str, stored: Field, selection: Selection, chain: Chain, pad: Any) -> _native.Transform:
-        compiler, doing = Compiler(selection, stored), "transforms"
+        compiler, doing = Compiler(name, selection, stored, is_mask=name in self._masks), "transforms"
         try:
-            for transform, key in chain:
+            for number, (transform, key) in enumerate(chain):
                 doing = type(transform).__name__
                 if is_string(stored):
                     raise InvalidError(f"it holds {stored.dtype.name}. Transforms apply to numbers")
-                self._note_draws(name, compiler, transform, key)
+                self._note_draws(compiler, transform, key, [earlier for earlier, _ in chain[:number]])
                 transform._apply(compiler, key)
             field = self.fields[name] = Field(compiler.dtype, compiler.shape)
+            if compiler.channels_last:
+                self.channels_last.add(name)
             return compiler.finish(_padding(field, pad))
         except BadValueError as error:
             raise InvalidError(
@@ -107,10 +113,10 @@ class CompiledFields:
         except InvalidError as error:
             raise InvalidError(f"cannot apply {doing} to field {quote(name)}: {error}.") from None
 
-    def _note_draws(self, name: str, compiler: Compiler, transform: Transform, key: int) -> None:
+    def _note_draws(self, compiler: Compiler, transform: Transform, key: int, before: list[Transform]) -> None:
         if axes := compiler.axes(transform._drawn_axes()):
-            varying = [compiler.stored_varying(axis) for axis in axes]
-            use = RandomUse(name, compiler.shape, axes, varying, isinstance(transform, RandomCrop))
+            name = compiler.name
+            use = RandomUse(name, compiler.shape, axes, transform, before)
             if (first := self._first_uses.setdefault(key, use)).field != name and (first, use) not in self.shared:
                 check_shapes(first, use)
                 self.shared.append((first, use))

@@ -1,5 +1,6 @@
 """Compiles a selection and its transforms into as few passes over a sample as give the same values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,8 @@ from shardfeed import _native
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field, Shape, is_string
 from shardfeed._view import Axis, Move, Selection
+
+_ZERO = b"\0"
 
 
 @dataclass
@@ -24,16 +27,30 @@ class _Pass:
 
     axes: list[Axis]
     steps: list[str | _Scale]
+    # The element that the cut pads with, as its bytes, or as one if they are all 0.
+    fill: bytes = _ZERO
+    # A stage of another kind that comes after it.
+    then: _native.Stage | None = None
+
+    def following(self) -> "_Pass":
+        """A pass that takes this one's output as it is."""
+        return _Pass([Axis(source, old.size, shown=old.shown) for source, old in enumerate(self.axes)], [])
+
+    def reorder(self, places: list[int]) -> None:
+        self.axes = [self.axes[place] for place in places]
+        for scale in self.scales():
+            scale.parameters = scale.parameters.transpose(0, *(1 + place for place in places))
 
     def scales(self) -> list[_Scale]:
         return [step for step in self.steps if isinstance(step, _Scale)]
 
     def stages(self) -> list[_native.Stage]:
         stages = [_native.Stage.cast(step) if isinstance(step, str) else self._scaling(step) for step in self.steps]
+        stages += [self.then] if self.then else []
         if all(axis.source == place and not axis.moves for place, axis in enumerate(self.axes)):
             return stages
         cut = [_native.AxisCut(axis.source, list(map(_native_move, axis.moves))) for axis in self.axes]
-        return [_native.Stage.cut(cut), *stages]
+        return [_native.Stage.cut(_native.Cut(cut, self.fill)), *stages]
 
     def _scaling(self, scale: _Scale) -> _native.Stage:
         used = [axis for axis, size in enumerate(scale.parameters.shape[1:]) if size > 1] or [0]
@@ -57,10 +74,16 @@ def _native_move(move: Move) -> _native.Move:
 class Compiler:
     """A sample so far. Transforms add to it, and raise `InvalidError` with a cause and a remedy if they cannot."""
 
-    def __init__(self, selection: Selection, field: Field) -> None:
-        self._selection, self._stored = selection, field
+    def __init__(self, name: str, selection: Selection, field: Field, *, is_mask: bool) -> None:
+        self.name, self.is_mask, self._stored = name, is_mask, field
         self._passes = [_Pass(list(selection.axes), [])]
         self.dtype = field.dtype
+        # Whether the third axis from the end is to lie last in memory.
+        self.channels_last = False
+
+    @property
+    def is_scaled(self) -> bool:
+        return any(each.scales() for each in self._passes)
 
     @property
     def shape(self) -> Shape:
@@ -77,15 +100,6 @@ class Compiler:
 
     def _places(self) -> list[int]:
         return [place for place, axis in enumerate(self._passes[-1].axes) if axis.shown]
-
-    def stored_varying(self, axis: int) -> int | None:
-        """If an axis of the sample varies: its number among the varying axes that the field had at first."""
-        place = self._places()[axis]
-        if self._passes[-1].axes[place].size is None:
-            for each in reversed(self._passes):
-                place = each.axes[place].source
-            return [axis.source for axis in self._selection.axes if axis.size is None].index(place)
-        return None
 
     def cast(self, dtype: np.dtype[Any]) -> None:
         if dtype != self.dtype:
@@ -110,21 +124,54 @@ class Compiler:
     def permute(self, order: list[int]) -> None:
         last, places = self._passes[-1], self._places()
         moved = {place: places[source] for place, source in zip(places, order, strict=True)}
-        whole = [moved.get(place, place) for place in range(len(last.axes))]
-        last.axes = [last.axes[place] for place in whole]
-        for scale in last.scales():
-            scale.parameters = scale.parameters.transpose(0, *(1 + place for place in whole))
+        last.reorder([moved.get(place, place) for place in range(len(last.axes))])
 
-    def move(self, axis: int, move: Move, size: int | None, *, pads: bool = False) -> None:
-        """Cuts along an axis. That joins the last pass unless doing it before that pass's scaling would show."""
+    def add_axis(self) -> None:
+        """Puts an axis of length 1 in front."""
+        last = self._passes[-1]
+        if all(axis.shown for axis in last.axes):
+            raise InvalidError("it is a sequence of rows, not an image. Leave this out")
+        last.reorder(sorted(range(len(last.axes)), key=lambda place: last.axes[place].shown))
+        last.axes[0] = replace(last.axes[0], shown=True)
+
+    def move(self, axis: int, move: Move, size: int | None, *, fill: bytes | None = None) -> None:
+        """Cuts along an axis, and may pad with the element `fill`.
+
+        That joins the last pass unless doing it before that pass's steps would show, or the pass pads otherwise.
+        """
         last, place = self._passes[-1], self._places()[axis]
-        if any(pads or scale.parameters.shape[1 + place] > 1 for scale in last.scales()):
-            last = _Pass([Axis(source, old.size, shown=old.shown) for source, old in enumerate(last.axes)], [])
+        fill = fill and (fill if any(fill) else _ZERO)
+        is_scaled = any(fill or scale.parameters.shape[1 + place] > 1 for scale in last.scales())
+        is_cast = fill not in (None, _ZERO) and last.steps
+        if is_scaled or is_cast or (fill not in (None, last.fill) and any(each.moves for each in last.axes)):
+            last = last.following()
             self._passes.append(last)
+        last.fill = fill or last.fill
         last.axes[place] = replace(last.axes[place], size=size, moves=(*last.axes[place].moves, move))
+
+    def stage(self, axes: list[int], make: Callable[[int, int], _native.Stage], sizes: Shape = ()) -> None:
+        """Runs a stage that is a pass by itself, on the sample with these `axes` moved to its end, and moves them back.
+
+        `make` gets the place of the first of them, and the number of all. The first few then have these `sizes`.
+        """
+        last, places = self._passes[-1], [self._places()[axis] for axis in axes]
+        order = [place for place in range(len(last.axes)) if place not in places] + places
+        last.reorder(order)
+        first = len(order) - len(places)
+        last.then = make(first, len(order))
+        following = last.following()
+        for place, size in enumerate(sizes, first):
+            following.axes[place] = replace(following.axes[place], size=size)
+        following.reorder([order.index(place) for place in range(len(order))])
+        self._passes.append(following)
 
     def finish(self, pad: bytes) -> _native.Transform:
         """`pad` is the element that fills out a ragged sample."""
+        if self.channels_last:
+            rank = len(self.shape)
+            if self.shape[-3] is None:
+                raise InvalidError("channels_last needs the channels to stay the third axis from the end. Leave it out")
+            self.permute([*range(rank - 3), rank - 2, rank - 1, rank - 3])
         axes = self._passes[-1].axes
         varying = [place for place, axis in enumerate(axes) if axis.size is None]
         return _native.Transform(

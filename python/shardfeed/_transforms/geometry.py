@@ -1,22 +1,32 @@
 """Transforms that move values: crops, flips and permutations."""
 
-from collections.abc import Sequence
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from shardfeed._errors import InvalidError
-from shardfeed._util.arguments import per_axis
+from shardfeed import _native
+from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._storage.encoding import BadValueError, as_array, convert
+from shardfeed._util.arguments import flag, per_axis
 from shardfeed._util.text import brief
 
-from .base import Transform
+from .base import Transform, for_field
 from .compiler import Compiler
 
 Ints = int | Sequence[int]
+Fill = float | Mapping[str, float]
 
 
 def _axes(axes: Ints) -> tuple[int, ...]:
     return per_axis(axes, "an axis")
+
+
+def two_axes(axes: Ints) -> tuple[int, ...]:
+    if len(found := _axes(axes)) != 2:
+        raise InvalidError(f"axes are two, those of the height and the width, not {brief(axes)}.")
+    return found
 
 
 class Permute(Transform):
@@ -45,23 +55,49 @@ class Permute(Transform):
 
 
 class _Crop(Transform):
-    def __init__(self, size: Ints, axes: Ints, pad: Ints) -> None:
+    # Pickles from earlier releases lack these two.
+    pad_if_needed = False
+    fill: Fill = 0
+
+    def __init__(self, size: Ints, axes: Ints, pad: Ints, pad_if_needed: bool, fill: Fill) -> None:
         self.axes = _axes(axes)
         self.size = per_axis(size, "size", 1, count=len(self.axes))
         self._pad = per_axis(pad, "pad", 0, count=len(self.axes))
         if not len(self.axes) == len(self.size) == len(self._pad):
             raise InvalidError(f"size={size} and pad={pad} do not fit axes={axes}. Give one number, or one per axis.")
+        self.pad_if_needed = flag(pad_if_needed, "pad_if_needed")
+        self.fill = dict(fill) if isinstance(fill, Mapping) else fill
+        for each in fill.values() if isinstance(fill, Mapping) else [fill]:
+            if not isinstance(each, numbers.Number | np.bool_):
+                raise WrongTypeError(f"fill is one number, or a dict with one for each field, not {brief(fill)}.")
 
     def _arguments(self) -> dict[str, Any]:
-        return {"size": self.size, "axes": self.axes} | ({"pad": self._pad} if any(self._pad) else {})
+        padding = {"pad": self._pad if any(self._pad) else 0, "pad_if_needed": self.pad_if_needed, "fill": self.fill}
+        return {"size": self.size, "axes": self.axes} | {name: value for name, value in padding.items() if value}
+
+    def _named_fields(self) -> Iterable[str]:
+        return self.fill if isinstance(self.fill, dict) else ()
 
     def _cuts(self, compiler: Compiler) -> list[tuple[int, int, int]]:
         cuts = list(zip(compiler.axes(self.axes), self.size, self._pad, strict=True))
-        if any((length := compiler.shape[axis]) is not None and size > length + 2 * pad for axis, size, pad in cuts):
+        too_short = (
+            (length := compiler.shape[axis]) is not None and size > length + 2 * pad for axis, size, pad in cuts
+        )
+        if not self.pad_if_needed and any(too_short):
             raise InvalidError(
-                f"that crop does not fit a sample of shape {compiler.shape}. Check the axes, or crop less"
+                f"that crop does not fit a sample of shape {compiler.shape}. "
+                "Check the axes, crop less, or pass pad_if_needed=True"
             )
         return cuts
+
+    def _fill(self, compiler: Compiler) -> bytes | None:
+        """The element that it pads with, if it may pad."""
+        if not (self.pad_if_needed or any(self._pad)):
+            return None
+        try:
+            return convert(as_array(for_field(self.fill, compiler.name, 0)), compiler.dtype, rounding=True).tobytes()
+        except BadValueError as error:
+            raise InvalidError(f"fill {error}. Pass a dict with a value by field") from None
 
 
 class CenterCrop(_Crop):
@@ -70,6 +106,8 @@ class CenterCrop(_Crop):
     Args:
         size: The length to keep; one number, or one for each of `axes`.
         axes: An axis of one sample, or several. Negative ones count from the end.
+        pad_if_needed: A sample that is too short is padded on both sides, and not refused.
+        fill: The value of that padding; one number, or a dict by field.
 
     Example:
         >>> transforms = {"grid": sf.CenterCrop(8, axes=(1, 2))}
@@ -78,12 +116,13 @@ class CenterCrop(_Crop):
         torch.Size([2, 3, 8, 8])
     """
 
-    def __init__(self, size: Ints, axes: Ints) -> None:
-        super().__init__(size, axes, 0)
+    def __init__(self, size: Ints, axes: Ints, *, pad_if_needed: bool = False, fill: Fill = 0) -> None:
+        super().__init__(size, axes, 0, pad_if_needed, fill)
 
     def _apply(self, compiler: Compiler, key: int) -> None:
         for axis, size, _ in self._cuts(compiler):
-            compiler.move(axis, {"center_crop": {"size": size}}, size)
+            move = {"size": size, "pad_if_needed": self.pad_if_needed}
+            compiler.move(axis, {"center_crop": move}, size, fill=self._fill(compiler))
 
 
 class RandomCrop(_Crop):
@@ -92,7 +131,9 @@ class RandomCrop(_Crop):
     Args:
         size: The length to keep; one number, or one for each of `axes`.
         axes: An axis of one sample, or several. Negative ones count from the end.
-        pad: The zeros that are first added at both ends; one number, or one for each of `axes`.
+        pad: The padding that is first added at both ends; one number, or one for each of `axes`.
+        pad_if_needed: A sample that is still too short is put at a random place within padding, and not refused.
+        fill: The value of padding; one number, or a dict by field.
 
     Example:
         >>> transforms = {"grid": sf.RandomCrop(12, axes=(1, 2), pad=2)}
@@ -101,15 +142,18 @@ class RandomCrop(_Crop):
         torch.Size([2, 3, 12, 12])
     """
 
-    def __init__(self, size: Ints, axes: Ints, *, pad: Ints = 0) -> None:
-        super().__init__(size, axes, pad)
+    _needs_equal_lengths = True
+
+    def __init__(self, size: Ints, axes: Ints, *, pad: Ints = 0, pad_if_needed: bool = False, fill: Fill = 0) -> None:
+        super().__init__(size, axes, pad, pad_if_needed, fill)
 
     def _drawn_axes(self) -> tuple[int, ...]:
         return self.axes
 
     def _apply(self, compiler: Compiler, key: int) -> None:
         for number, (axis, size, pad) in enumerate(self._cuts(compiler)):
-            compiler.move(axis, {"random_crop": {"size": size, "pad": pad, "key": key + number}}, size, pads=pad > 0)
+            move = {"size": size, "pad": pad, "pad_if_needed": self.pad_if_needed, "key": key + number}
+            compiler.move(axis, {"random_crop": move}, size, fill=self._fill(compiler))
 
 
 class RandomFlip(Transform):
@@ -138,3 +182,39 @@ class RandomFlip(Transform):
     def _apply(self, compiler: Compiler, key: int) -> None:
         for number, axis in enumerate(compiler.axes(self.axes)):
             compiler.move(axis, {"flip": {"chance": self.p, "key": key + number}}, compiler.shape[axis])
+
+
+class RandomRot90(Transform):
+    """Turns a square by 0 to 3 quarter turns, each as likely as the others.
+
+    Args:
+        axes: The two axes of one sample that are turned. They must be equally long, so crop or resize first.
+
+    Example:
+        >>> transforms = {"grid": sf.RandomRot90(axes=(1, 2))}
+        >>> batch = next(iter(sf.Loader(sf.Dataset("grids.sf"), 2, transforms=transforms)))
+        >>> batch["grid"].shape
+        torch.Size([2, 3, 16, 16])
+    """
+
+    def __init__(self, axes: Ints = (0, 1)) -> None:
+        self.axes: tuple[int, ...] = two_axes(axes)
+
+    def _drawn_axes(self) -> tuple[int, ...]:
+        return self.axes
+
+    def _apply(self, compiler: Compiler, key: int) -> None:
+        axes, shape = compiler.axes(self.axes), compiler.shape
+        if shape[axes[0]] is None or shape[axes[0]] != shape[axes[1]]:
+            raise InvalidError(f"axes {self.axes} of a sample of shape {shape} are no square. Crop or resize it first")
+
+        def turns(first: int, rank: int) -> _native.Stage:
+            kept = [_native.AxisCut(source, []) for source in range(rank)]
+            down, right = kept[first : first + 2]
+            up, left = (_native.AxisCut(source, [_native.Move.flip(1, 0)]) for source in (first, first + 1))
+            pairs = [down, right], [left, down], [up, left], [right, up]
+            return _native.Stage.choice(
+                [_native.Cut(kept[:first] + pair + kept[first + 2 :], b"\0") for pair in pairs], key
+            )
+
+        compiler.stage([*axes, *range(max(axes) + 1, len(shape))], turns)

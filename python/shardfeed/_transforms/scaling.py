@@ -18,7 +18,7 @@ from .compiler import Compiler
 MOST_PARAMETERS = 1 << 24
 
 
-def _finite(value: Any, what: str) -> Array:
+def finite(value: Any, what: str) -> Array:
     if isinstance(value, range) and is_longer(value, MOST_PARAMETERS):
         raise InvalidError(f"{what} is {value!r}, which is too long. Give a number, or one per channel.")
     try:
@@ -37,9 +37,9 @@ class _Scaling(Transform):
 
     def __init__(self, offset: Array, spread: Array, base: float, width: float, nan: float | None) -> None:
         self._offset, self._spread, self._base, self._width = offset, np.where(spread == 0, 1.0, spread), base, width
-        if nan is not None and _finite(nan, "nan=").size > 1:
+        if nan is not None and finite(nan, "nan=").size > 1:
             raise InvalidError(f"nan= must be one number, not {brief(nan)}.")
-        self._nan = None if nan is None else float(_finite(nan, "nan=").item())
+        self._nan = None if nan is None else float(finite(nan, "nan=").item())
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | ({} if self._nan is None else {"nan": self._nan})
@@ -111,7 +111,7 @@ class MinMax(_Scaling):
     """
 
     def __init__(self, min: Any, max: Any, to: tuple[float, float] = (0, 1), *, nan: float | None = None) -> None:
-        self.min, self.max, ends = _finite(min, "min"), _finite(max, "max"), _finite(to, "to=")
+        self.min, self.max, ends = finite(min, "min"), finite(max, "max"), finite(to, "to=")
         _pair("min and max", self.min.shape, self.max.shape)
         if ends.shape != (2,) or ends[0] == ends[1] or (self.max < self.min).any():
             raise InvalidError(f"MinMax needs min <= max and two different ends, not {min!r}, {max!r} and to={to!r}.")
@@ -145,7 +145,7 @@ class Standardize(_Scaling):
     """
 
     def __init__(self, mean: Any, std: Any, *, nan: float | None = None) -> None:
-        self.mean, self.std = _finite(mean, "mean"), _finite(std, "std")
+        self.mean, self.std = finite(mean, "mean"), finite(std, "std")
         _pair("mean and std", self.mean.shape, self.std.shape)
         if (self.std < 0).any():
             raise InvalidError(f"std cannot be negative, and is {std!r}.")

@@ -10,6 +10,8 @@ from shardfeed._fields import Shape
 from shardfeed._util.text import quote
 from shardfeed._util.warn import warn
 
+from .base import Transform
+
 MOST_PAIRINGS = 1000
 # Axes of one field, and the axes of another that stand for the same directions.
 Pairing = tuple[tuple[int, ...], tuple[int, ...]]
@@ -21,15 +23,20 @@ class RandomUse(NamedTuple):
     field: str
     shape: Shape
     axes: list[int]
-    # For each of `axes`, its number among the field's varying axes as they are stored, if it still varies.
-    varying: list[int | None]
-    crops: bool
+    transform: Transform
+    # Those that the field has been through.
+    before: list[Transform]
+
+    @property
+    def varying(self) -> list[int]:
+        """For each of `axes` that varies, its number among those that do."""
+        return [self.shape[:axis].count(None) for axis in self.axes if self.shape[axis] is None]
 
 
 def check_shapes(first: RandomUse, second: RandomUse) -> None:
     """Raises `InvalidError`, worded to follow the name of the second field."""
     own, other = ([use.shape[axis] for axis in use.axes] for use in (second, first))
-    if second.crops and own != other:
+    if second.transform._needs_equal_lengths and own != other:
         raise InvalidError(f"it is {own} long on those axes and {quote(first.field)} is {other}. Crop them apart")
     a, b = sorted((first, second), key=lambda use: len(use.shape))
     pairings = list(_pairings(len(a.shape), len(b.shape)))

@@ -1,6 +1,8 @@
 """Checks the arguments of public functions. `what` is the argument as a message calls it."""
 
 import difflib
+import math
+import numbers
 import operator
 import re
 from collections.abc import Collection, Iterable, Sequence, Sized
@@ -82,3 +84,13 @@ def require_fields(names: Iterable[object], known: Collection[str], where: str) 
             close = difflib.get_close_matches(str(name), known, 1)
             hint = f" Did you mean {quote(close[0])}?" if close else ""
             raise UnknownFieldError(f"{where}: there is no field {quote(name)}. There are {listing(known, 20)}.{hint}")
+
+
+def interval(value: Any, what: str, least: float, most: float) -> tuple[float, float]:
+    """Two finite numbers in order, within these bounds."""
+    pair: Any = value if isinstance(value, tuple | list) else ()
+    are_numbers = len(pair) == 2 and all(isinstance(each, numbers.Real) for each in pair)
+    if not (are_numbers and least <= pair[0] <= pair[1] <= min(most, 1e30)):
+        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise InvalidError(f"{what} takes numbers {bounds}, the smaller first, not {brief(value)}.")
+    return float(pair[0]), float(pair[1])

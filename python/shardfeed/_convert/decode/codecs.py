@@ -17,10 +17,10 @@ import numpy as np
 
 from shardfeed._convert.options import Request
 from shardfeed._errors import InvalidError, MissingExtraError
+from shardfeed._images.decoder import is_image
 from shardfeed._storage.encoding import as_array
 
 from . import pickles
-from .images.decoder import is_image
 from .npy import load_npy
 from .protobuf import message
 

@@ -1,15 +1,17 @@
 """Decides what will be written. Nothing is written here."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardfeed._convert.options import Options, Request
-from shardfeed._convert.remedies import Advice
+from shardfeed._convert.remedies import Advice, MixedSizesError
 from shardfeed._convert.sources.paths import Side, Sources
 from shardfeed._convert.sources.table import Table
 from shardfeed._convert.workers import Workers
 from shardfeed._fields import Field, check_names, describe, is_ragged, unit_bytes
-from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings, restated
+from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings, restated, stored_meanings
+from shardfeed._storage.store import Store
 from shardfeed._util.cached import cached_property
 from shardfeed._util.text import count_of, format_bytes, listing, quote
 
@@ -113,7 +115,35 @@ def _remark_on_meanings(plan: Plan) -> None:
     plan.remarks.warnings += [f"{fact}. Only the first file's are kept." for fact in moved.values()]
 
 
-def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Meanings) -> Plan:
+def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Store | None) -> Plan:
+    """`base` is the dataset that is appended to. Images stay encoded if their sizes are mixed, or if they are there."""
+    added: list[str] = []
+    while True:
+        encoded = (*options.encoded, *added)
+        try:
+            plan = _plan_as_asked(
+                sources, replace(options, encoded=encoded), workers, stored_meanings(base) if base else {}
+            )
+        except MixedSizesError as error:
+            if not (more := [name for name in error.advice.remedy.arguments["encoded"] if name not in encoded]):
+                raise
+        else:
+            if not (more := [name for name in _encoded_only_in(base, plan) if name not in encoded]):
+                plan.remarks.notes += [
+                    f"the images of {quote(name)} stay encoded, each at its own size" for name in added
+                ]
+                return plan
+        added += more
+
+
+def _encoded_only_in(base: Store | None, plan: Plan) -> Iterator[str]:
+    for name, column in plan.columns.items():
+        is_image = plan.sides[column.side][0].images.get(column.keys[0]) == "encodable"
+        if is_image and not is_ragged(column.field) and base and name in base.fields and base.fields[name].encoding:
+            yield name
+
+
+def _plan_as_asked(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Meanings) -> Plan:
     """`base` has the meanings in the dataset that is appended to."""
     remarks = Remarks()
     opened = []

@@ -3,12 +3,12 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from shardfeed._convert.options import Options
-from shardfeed._convert.remedies import RemediableError
+from shardfeed._convert.options import Options, Request
 from shardfeed._convert.sources.table import Table
-from shardfeed._convert.sources.widening import remedy_for, widen
+from shardfeed._convert.sources.widening import refusal, widen
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Field, describe, is_string
+from shardfeed._images.decoder import Decoder
 from shardfeed._storage.agreement import Schema, differences
 from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings
 from shardfeed._storage.units import LAYERS, is_time
@@ -17,6 +17,7 @@ from shardfeed._util.cached import cached_property
 from shardfeed._util.text import listing, quote
 
 from .adjustments import towards
+from .encoding import as_encoded
 from .select import Choice, Opened, choose
 
 _REMEDIES = {
@@ -36,6 +37,8 @@ class PlannedField:
     # Whether its type was asked for, which allows rounding.
     cast: bool = False
     meaning: Meaning = UNKNOWN
+    # What makes images of its values, if its source does not.
+    encoder: Decoder | None = None
 
     @cached_property
     def layer(self) -> Field:
@@ -60,7 +63,7 @@ def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Opti
         field = _field_in(table, key, tables)
         if field == merged:
             continue
-        may_vary = name in options.ragged or key in table.elastic or None in field.shape
+        may_vary = name in (*options.ragged, *options.encoded) or key in table.elastic or None in field.shape
         widened = widen(merged, field, may_vary=may_vary, is_cast=name in options.cast)
         if isinstance(widened, Field):
             merged = widened
@@ -73,7 +76,8 @@ def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Opti
             )
         own, model = (field.shape, first.shape) if widened == "shape" else (field.dtype.name, first.dtype.name)
         every = [each.fields[key] for each in tables for key in keys if key in each.fields]
-        raise RemediableError(f"{here} has {widened} {own}, but {other} has {model}", remedy_for(widened, name, every))
+        cause = f"{here} has {widened} {own}, but {other} has {model}"
+        raise refusal(cause, widened, name, every, images=table.images.get(key))
     return merged
 
 
@@ -111,9 +115,14 @@ def _meaning(name: str, keys: tuple[str, ...], tables: list[Table], options: Opt
     return Meaning(LAYERS.join(units) if any(units) else "", axes=layers[0].axes, layers=keys, along=layers[0].along)
 
 
-def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], options: Options) -> PlannedField:
-    """Applies --ragged, --cast and --stack to what the tables give."""
+def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], request: Request) -> PlannedField:
+    """Applies --encoded, --ragged, --cast and --stack to what the tables give."""
+    options = request.options
     found = _common(name, keys, tables, options)
+    stays_encoded = found.encoding and name not in (*options.ragged, *options.cast, *options.stack)
+    if stays_encoded or request.is_encoded(keys[0]):
+        field, encoder = as_encoded(name, found, tables, keys[0], request)
+        return PlannedField(side, keys, field, encoder=encoder)
     shape = list(found.shape)
     if name in options.ragged:
         if not shape and not is_string(found):
@@ -161,15 +170,18 @@ def columns(sides: list[Opened], options: Options, base: Meanings) -> dict[str, 
     options = _by_field_names(options, sides, chosen)
     require_fields(options.cast, chosen, "--cast")
     require_fields(options.ragged, chosen, "--ragged")
-    # These two act as a source is read, so they may also name it, or one of its keys.
+    # These act as a source is read, so they may also name it, or one of its keys.
     known = {key for _, keys in chosen.values() for key in keys} | {request.side or "" for request, _ in sides}
     known |= {f"{sides[side][0].side}/{keys[0]}" for side, keys in chosen.values()}
     require_fields([name for name in options.raw if name not in known], chosen, "--raw")
     require_fields([name for name in options.mask if name not in known], chosen, "--mask")
+    require_fields([name for name in options.encoded if name not in known], chosen, "--encoded")
     found = {}
     for name, (side, keys) in chosen.items():
-        tables = sides[side][1]
-        column = _column(name, side, keys, tables, options)
-        found[name] = replace(column, meaning=_meaning(name, keys, tables, options, base))
+        request, tables = replace(sides[side][0], options=options), sides[side][1]
+        column = _column(name, side, keys, tables, request)
+        is_mask = len(column.field.shape) > 1 and (name in options.mask or request.is_mask(keys[0]))
+        tables[0].used |= request.flagged("mask", keys[0]) | {("mask", name)} if is_mask else set()
+        found[name] = replace(column, meaning=_meaning(name, keys, tables, options, base) | Meaning(is_mask=is_mask))
     _check_classes(found, options)
     return found

@@ -12,12 +12,14 @@ from .schema import PlannedField
 # Why each of these has no effect, if no source uses it.
 _REASONS = {
     "resize": "no images are decoded",
+    "max_side": "no images are decoded",
+    "quality": "no photos are stored encoded",
     "per_file": "no source is a file of arrays",
     "per_group": "no source is a file of arrays",
     "sample_axis": "no source has arrays with a choice of axes",
     "allow_pickle": "no source holds pickles",
 }
-_REASONS_BY_NAME = {"mask": "it is not read from images", "raw": "it is not read from bare bytes"}
+_REASONS_BY_NAME = {"mask": "it is not an image", "raw": "it is not read from bare bytes"}
 
 
 def unused_flags(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._fields import Field, is_float, is_string
+from shardfeed._images.encoder import EncodedImage
 from shardfeed._storage.encoding import BadValueError
 from shardfeed._util.text import brief
 
@@ -14,6 +15,8 @@ def coerce(rows: Any, field: Field) -> tuple[Any, int]:
     if is_string(field):
         missing = sum(value is None for value in rows) if type(None) in set(map(type, rows)) else 0
         return (["" if value is None else value for value in rows] if missing else rows), missing
+    if field.encoding and isinstance(rows, list) and all(isinstance(value, EncodedImage) for value in rows):
+        return rows, 0
     if not isinstance(rows, list):
         return _filled(rows, field)
     if all(type(value) is np.ndarray and value.ndim == len(field.shape) for value in rows):

@@ -46,7 +46,9 @@ class Conversion:
     options: RunOptions
 
     def run(self, fingerprint_now: Callable[[], Fingerprint]) -> Store:
-        by_folders = isinstance(self.plan.sides[0][0], ImageTable) and bool(self.plan.meanings)
+        by_folders = isinstance(self.plan.sides[0][0], ImageTable) and any(
+            each.classes for each in self.plan.meanings.values()
+        )
         check_appendable(
             self.transaction.base, self.transaction.name, self.plan.fields, self.plan.meanings, named_classes=by_folders
         )

@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert import remedies
-from shardfeed._convert.decode.images.decoder import DecodedImage
-from shardfeed._convert.decode.images.pairs import CROPPED_APART, cropped_apart, turned_apart
 from shardfeed._convert.faults import BadValue, reading
 from shardfeed._convert.plan.adjustments import adjusted
+from shardfeed._convert.plan.encoding import read_image
 from shardfeed._convert.plan.partition import Part
 from shardfeed._convert.plan.schema import PlannedField
 from shardfeed._convert.remedies import RemediableError
 from shardfeed._convert.sources.table import Chunk, chunk_length
-from shardfeed._convert.sources.widening import common_dtype, remedy_for
+from shardfeed._convert.sources.widening import common_dtype, refusal
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe, is_string
-from shardfeed._storage.encoding import BadValueError, Encoded, encode
+from shardfeed._images.decoder import Picture
+from shardfeed._images.pairs import CROPPED_APART, cropped_apart, turned_apart
+from shardfeed._storage.encoding import BadValueError, Encoded, encode, field_of
 from shardfeed._storage.origins import Origin
 from shardfeed._storage.shard_writer import ShardWriter
 from shardfeed._storage.store import HIDDEN
@@ -71,9 +72,9 @@ class CopyTask:
         written.origins = _without(origins, [row - self.part.start for row, _ in written.skipped])
 
     def _read_side(self, side: int, scratch: Path) -> Generator[Chunk, None, None]:
-        keys = list(
-            dict.fromkeys(key for column in self.part.columns.values() if column.side == side for key in column.keys)
-        )
+        columns = [column for column in self.part.columns.values() if column.side == side]
+        keys = list(dict.fromkeys(key for column in columns for key in column.keys))
+        encoders = {column.keys[0]: column.encoder for column in columns if column.encoder}
         keyed = self.part.keyed and side == 0
         for table, start, stop in self.part.sides[side]:
             wanted = keys or list(table.fields)[:1]  # the first side is always read, since it gives the origins
@@ -83,6 +84,7 @@ class CopyTask:
                 table.check_whole()
                 for chunk in table.read(start, stop, wanted, scratch):
                     chunk |= {key: adjusted(chunk[key], how) for key, how in table.adjustments.items() if key in chunk}
+                    chunk |= {key: [read_image(how, value) for value in chunk[key]] for key, how in encoders.items()}
                     if keyed and KEY not in wanted:
                         chunk = chunk | {KEY: [""] * chunk_length(chunk)}
                     yield chunk
@@ -129,7 +131,7 @@ class CopyTask:
         losses = [CROPPED_APART for pictures in _pictures_by_row(chunks) if cropped_apart(pictures)]
         for name, column in self.part.columns.items():
             values = chunks[column.side][column.keys[0]]
-            if isinstance(values[0], DecodedImage):
+            if isinstance(values[0], Picture):
                 losses += [f"of {quote(name)} {loss}" for picture in values for loss in getattr(picture, "losses", ())]
         for loss in losses:
             written.losses[loss] = written.losses.get(loss, 0) + 1
@@ -167,10 +169,11 @@ class CopyTask:
     def _refusal(self, name: str, cause: str, kind: str, value: Any) -> InvalidError:
         column = self.part.columns[name]
         field = column.layer
-        if kind == "shape" and np.ndim(value) == len(field.shape):
+        if kind == "shape" and not field.encoding and np.ndim(value) == len(field.shape):
             cause += f", but {self.part.model[column.side]} has {field.shape}"
-            return RemediableError(cause, remedy_for("shape", name, [field], resizable=isinstance(value, DecodedImage)))
-        if kind == "type" and (dtype := _holding(field, value)):
+            images = self.part.sides[column.side][0][0].images.get(column.keys[0])
+            return refusal(cause, "shape", name, [field, field_of(value)], images=images)
+        if kind == "type" and not field.encoding and (dtype := _holding(field, value)):
             return RemediableError(cause, remedies.cast(name, dtype, "or another type that holds it"))
         return InvalidError(f"{cause}, and the field is {describe(field)}. Leave it out with --field, or use sf.build.")
 
@@ -184,17 +187,17 @@ def _holding(field: Field, value: Any) -> str | None:
     return common_dtype([field.dtype, np.dtype(np.float32) if missing else array.dtype]).name
 
 
-def _pictures_by_row(chunks: list[Chunk]) -> list[list[DecodedImage]]:
+def _pictures_by_row(chunks: list[Chunk]) -> list[list[Picture]]:
     """Nothing, unless a sample has several."""
     columns = [
         rows
         for chunk in chunks
         for rows in chunk.values()
-        if isinstance(rows, list) and DecodedImage in set(map(type, rows))
+        if isinstance(rows, list) and any(issubclass(kind, Picture) for kind in set(map(type, rows)))
     ]
     if len(columns) < 2:
         return []
-    return [[value for value in row if isinstance(value, DecodedImage)] for row in zip(*columns, strict=True)]
+    return [[value for value in row if isinstance(value, Picture)] for row in zip(*columns, strict=True)]
 
 
 def _encode_layers(column: PlannedField, layers: list[Any]) -> Encoded:

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardfeed import _native
 from shardfeed._batch.reader import BatchReader
-from shardfeed._batch.rows import bounded_batches, hidden_values, read_encoded
+from shardfeed._batch.rows import bounded_batches, hidden_values, read_encoded, stored_images
 from shardfeed._convert.plan.partition import Part
 from shardfeed._convert.sources.table import rows_per_chunk
 from shardfeed._dataset.split import permuted
@@ -164,14 +164,18 @@ class Merging:
         runs = zip(self._first_from(store, self.start), self._first_from(store, self.stop), strict=True)
         rows = np.concatenate([np.arange(first, end) for first, end in runs])
         view = View.of(store, store.columns)
-        reader = BatchReader(view, verify=True)
+        images = [name for name, field in view.fields.items() if field.encoding]
+        reader = BatchReader(view.select(*(name for name in view.fields if name not in images)), verify=True)
         step = rows_per_chunk(sum(map(view.sample_bytes, view.fields)), len(view.fields))
         chunks, planned = [], [np.empty(0, np.int64)]
         for at in range(0, len(rows), step):
             for some in bounded_batches(reader, rows[at : at + step]):
                 chunk = read_encoded(reader, some)
+                chunk |= {
+                    name: encode(view.fields[name], stored_images(view, name, some), rounding=False) for name in images
+                }
                 planned.append(chunk[ORIGIN].values.view(np.int64).reshape(-1))
                 numbers = self.base + planned[-1] - np.searchsorted(self.skipped, planned[-1])
                 chunk[ORIGIN] = encode(HIDDEN[ORIGIN], numbers, rounding=False)
-                chunks.append(list(chunk.values()))
+                chunks.append([chunk[name] for name in view.fields])
         return chunks, np.concatenate(planned)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from shardfeed._convert.decode.images.decoder import ENDINGS as IMAGE_ENDINGS
-from shardfeed._convert.decode.images.decoder import is_image, is_image_file
 from shardfeed._convert.faults import UnreadableError, reading
 from shardfeed._convert.options import Request
 from shardfeed._errors import InvalidError
+from shardfeed._images.decoder import ENDINGS as IMAGE_ENDINGS
+from shardfeed._images.decoder import is_image, is_image_file
 
 from .arrays import hdf5, matlab, netcdf, numpy, tensors, zarr
 from .format import Format, Probe

@@ -15,6 +15,8 @@ from shardfeed._fields import Array, Field, unit_bytes
 from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.origins import BY_KEY, BY_ROW, Origin
 
+from .widening import Images
+
 # By key: an array with a row per sample, or a list of samples' values. Never empty.
 Chunk = dict[str, Any]
 # Chunks of about this size stay in the cache while they are cast, summed and written.
@@ -94,6 +96,8 @@ class Table(ABC):
         self.elastic: frozenset[str] = frozenset()
         # Keys whose values the format always wraps in a list, so that a list of one stands for a number.
         self.boxed: frozenset[str] = frozenset()
+        # Keys that are read from image files.
+        self.images: dict[str, Images] = {}
         self.meanings: dict[str, Meaning] = {}
         # What is done to a key's numbers, so that they mean what those of other tables do.
         self.adjustments: dict[str, Callable[[Array], Array]] = {}
@@ -105,7 +109,7 @@ class Table(ABC):
         self.advice: list[Advice] = []
         # Why each sample that --skip-bad has left out so far is missing.
         self.skipped: list[str] = []
-        # The options that decide how this is read, as names of `sf.convert`'s arguments, or ("mask", NAME).
+        # The options that decide how this is read, as names of `sf.convert`'s arguments, or ("raw", NAME).
         self.used: set[str | tuple[str, str]] = set()
         # Whether its values or fields follow from a format's conventions, and not from the stored bytes alone.
         self.interpreted = False

@@ -1,16 +1,18 @@
 """The one rule for finding a field that holds two others: across records, images and files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from shardfeed._convert import remedies
-from shardfeed._convert.remedies import Remedy
+from shardfeed._convert.remedies import MixedSizesError, RemediableError
 from shardfeed._fields import Field, is_bfloat16, is_string
 
 # "kind" is text against numbers, or another number of axes. No flag mends that.
 Conflict = Literal["kind", "shape", "type"]
+# Image files are "encodable" if they are photos or masks that may stay encoded without being asked to.
+Images = Literal["encodable", "other"]
 
 
 def common_dtype(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
@@ -38,8 +40,12 @@ def widen(known: Field, new: Field, *, may_vary: bool, is_cast: bool) -> Field |
     return known if shape == known.shape else Field(known.dtype, shape)
 
 
-def remedy_for(conflict: Conflict, name: str, fields: Iterable[Field], *, resizable: bool = False) -> Remedy:
-    """The flag that lets the field `name` hold all of `fields`. Images that are `resizable` have another way too."""
-    if conflict == "shape":
-        return remedies.ragged(name, "to keep both, or --resize HxW" if resizable else "to keep both")
-    return remedies.cast(name, common_dtype(field.dtype for field in fields).name)
+def refusal(
+    cause: str, conflict: Conflict, name: str, fields: Sequence[Field], *, images: Images | None = None
+) -> RemediableError:
+    """With the flag that lets the field `name` hold all of `fields`. `images` says what kind they are, if they are."""
+    if conflict != "shape":
+        return RemediableError(cause, remedies.cast(name, common_dtype(field.dtype for field in fields).name))
+    if images == "encodable" and len({field.shape[2:] for field in fields}) == 1:
+        return MixedSizesError(cause, remedies.encoded(name))
+    return RemediableError(cause, remedies.ragged(name, "to keep both, or --resize HxW" if images else "to keep both"))

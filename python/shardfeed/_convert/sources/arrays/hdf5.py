@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from shardfeed._convert.decode.images.decoder import ENDINGS as IMAGE_ENDINGS
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.format import Format, Probe
 from shardfeed._convert.sources.table import Table
+from shardfeed._images.decoder import ENDINGS as IMAGE_ENDINGS
 
 from . import netcdf
 from .tables import as_arrays

@@ -38,7 +38,7 @@ def open_file(path: Path, request: Request, keys: Sequence[str] | None) -> Itera
         else:
             for key in keys:
                 holder = _holder(file, key)
-                contents.arrays[holder] = _array(file[holder], link=False)
+                contents.arrays[holder] = _array(file[holder], link=False, opaque=True)
         yield contents
 
 
@@ -80,7 +80,7 @@ def _visit(group: Any, prefix: str, contents: ArrayFile, request: Request, above
                 _visit(item, key + "/", contents, request, above | {item.id})
         elif isinstance(item, h5py.Dataset):
             try:
-                contents.arrays[key] = _array(item, request.options.link)
+                contents.arrays[key] = _array(item, link=request.options.link, opaque=bool(request.options.encoded))
             except Error as error:
                 if not (isinstance(error, InvalidError) and request.options.fields):
                     raise
@@ -145,7 +145,8 @@ def _missing_filter(dataset: Any) -> str | None:
     return None
 
 
-def _array(dataset: Any, link: bool) -> SourceArray | str:
+def _array(dataset: Any, *, link: bool, opaque: bool) -> SourceArray | str:
+    """With `opaque`, values of that type are read as bytes. It is how h5py has a file's contents stored."""
     matlab = bytes(np.bytes_(dataset.attrs.get("MATLAB_class", b"")))
     if dataset.shape is None or (matlab and dataset.attrs.get("MATLAB_empty")):
         return Empty("it is empty")
@@ -172,6 +173,9 @@ def _array(dataset: Any, link: bool) -> SourceArray | str:
         array.meaning |= Meaning(classes=cf.classes_in_order(numbers))
     if h5py.check_string_dtype(dtype):
         array.dtype = np.dtype(str if _is_text(dataset) else bytes)
+    elif opaque and dtype.kind == "V" and not (dtype.names or dtype.shape):
+        array.dtype = np.dtype(bytes)
+        array.read = lambda at: np.asarray(read(at)).astype(object)
     elif (items := h5py.check_vlen_dtype(dtype)) is not None:
         if np.dtype(items).base.kind not in "biufc":
             return "it holds vectors of something other than numbers"

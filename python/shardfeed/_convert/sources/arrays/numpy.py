@@ -14,13 +14,13 @@ import numpy as np
 
 from shardfeed._convert.decode import codecs
 from shardfeed._convert.decode.codecs import ImageFile, flatten
-from shardfeed._convert.decode.images.decoder import Decoder
-from shardfeed._convert.decode.images.decoder import read_header as image_header
 from shardfeed._convert.decode.npy import load_npy, read_header
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.format import Format, Probe
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, describe, unit_bytes
+from shardfeed._images.decoder import Decoder
+from shardfeed._images.decoder import read_header as image_header
 
 from .contents import ArrayFile, Arrays, Slices, SourceArray, in_memory
 from .flat import flat_array

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._batch.reader import BatchReader
-from shardfeed._batch.rows import bounded_batches, hidden_values, sources_of, unpadded
+from shardfeed._batch.rows import bounded_batches, hidden_values, sources_of, stored_images, unpadded
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.format import Format, Probe, as_records
 from shardfeed._convert.sources.table import Chunk, Table, steps
@@ -40,11 +40,13 @@ class DatasetTable(Table):
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         # Damage must not get a fresh checksum.
         linked = any(store.linked_files() for store in self._view.stores)
-        reader = BatchReader(self._view.select(*(key for key in keys if key != KEY)), verify=not linked)
+        images = [key for key in keys if key != KEY and self._view.fields[key].encoding]
+        reader = BatchReader(self._view.select(*(key for key in keys if key not in (KEY, *images))), verify=not linked)
         for first, end in steps(start, stop, self.cost, len(keys)):
             for rows in bounded_batches(reader, np.arange(first, end)):
                 batch = reader.read(rows)
                 chunk = {name: unpadded(reader, batch, name) for name in reader.fields}
+                chunk |= {name: stored_images(self._view, name, rows) for name in images}
                 if KEY in keys:
                     chunk[KEY] = self._keys(rows)
                 yield chunk

@@ -7,19 +7,19 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from shardfeed._convert.decode.images.decoder import read_header, with_open_size
-from shardfeed._convert.decode.images.tiff import PagesError
 from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
-from shardfeed._convert.remedies import Advice, RemediableError, Remedy
+from shardfeed._convert.remedies import Advice, Remedy
 from shardfeed._convert.sources.table import Chunk, PackedKeys, Table, steps
-from shardfeed._convert.sources.widening import remedy_for, widen
+from shardfeed._convert.sources.widening import refusal, widen
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array, Field, describe
-from shardfeed._storage.meaning import Meaning
+from shardfeed._images.decoder import Decoder, read_header, with_open_size
+from shardfeed._images.tiff import PagesError
+from shardfeed._storage.meaning import Meaning, is_named_as_mask
 from shardfeed._util.text import listing, quote
 
-from .image_survey import ImageInfo, choose_decoder, decoded_form, image_info, is_named_as_mask
+from .image_survey import ImageInfo, choose_decoder, decoded_form, image_info, make_decoder
 from .table import spread
 
 # Decoding an image is about so many times the work of copying its file.
@@ -28,6 +28,8 @@ DECODING_COST = 100
 TYPICAL_BYTES = 1 << 18
 # Where the size is settled by a flag, no more headers than this are read for the plan.
 MOST_HEADERS = 4096
+# So many headers are read first, to see early that sizes are mixed. For encoded photos they are all that is needed.
+FIRST_HEADERS = 512
 
 
 class ImageTable(Table):
@@ -44,9 +46,16 @@ class ImageTable(Table):
         # Each file, and its class's number.
         self._files: Any = [(str(file), 0) for file in files]
         self.rows = len(files)
-        infos = self._infos(request)
+        self._last_fault = ""
+        if self.rows > FIRST_HEADERS and not request.encodes_images(self._key):
+            self._refuse_mixed_sizes(request)
+        infos = self._infos(request, self._surveyed(request))
+        if not infos:
+            raise InvalidError(
+                f"none of the images in {self.name} can be read. {self._last_fault}. For such files, use sf.build."
+            )
         self._decoder = choose_decoder(self, request, self._key, infos, lone=True)
-        self.fields[self._key] = self._field(infos, request)
+        self.fields[self._key] = self._field(infos, self._decoder, request)
         if folder and request.first and not self._decoder.mask and any(file.parent != folder for file in files):
             self._number_classes(files, folder, options.classes)
         sizes = [files[row].stat().st_size for row in spread(self.rows)]
@@ -83,35 +92,46 @@ class ImageTable(Table):
                     Advice(f"the folders in {folder} look like images and their masks, not like classes", remedy)
                 )
 
-    def _infos(self, request: Request) -> dict[int, ImageInfo]:
-        """By row: at every header, unless there are many and the size is settled anyway."""
+    def _refuse_mixed_sizes(self, request: Request) -> None:
+        """The plan is then made again, and need not wait for all the headers."""
+        if infos := self._infos(request, spread(self.rows, FIRST_HEADERS)):
+            self._field(infos, make_decoder(self, request, self._key, infos, lone=True), request)
+
+    def _surveyed(self, request: Request) -> Sequence[int]:
+        """Every row, unless there are many and the size is settled anyway."""
+        if request.is_mask(self._key):
+            return range(self.rows)
+        if request.encodes_images(self._key):
+            return spread(self.rows, FIRST_HEADERS)
+        settled = request.is_ragged(self._key) or request.options.resize
+        return spread(self.rows, MOST_HEADERS) if settled else range(self.rows)
+
+    def _infos(self, request: Request, rows: Sequence[int]) -> dict[int, ImageInfo]:
+        """By row, of those that can be read."""
         options, mask = request.options, request.is_mask(self._key)
-        settled = (request.is_ragged(self._key) or options.resize) and not mask
         shared: dict[ImageInfo, ImageInfo] = {}
         infos = {}
-        for row in spread(self.rows, MOST_HEADERS) if settled else range(self.rows):
+        for row in rows:
             info = self._try(lambda file: image_info(read_header(file, mask=mask), options.resize), row)
             if not isinstance(info, BadValue):
                 infos[row] = shared.setdefault(info, info)
             elif not options.skip_bad:
                 raise info.error(self.where(row))
             else:
-                fault = f"{self.where(row)}: {info.fault}"
-        if not infos:
-            raise InvalidError(f"none of the images in {self.name} can be read. {fault}. For such files, use sf.build.")
+                self._last_fault = f"{self.where(row)}: {info.fault}"
         return infos
 
-    def _field(self, infos: dict[int, ImageInfo], request: Request) -> Field:
+    def _field(self, infos: dict[int, ImageInfo], decoder: Decoder, request: Request) -> Field:
         ragged = request.is_ragged(self._key)
         first = next(iter(infos))
-        model = known = decoded_form(infos[first], self._decoder).field
+        model = known = decoded_form(infos[first], decoder).field
         for row, info in infos.items():
-            field, axes, _ = decoded_form(info, self._decoder)
-            if ragged and not request.options.resize and len(known.shape) == len(field.shape):
+            field, axes, _ = decoded_form(info, decoder)
+            if ragged and not (request.options.resize or known.encoding) and len(known.shape) == len(field.shape):
                 known = with_open_size(known, axes)
             if field == model:
                 continue
-            merged = widen(known, field, may_vary=ragged, is_cast=request.is_cast(self._key))
+            merged = widen(known, field, may_vary=ragged and not known.encoding, is_cast=request.is_cast(self._key))
             if isinstance(merged, Field):
                 known = merged
                 continue
@@ -119,11 +139,10 @@ class ImageTable(Table):
                 f"{self.where(row)}: {quote(self._name)} is {describe(field)}, "
                 f"but {self.where(first)} has {describe(model)}"
             )
-            if merged == "kind":
+            if merged == "kind" or (merged == "shape" and known.encoding):
                 raise InvalidError(f"{cause}. Convert images with other bands or pages apart, or use sf.build.")
-            raise RemediableError(
-                cause, remedy_for(merged, self._name, [model, field], resizable=not request.options.resize)
-            )
+            images = None if request.options.resize else self.images[self._key]
+            raise refusal(cause, merged, self._name, [model, field], images=images)
         return known
 
     def _try(self, read: Callable[[IO[bytes]], Any], row: int) -> Any:

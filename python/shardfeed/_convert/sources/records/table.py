@@ -10,14 +10,14 @@ import numpy as np
 
 from shardfeed._convert import remedies
 from shardfeed._convert.decode.codecs import Codec, ImageFile
-from shardfeed._convert.decode.images.decoder import DecodedImage, Decoder, is_image, read_header, with_open_size
 from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
-from shardfeed._convert.remedies import SKIP_BAD, Advice, RemediableError
+from shardfeed._convert.remedies import SKIP_BAD, Advice
 from shardfeed._convert.sources.table import Chunk, Null, Table, chunk_length, may_name_samples, steps
-from shardfeed._convert.sources.widening import common_dtype, remedy_for, widen
+from shardfeed._convert.sources.widening import common_dtype, refusal, widen
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, describe, is_string, unit_bytes
+from shardfeed._images.decoder import DecodedImage, Decoder, is_image, read_header, with_open_size
 from shardfeed._storage.encoding import BadValueError, field_of
 from shardfeed._util.text import quote
 
@@ -96,7 +96,8 @@ class RecordTable(Table):
             self.used.add("allow_pickle")
         self._choose_decoders(column, codec, values, lone)
         self._infer(column, codec, values.items(), lone)
-        ragged = any(self._request.is_ragged(key) and self._paths[key][0] == column for key in self.fields)
+        own = [key for key, field in self.fields.items() if not field.encoding and self._request.is_ragged(key)]
+        ragged = any(self._paths[key][0] == column for key in own)
         if ragged and codec.kind != "image" and len(values) < self.rows:
             # Only all the records show which axes vary.
             every = (value for chunk in self.records(0, self.rows, [column], Path()) for value in chunk[column])
@@ -137,14 +138,15 @@ class RecordTable(Table):
         asked = {}
         for key, values in probes.items():
             images = any(map(is_image, values.values()))
-            if self._request.has([*options.raw, *options.ragged, *options.mask], key) or (images and options.resize):
+            is_named = self._request.has([*options.raw, *options.ragged, *options.mask, *options.encoded], key)
+            if is_named or (images and (options.resize or options.max_side or options.quality)):
                 asked[key] = values
                 del self.fields[key]
             elif images:
                 name = self._request.shown_name(key, lone=False)
-                remedy = remedies.ragged(name, "to decode them, or --resize HxW")
+                remedy = remedies.encoded(name, "to load them as images")
                 if not self._request.is_cast(key):
-                    self.advice.append(Advice(f"{quote(name)} holds encoded images", remedy))
+                    self.advice.append(Advice(f"{quote(name)} holds image files", remedy))
         self.describe(asked, lone=False)
 
     def _decodable(
@@ -207,7 +209,10 @@ class RecordTable(Table):
         if widened == field or request.rejects(key):
             return widened
         merged = widen(
-            widened, field, may_vary=is_loose or request.is_ragged(key), is_cast=is_loose or request.is_cast(key)
+            widened,
+            field,
+            may_vary=is_loose or (request.is_ragged(key) and not known.encoding),
+            is_cast=is_loose or request.is_cast(key),
         )
         if isinstance(merged, Field):
             return Field(common_dtype([known.dtype, field.dtype]), merged.shape) if is_loose else merged
@@ -217,9 +222,9 @@ class RecordTable(Table):
         cause = (
             f"{self.where(row)}: {quote(name)} is {describe(field)}, but in {self.where(first)} it is {describe(known)}"
         )
-        if merged == "kind":
+        if merged == "kind" or (merged == "shape" and known.encoding):
             raise InvalidError(f"{cause}. Leave it out with --field, or use sf.build.")
-        raise RemediableError(cause, remedy_for(merged, name, [known, field], resizable=resizable))
+        raise refusal(cause, merged, name, [known, field], images=self.images.get(key))
 
     def _decode(self, column: str, codec: Codec, value: Any) -> Members | BadValue:
         if isinstance(value, BadValue):
