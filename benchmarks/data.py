@@ -1,5 +1,6 @@
-"""Generates the benchmarks' data: random values, in the files that users would bring."""
+"""Generates the benchmarks' data: random values and photos, in the files that users would bring."""
 
+import itertools
 import math
 import shutil
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ import h5py
 import lmdb
 import numpy as np
 import shardfeed as sf
+from PIL import Image
 
 RECORD, CLIP, GRID, FIELD = (150, 6), (40, 512, 100), (300, 300), (3, 256, 256)
 
@@ -93,3 +95,46 @@ def hdf5_per_sample(folder: Path, name: str, arrays: dict[str, np.ndarray]) -> P
                 file.update(zip(arrays, values, strict=True))
 
     return once(folder / f"{name}-{len(next(iter(arrays.values())))}", make)
+
+
+def _cuttings(sizes: list[tuple[int, int]]) -> Iterator[tuple[int, Image.Image]]:
+    """Most of one of eight real photographs, with its number. Decoding takes as long as a picture has detail."""
+    from skimage import data as pictures
+    from sklearn.datasets import load_sample_images
+
+    originals = [getattr(pictures, name)() for name in ("astronaut", "coffee", "chelsea", "rocket")]
+    originals += list(pictures.stereo_motorcycle()[:2]) + load_sample_images().images
+    rng = np.random.default_rng(0)
+    for number, original in itertools.cycle(enumerate(map(Image.fromarray, originals))):
+        size = rng.choice(sizes)
+        extent = size * (original.size / size).min() * rng.uniform(0.8, 1)
+        corner = (original.size - extent) * rng.random(2)
+        yield number, original.resize(size.tolist(), Image.Resampling.LANCZOS, (*corner, *(corner + extent)))
+
+
+def photos(folder: Path, count: int) -> Path:
+    """A folder of classes, with JPEGs like ImageNet's: about 500x375 and 100 KB, and most with all their colour."""
+    sizes = [(500, 375)] * 5 + [(500, 333), (375, 500)] * 2 + [(400, 300)]
+
+    def make(path: Path) -> None:
+        for number, (label, photo) in zip(range(count), _cuttings(sizes), strict=False):
+            (path / str(label)).mkdir(parents=True, exist_ok=True)
+            photo.save(path / f"{label}/{number}.jpg", quality=96, subsampling="4:4:4" if number // 8 % 4 else "4:2:0")
+
+    return once(folder / f"photos-{count}", make)
+
+
+def large_photos(folder: Path, count: int) -> Path:
+    """As from a phone: 4000x3000 and about 3 MB. Each is a mosaic of smaller photos, with a sensor's grain."""
+
+    def make(path: Path) -> None:
+        tiles = np.stack([photo for _, photo in itertools.islice(_cuttings([(1000, 750)]), 64)])
+        rng = np.random.default_rng(0)
+        grain = rng.normal(0, 2, (3000, 4000, 1)).round().astype(np.int16)
+        for number in range(count):
+            mosaic = tiles[rng.choice(len(tiles), (4, 4))].swapaxes(1, 2).reshape(3000, 4000, 3)
+            (path / str(number % 8)).mkdir(parents=True, exist_ok=True)
+            photo = Image.fromarray((mosaic + grain).clip(0, 255).astype(np.uint8))
+            photo.save(path / f"{number % 8}/{number}.jpg", quality=92)
+
+    return once(folder / f"large-photos-{count}", make)

@@ -4,10 +4,12 @@ import argparse
 import contextlib
 import ctypes
 import functools
+import json
 import mmap
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -153,6 +155,31 @@ def peak_of(sample: Callable[[], int]) -> Iterator[list[int]]:
 
 def _files(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
+
+
+def size_on_disk(path: Path) -> int:
+    return sum(file.stat().st_size for file in _files([path]))
+
+
+def run_command(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "shardfeed", *map(str, arguments)], check=True)
+
+
+def in_child(script: str, *arguments: object) -> Any:
+    """What the function that `script` gives to `serve_child` returns for these arguments, in a process of its own."""
+    done = subprocess.run([sys.executable, script, "--child", *map(str, arguments)], capture_output=True, text=True)
+    found = [line for line in done.stdout.splitlines() if line.startswith("result ")]
+    assert found, f"{arguments} failed:\n{done.stderr[-2000:]}"
+    return json.loads(found[0].removeprefix("result "))
+
+
+def serve_child(function: Callable[..., Any]) -> None:
+    """Ends the process if `in_child` started it."""
+    if sys.argv[1:2] == ["--child"]:
+        print("\nresult", json.dumps(function(*sys.argv[2:])), flush=True)
+        for worker in family(os.getpid())[1:]:
+            os.kill(worker, 9)
+        os._exit(0)  # some loaders do not stop when they are dropped in mid-epoch
 
 
 def evict(*paths: Path) -> None:

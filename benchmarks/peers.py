@@ -3,12 +3,9 @@
 Every peer's batches are checked against the source before it is timed.
 """
 
-import json
 import os
 import shutil
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -178,25 +175,21 @@ def child(task: str, peer: str, name: str, folder: str, scale: str, setting: str
     return [*result, peak[0]]
 
 
-def in_child(*arguments: object) -> Any:
-    done = subprocess.run([sys.executable, __file__, "--child", *map(str, arguments)], capture_output=True, text=True)
-    found = [line for line in done.stdout.splitlines() if line.startswith("result ")]
-    assert found, f"{arguments} failed:\n{done.stderr[-2000:]}"
-    return json.loads(found[0].removeprefix("result "))
-
-
 def main() -> None:
     given = measure.arguments(__doc__, WORKLOADS, scale=1.0, rounds=3, peers=" ".join(PEERS))
     for name in given.names:
         shutil.rmtree(given.data / "peers", ignore_errors=True)
         (given.data / "peers").mkdir()
-        writing = {peer: in_child("write", peer, name, given.data, given.scale, 0) for peer in given.peers.split()}
+        writing = {
+            peer: measure.in_child(__file__, "write", peer, name, given.data, given.scale, 0)
+            for peer in given.peers.split()
+        }
         runs: dict[tuple[str, int], list[Any]] = {
             (peer, setting): [] for peer in writing for setting in PEERS[peer].settings
         }
         for _ in range(given.rounds):
             for (peer, setting), results in runs.items():
-                results.append(in_child("load", peer, name, given.data, given.scale, setting))
+                results.append(measure.in_child(__file__, "load", peer, name, given.data, given.scale, setting))
         measure.header(name, "GB/s", "CPU s/GB", "own memory, with torch", "writing")
         for peer, seconds in writing.items():
             best = max(
@@ -218,9 +211,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--child"]:
-        print("\nresult", json.dumps(child(*sys.argv[2:])), flush=True)
-        for worker in measure.family(os.getpid())[1:]:
-            os.kill(worker, 9)
-        os._exit(0)  # some peers do not stop when they are dropped in mid-epoch
+    measure.serve_child(child)
     main()
