@@ -167,7 +167,8 @@ def run_command(*arguments: object) -> None:
 
 def in_child(script: str, *arguments: object) -> Any:
     """What the function that `script` gives to `serve_child` returns for these arguments, in a process of its own."""
-    done = subprocess.run([sys.executable, script, "--child", *map(str, arguments)], capture_output=True, text=True)
+    command = [sys.executable, script, "--child", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     found = [line for line in done.stdout.splitlines() if line.startswith("result ")]
     assert found, f"{arguments} failed:\n{done.stderr[-2000:]}"
     return json.loads(found[0].removeprefix("result "))

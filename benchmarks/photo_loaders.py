@@ -173,7 +173,7 @@ class Spdl(FromFolder):
         if train:
             random.shuffle(files)
         stages = PipelineBuilder().add_source(itertools.cycle(files)).pipe(decode, concurrency=setting)
-        pipeline = stages.aggregate(BATCH).pipe(collate).add_sink(2).build(num_threads=setting)
+        pipeline = stages.aggregate(BATCH).pipe(collate).add_sink(2).build(num_threads=setting, max_failures=0)
         pipeline.start()
         return iter(pipeline)
 

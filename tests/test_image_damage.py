@@ -95,7 +95,7 @@ def forged(data, size):
     ("data", "size", "fault"),
     [
         (jpeg_claiming(100, 240), (200, 240), r"claims the size \(100, 240\)"),
-        (jpeg_claiming(65000, 65000), (200, 240), "claims more pixels than it can hold"),
+        (jpeg_claiming(65000, 65000), (200, 240), r"claims the size \(65000, 65000\)"),
         (jpeg_claiming(400, 240), (400, 240), "cut short"),
         (png_claiming(2**30, 2**10), (200, 240), "claims the size"),
         (png_claiming(400, 240), (400, 240), ""),

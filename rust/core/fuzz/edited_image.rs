@@ -1,7 +1,7 @@
 //! Edits one of the golden dataset's image files, and decodes it. The fuzzer and a test share this.
 
 use shardfeed_core::{
-    image::{Form, Image, Scratch},
+    image::{Form, Image, Part, Scratch},
     store::{LocalStorage, Store},
 };
 use std::{
@@ -31,9 +31,9 @@ fn mend_png(file: &mut [u8]) {
     }
 }
 
-/// `choices` are the file, changes to its claimed height and width, and two rows. Each four bytes of `edits` are a
+/// `choices` are the file, changes to its claimed height and width, two rows and two columns. Each four bytes of `edits` are a
 /// place, a kind of edit and a value. Returns whether it could be decoded.
-pub fn edit_and_decode([number, height, width, first, last]: [u8; 5], edits: &[u8]) -> bool {
+pub fn edit_and_decode([number, height, width, ends @ ..]: [u8; 7], edits: &[u8]) -> bool {
     let (mut file, mut form) = FILES[usize::from(number) % FILES.len()].clone();
     (form.height, form.width) = (form.height ^ usize::from(height), form.width ^ usize::from(width));
     for &[low, high, kind, value] in edits.as_chunks().0 {
@@ -48,12 +48,17 @@ pub fn edit_and_decode([number, height, width, first, last]: [u8; 5], edits: &[u
     if file.starts_with(b"\x89PNG") {
         mend_png(&mut file);
     }
-    let decode = |rows| Image::open(&file, form)?.read(rows, &mut Scratch::default()).map(<[u8]>::to_vec);
-    let [first, last] = [first.min(last), first.max(last)].map(|row| usize::from(row).min(form.height));
-    let (whole, band) = (decode(0..form.height), decode(first..last));
+    let decode = |part: &Part| Image::open(&file, form)?.read(part, &mut Scratch::default()).map(<[u8]>::to_vec);
+    let between = |a: u8, b: u8, len: usize| usize::from(a.min(b)).min(len)..usize::from(a.max(b)).min(len);
+    let part = [between(ends[0], ends[1], form.height), between(ends[2], ends[3], form.width)];
+    let (whole, some) = (decode(&form.whole()), decode(&part));
     if let Ok(whole) = &whole {
-        assert_eq!(whole.len(), form.height * form.row_bytes());
-        assert_eq!(band.as_deref(), Ok(&whole[first * form.row_bytes()..last * form.row_bytes()]));
+        let (line, some) = (form.row_bytes(), some.unwrap());
+        let bytes = part[1].start * line / form.width..part[1].end * line / form.width;
+        assert_eq!((whole.len(), some.len()), (form.height * line, part[0].len() * line));
+        for (found, expected) in some.chunks(line).zip(whole.chunks(line).skip(part[0].start)) {
+            assert_eq!(found[bytes.clone()], expected[bytes.clone()]);
+        }
     }
     whole.is_ok()
 }

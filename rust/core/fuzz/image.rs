@@ -1,4 +1,4 @@
-//! The first five bytes pick an image and what is asked of it, and the rest edits it.
+//! The first seven bytes pick an image and what is asked of it, and the rest edits it.
 #![no_main]
 
 mod edited_image;

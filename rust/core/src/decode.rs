@@ -39,20 +39,21 @@ pub fn decode<'a>(source: FetchedColumn<'a>, logical: Range<u64>, scratch: &'a m
     decode_blocks(source, logical, scratch)
 }
 
-/// Makes the `wanted` pixel rows readable of the image that is a column's `row`. Its file has the addresses `logical`.
+/// Makes the `wanted` rows and columns readable of the image that is a column's `row`. Its file has the addresses `logical`.
 pub fn decode_image<'a>(
     source: FetchedColumn<'a>,
     (row, logical): (u64, Range<u64>),
     form: Form,
-    wanted: Range<u64>,
+    wanted: [Range<u64>; 2],
     scratch: &'a mut Scratch,
 ) -> Result<Decoded<'a>> {
     let (column, row_bytes) = (source.column, form.row_bytes() as u64);
+    let part = wanted.map(|indices| indices.start as usize..indices.end as usize);
     let mut reader = Reader::new(source, &mut scratch.spill);
     let pixels = Image::open(reader.get(column.stored(logical))?, form)
-        .and_then(|image| image.read(wanted.start as usize..wanted.end as usize, &mut scratch.image))
+        .and_then(|image| image.read(&part, &mut scratch.image))
         .map_err(|fault| column.undecodable(row, fault))?;
-    let reader = Reader::over(pixels, wanted.start * row_bytes, &mut scratch.spill);
+    let reader = Reader::over(pixels, part[0].start as u64 * row_bytes, &mut scratch.spill);
     Ok(Decoded { reader, addresses: 0..form.height as u64 * row_bytes })
 }
 

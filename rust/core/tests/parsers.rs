@@ -16,8 +16,8 @@ proptest! {
     }
 
     #[test]
-    fn edited_images_are_decoded_or_refused(file: u8, rows in [0..40u8, 0..40u8], edits in prop::collection::vec(any::<u8>(), 0..12)) {
-        let is_decoded = edited_image::edit_and_decode([file, 0, 0, rows[0], rows[1]], &edits);
+    fn edited_images_are_decoded_or_refused(file: u8, ends in [0..40u8, 0..40u8, 0..40u8, 0..40u8], edits in prop::collection::vec(any::<u8>(), 0..12)) {
+        let is_decoded = edited_image::edit_and_decode([file, 0, 0, ends[0], ends[1], ends[2], ends[3]], &edits);
         prop_assert!(is_decoded || edits.len() >= 4);
     }
 }

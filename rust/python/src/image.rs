@@ -28,7 +28,7 @@ impl ImageForm {
         let (form, mut scratch) = (self.0, image::Scratch::default());
         let outcome = py.detach(|| {
             let image = Image::open(file, form)?;
-            Ok((image.orientation(), image.read(0..form.height, &mut scratch)?))
+            Ok((image.orientation(), image.read(&form.whole(), &mut scratch)?))
         });
         match outcome {
             Ok((orientation, pixels)) => {

@@ -1,6 +1,12 @@
 //! The memory that a view's encoded images take once they are decoded.
 
-use crate::{Result, gather::Gatherer, image::SCRATCH_IMAGES, store::ImageSizes, view::Selection};
+use crate::{
+    Result,
+    gather::Gatherer,
+    image::{SCRATCH_FILES, SCRATCH_IMAGES},
+    store::ImageSizes,
+    view::Selection,
+};
 use std::collections::{HashMap, hash_map::Entry};
 
 pub(super) struct Decoding {
@@ -28,7 +34,7 @@ impl Decoding {
 
                 let pixels = sizes.largest[0] * sizes.largest[1] * selection.column().field.unit_bytes();
                 let between = transform.scratch_bytes(shape(selection, sizes.largest));
-                let scratch = (sizes.largest_file + SCRATCH_IMAGES * pixels) as f64 + between as f64;
+                let scratch = (SCRATCH_FILES * sizes.largest_file + SCRATCH_IMAGES * pixels) as f64 + between as f64;
                 decoding.scratch = decoding.scratch.max(scratch);
             }
         }

@@ -50,7 +50,7 @@ impl Task<'_> {
         let row = location.row.wrapping_add_signed(selection.first_row);
         let input = if selection.has_images && source.column.is_image(row) {
             let form = Form::new(source.column.field, walk.shape[1], walk.shape[2]);
-            let wanted = transform.rows_read(context, &mut scratch.transform)?;
+            let wanted = transform.part_read(context, &mut scratch.transform)?;
             decode_image(source, (row, rows), form, wanted, &mut scratch.decode)?
         } else {
             decode(source, rows, &mut scratch.decode)?

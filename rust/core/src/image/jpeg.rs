@@ -1,8 +1,7 @@
-//! JPEG, through zune-jpeg.
+//! Every JPEG that is not [`baseline`]'s, through zune-jpeg.
 
-use super::{Decoder, Fault, Form};
+use super::{Decoder, Fault, Form, Part, baseline};
 use crate::format::DType;
-use std::ops::Range;
 use zune_jpeg::{
     JpegDecoder, ScanlineReadStatus, ScanlineStatus,
     errors::DecodeErrors,
@@ -43,15 +42,15 @@ impl<'a> Jpeg<'a> {
 }
 
 impl Decoder for Jpeg<'_> {
-    fn size(&self) -> (usize, usize) {
-        self.decoder.dimensions().map_or((0, 0), |(width, height)| (height, width))
+    fn size(&self) -> [usize; 2] {
+        self.decoder.dimensions().map_or([0, 0], |(width, height)| [height, width])
     }
 
     fn exif(&self) -> Option<&[u8]> {
         self.decoder.exif().map(Vec::as_slice)
     }
 
-    fn read(&mut self, rows: Range<usize>, pixels: &mut [u8]) -> Result<(), Fault> {
+    fn read(&mut self, [rows, _]: &Part, pixels: &mut [u8], _: &mut baseline::Scratch) -> Result<(), Fault> {
         let (mut lines, stride) = (self.decoder.scanline_output(), pixels.len() / rows.len());
         lines.start().map_err(|cause| Fault::Header(words(cause)))?;
         while lines.output_scanline() < rows.end {
@@ -61,13 +60,13 @@ impl Decoder for Jpeg<'_> {
             };
             match status {
                 Ok(ScanlineReadStatus::RowsProcessed { rows: 1.. }) => {}
-                Ok(_) => return Err(Fault::Data("it is cut short".into())),
+                Ok(_) => return Err(Fault::cut_short()),
                 Err(cause) => return Err(Fault::Data(words(cause))),
             }
         }
         // Zeros in place of a file's end decode as pixels. Only the missing end marker gives them away.
         if lines.output_height() == Some(rows.end) && !matches!(lines.finish(), Ok(ScanlineStatus::Complete)) {
-            return Err(Fault::Data("it is cut short".into()));
+            return Err(Fault::cut_short());
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! JPEG and PNG files, as the rows of an extent hold them. `docs/format.md` says which pixels a file stands for.
 //!
-//! Both formats can only be read from the top. So a caller asks for a band of rows, and decoding stops after it.
+//! Both formats can only be read from the top. A caller asks for a [`Part`], and decoding stops after its last row.
 
+mod baseline;
 mod jpeg;
 mod orientation;
 mod png;
@@ -25,6 +26,16 @@ pub enum Fault {
     #[error("{0}")]
     Data(String),
 }
+
+impl Fault {
+    #[cold]
+    fn cut_short() -> Self {
+        Self::Data("it is cut short".into())
+    }
+}
+
+/// Some rows, and some columns. It is given as those rows at their whole width, with anything in the other columns.
+pub type Part = [Range<usize>; 2];
 
 /// The array that a file is decoded to, upright.
 #[derive(Clone, Copy)]
@@ -55,6 +66,11 @@ impl Form {
         self.width * self.pixel_bytes()
     }
 
+    /// All of it.
+    pub fn whole(&self) -> Part {
+        [0..self.height, 0..self.width]
+    }
+
     /// Whether it takes the colours that a file shows, and not the values that it stores.
     fn is_rgb(&self) -> bool {
         (self.dtype, self.channels) == (DType::UInt8, 3)
@@ -64,12 +80,12 @@ impl Form {
 /// A file whose header has been read.
 trait Decoder {
     /// The height and width as stored.
-    fn size(&self) -> (usize, usize);
+    fn size(&self) -> [usize; 2];
 
     fn exif(&self) -> Option<&[u8]>;
 
-    /// Fills `pixels` with some of the stored rows.
-    fn read(&mut self, rows: Range<usize>, pixels: &mut [u8]) -> Result<(), Fault>;
+    /// Fills `pixels` with a part of the image as it is stored.
+    fn read(&mut self, part: &Part, pixels: &mut [u8], scratch: &mut baseline::Scratch) -> Result<(), Fault>;
 }
 
 /// An opened file.
@@ -82,24 +98,30 @@ pub struct Image<'a> {
 /// A thread's working memory.
 #[derive(Default)]
 pub struct Scratch {
+    baseline: baseline::Scratch,
     stored: Vec<u8>,
     upright: Vec<u8>,
 }
 
 /// The most memory that decoding takes, in sizes of the decoded image: two for the coefficients of a progressive JPEG,
-/// and one each for the pixels as stored and upright.
-pub(crate) const SCRATCH_IMAGES: u64 = 4;
+/// one for the planes of a baseline one, and one each for the pixels as stored and upright.
+pub(crate) const SCRATCH_IMAGES: u64 = 5;
+/// Beside that, in sizes of the file: one to put it together if it lies in pieces, and one to unpack it.
+pub(crate) const SCRATCH_FILES: u64 = 2;
 
 impl<'a> Image<'a> {
     /// Reads the header, and checks it against `form` before anything of that size is allocated.
     pub fn open(file: &'a [u8], form: Form) -> Result<Self, Fault> {
         let decoder: Box<dyn Decoder> = match file {
-            [0xff, 0xd8, ..] => Box::new(guarded(|| jpeg::Jpeg::open(file, form))?),
+            [0xff, 0xd8, ..] => match baseline::Baseline::open(file, form) {
+                Some(usual) => Box::new(usual),
+                None => Box::new(guarded(|| jpeg::Jpeg::open(file, form))?),
+            },
             [0x89, b'P', b'N', b'G', ..] => Box::new(guarded(|| png::Png::open(file, form))?),
             _ => return Err(Fault::Header("it is neither a JPEG nor a PNG".into())),
         };
         let orientation = Orientation::from_exif(decoder.exif().unwrap_or_default());
-        let (height, width) = orientation.turn(decoder.size());
+        let [height, width] = orientation.turn(decoder.size());
         let expected = (form.height, form.width);
         if (height, width) != expected {
             return Err(Fault::Header(format!("its header claims the size {:?}, not {expected:?}", (height, width))));
@@ -115,20 +137,21 @@ impl<'a> Image<'a> {
         self.orientation.0
     }
 
-    /// Decodes some rows of the upright image.
-    pub fn read(mut self, rows: Range<usize>, scratch: &mut Scratch) -> Result<&[u8], Fault> {
-        if rows.is_empty() {
-            return Ok(&[]);
+    /// Decodes a part of the upright image.
+    pub fn read<'s>(mut self, part: &Part, scratch: &'s mut Scratch) -> Result<&'s [u8], Fault> {
+        let upright_bytes = part[0].len() * self.form.row_bytes();
+        if part.iter().any(Range::is_empty) {
+            return Ok(room(&mut scratch.stored, upright_bytes));
         }
-        let ((height, width), pixel) = (self.decoder.size(), self.form.pixel_bytes());
-        let stored_rows = self.orientation.stored_rows(rows.clone(), height);
-        let stored = room(&mut scratch.stored, stored_rows.len() * width * pixel);
-        guarded(|| self.decoder.read(stored_rows, stored))?;
+        let (size, pixel) = (self.decoder.size(), self.form.pixel_bytes());
+        let stored_part = self.orientation.stored_part(part, size);
+        let stored = room(&mut scratch.stored, stored_part[0].len() * size[1] * pixel);
+        guarded(|| self.decoder.read(&stored_part, stored, &mut scratch.baseline))?;
         if self.orientation == Orientation::UPRIGHT {
             return Ok(stored);
         }
-        let upright = room(&mut scratch.upright, rows.len() * self.form.row_bytes());
-        self.orientation.copy_upright(stored, width, pixel, rows, upright);
+        let upright = room(&mut scratch.upright, upright_bytes);
+        self.orientation.copy_upright(stored, size, pixel, part, upright);
         Ok(upright)
     }
 }

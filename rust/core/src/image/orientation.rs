@@ -1,6 +1,6 @@
 //! The EXIF orientation, and turning pixels upright by it.
 
-use std::ops::Range;
+use super::Part;
 
 /// The tag's value, from 1 to 8.
 #[derive(Clone, Copy, PartialEq)]
@@ -9,8 +9,8 @@ pub(super) struct Orientation(pub u16);
 /// The tag's number, and that of its type, a 16-bit integer.
 const TAG: u32 = 0x0112;
 const SHORT: u32 = 3;
-/// So many upright rows are written at a time, so that a transposition uses most of each cache line that it reads.
-const STRIP: usize = 16;
+/// So many upright columns are written at a time, so that the lines which a transposition reads stay in the cache.
+const STRIP: usize = 128;
 
 impl Orientation {
     pub const UPRIGHT: Self = Self(1);
@@ -39,30 +39,29 @@ impl Orientation {
     }
 
     /// Whether the rows, and the columns, are reversed after any transposition.
-    fn flips(self) -> (bool, bool) {
-        (matches!(self.0, 3 | 4 | 7 | 8), matches!(self.0, 2 | 3 | 6 | 7))
+    fn flips(self) -> [bool; 2] {
+        [matches!(self.0, 3 | 4 | 7 | 8), matches!(self.0, 2 | 3 | 6 | 7)]
     }
 
-    /// The upright height and width, from the stored ones.
-    pub fn turn(self, (height, width): (usize, usize)) -> (usize, usize) {
-        if self.transposes() { (width, height) } else { (height, width) }
+    /// Takes a pair for the height and the width from stored to upright, or back.
+    pub fn turn<T>(self, [first, second]: [T; 2]) -> [T; 2] {
+        if self.transposes() { [second, first] } else { [first, second] }
     }
 
-    /// Those of `height` stored rows that some upright rows come from.
-    pub fn stored_rows(self, rows: Range<usize>, height: usize) -> Range<usize> {
-        match (self.transposes(), self.flips().0) {
-            (true, _) => 0..height,
-            (false, true) => height - rows.end..height - rows.start,
-            (false, false) => rows,
-        }
+    /// Where an upright part lies in an image that is stored with this `size`.
+    pub fn stored_part(self, part: &Part, size: [usize; 2]) -> Part {
+        self.turn([0, 1].map(|axis| {
+            let (len, upright) = (self.turn(size)[axis], part[axis].clone());
+            if self.flips()[axis] { len - upright.end..len - upright.start } else { upright }
+        }))
     }
 
-    /// Fills `to` with some upright `rows`. `from` has their [stored rows](Self::stored_rows), `width` pixels each.
-    pub fn copy_upright(self, from: &[u8], width: usize, pixel: usize, rows: Range<usize>, to: &mut [u8]) {
+    /// Fills `to` with an upright `part`, given its [stored part](Self::stored_part). A pixel has `pixel` bytes.
+    pub fn copy_upright(self, from: &[u8], size: [usize; 2], pixel: usize, part: &Part, to: &mut [u8]) {
         macro_rules! known {
-            ($($size:literal)*) => {
+            ($($bytes:literal)*) => {
                 match pixel {
-                    $($size => self.copy::<[u8; $size]>(from.as_chunks().0, width, rows, to.as_chunks_mut().0),)*
+                    $($bytes => self.copy::<[u8; $bytes]>(from.as_chunks().0, size, part, to.as_chunks_mut().0),)*
                     _ => unreachable!("a pixel has up to 4 values of up to 2 bytes"),
                 }
             };
@@ -70,22 +69,15 @@ impl Orientation {
         known!(1 2 3 4 6 8)
     }
 
-    fn copy<T: Copy>(self, from: &[T], width: usize, rows: Range<usize>, to: &mut [T]) {
-        let ((flip_rows, flip_columns), columns) = (self.flips(), to.len() / rows.len());
-        if !self.transposes() {
-            for (row, to) in to.chunks_exact_mut(width).enumerate() {
-                to.copy_from_slice(&from[if flip_rows { rows.len() - 1 - row } else { row } * width..][..width]);
-                if flip_columns {
-                    to.reverse();
-                }
-            }
-            return;
-        }
-        for (first, strip) in rows.step_by(STRIP).zip(to.chunks_mut(STRIP * columns)) {
-            for column in 0..columns {
-                let line = &from[if flip_columns { columns - 1 - column } else { column } * width..][..width];
-                for (row, to) in (first..).zip(strip[column..].iter_mut().step_by(columns)) {
-                    *to = line[if flip_rows { width - 1 - row } else { row }];
+    fn copy<T: Copy>(self, from: &[T], size: [usize; 2], part: &Part, to: &mut [T]) {
+        let (upright, flips, strides) = (self.turn(size), self.flips(), self.turn([size[1], 1]));
+        let offset = |axis: usize, at: usize| strides[axis] * if flips[axis] { upright[axis] - 1 - at } else { at };
+        let skipped = self.stored_part(part, size)[0].start * size[1];
+        for first in part[1].clone().step_by(STRIP) {
+            let columns = first..part[1].end.min(first + STRIP);
+            for (row, to) in part[0].clone().zip(to.chunks_exact_mut(upright[1])) {
+                for (column, to) in columns.clone().zip(&mut to[first..]) {
+                    *to = from[offset(0, row) + offset(1, column) - skipped];
                 }
             }
         }

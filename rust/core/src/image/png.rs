@@ -1,6 +1,6 @@
 //! PNG, through the crate of that name.
 
-use super::{Decoder, Fault, Form};
+use super::{Decoder, Fault, Form, Part, baseline};
 use crate::{Error, format::DType};
 use png::{BitDepth, ColorType, Compression, DecodingError, Encoder, Transformations};
 use std::{borrow::Cow, io::Cursor, ops::Range};
@@ -30,7 +30,7 @@ impl<'a> Png<'a> {
     }
 
     fn read_rows(&mut self, rows: Range<usize>, pixels: &mut [u8]) -> Result<(), DecodingError> {
-        let (form, layout, height) = (self.form, self.reader.output_color_type(), self.size().0);
+        let (form, layout, height) = (self.form, self.reader.output_color_type(), self.size()[0]);
         let mut lines = pixels.chunks_exact_mut(pixels.len() / rows.len());
         if self.reader.info().interlaced {
             let mut whole = vec![0; self.reader.output_buffer_size().ok_or(DecodingError::LimitsExceeded)?];
@@ -52,17 +52,17 @@ impl<'a> Png<'a> {
 }
 
 impl Decoder for Png<'_> {
-    fn size(&self) -> (usize, usize) {
-        (self.reader.info().height as usize, self.reader.info().width as usize)
+    fn size(&self) -> [usize; 2] {
+        [self.reader.info().height as usize, self.reader.info().width as usize]
     }
 
     fn exif(&self) -> Option<&[u8]> {
         self.reader.info().exif_metadata.as_deref()
     }
 
-    fn read(&mut self, rows: Range<usize>, pixels: &mut [u8]) -> Result<(), Fault> {
-        self.read_rows(rows, pixels).map_err(|cause| match cause {
-            DecodingError::IoError(_) => Fault::Data("it is cut short".into()),
+    fn read(&mut self, [rows, _]: &Part, pixels: &mut [u8], _: &mut baseline::Scratch) -> Result<(), Fault> {
+        self.read_rows(rows.clone(), pixels).map_err(|cause| match cause {
+            DecodingError::IoError(_) => Fault::cut_short(),
             cause => Fault::Data(cause.to_string().trim_end_matches('.').into()),
         })
     }

@@ -2,7 +2,7 @@
 
 use super::{
     Chain,
-    pass::{Pass, Target, Work, bytes_of, repeat},
+    pass::{Pass, Target, Work, bytes_of, repeat, whole},
     sink::{MAX_FILL, Sink},
 };
 use crate::{
@@ -32,12 +32,13 @@ impl Pass for CopyPass {
         shape.iter().fold(self.chain.to.size() as u64, |bytes, &len| bytes.saturating_mul(len))
     }
 
-    fn rows_read(&self, context: SampleContext, Work { walk, .. }: &mut Work) -> Result<Range<u64>> {
-        let Some(cut) = &self.cut else { return Ok(0..walk.shape[1]) };
+    fn part_read(&self, context: SampleContext, Work { walk, .. }: &mut Work) -> Result<[Range<u64>; 2]> {
+        let Some(cut) = &self.cut else { return Ok(whole(&walk.shape)) };
         let input = walk.shape.clone();
         walk.prepare(cut, self.chain.from.size() as u64, context)?;
         walk.shape = input;
-        Ok(walk.reach(cut.axes.iter().position(|axis| axis.source == 1).expect("a cut uses each axis")))
+        let place = |source| cut.axes.iter().position(|axis| axis.source == source).expect("a cut uses each axis");
+        Ok([walk.reach(place(1)), walk.reach(place(2))])
     }
 
     fn run(&self, input: Decoded, context: SampleContext, target: Target, work: &mut Work) -> Result<()> {

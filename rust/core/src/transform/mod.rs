@@ -135,9 +135,9 @@ impl Transform {
         self.passes.iter().fold(0, |cost, pass| pass.measure(shape).saturating_add(cost))
     }
 
-    /// The rows of an image that have to be decoded. `scratch.work.walk.shape` is its shape.
-    pub(crate) fn rows_read(&self, context: SampleContext, scratch: &mut Scratch) -> Result<Range<u64>> {
-        self.passes[0].rows_read(context, &mut scratch.work)
+    /// The rows and columns of an image that have to be decoded. `scratch.work.walk.shape` is its shape.
+    pub(crate) fn part_read(&self, context: SampleContext, scratch: &mut Scratch) -> Result<[Range<u64>; 2]> {
+        self.passes[0].part_read(context, &mut scratch.work)
     }
 
     /// The most working memory that a sample of this shape takes between passes.

@@ -18,13 +18,18 @@ pub(super) trait Pass: Send + Sync {
     /// Replaces the input's shape by the output's, and returns the work of making it, as bytes to copy.
     fn measure(&self, shape: &mut Vec<u64>) -> u64;
 
-    /// The indices that it reads on axis 1 of `work.walk.shape`. Those are the rows of an image.
-    fn rows_read(&self, _context: SampleContext, work: &mut Work) -> Result<Range<u64>> {
-        Ok(0..work.walk.shape[1])
+    /// The indices that it reads on axes 1 and 2 of `work.walk.shape`. Those are the rows and columns of an image.
+    fn part_read(&self, _context: SampleContext, work: &mut Work) -> Result<[Range<u64>; 2]> {
+        Ok(whole(&work.walk.shape))
     }
 
     /// Writes the output. `work.walk.shape` is the input's shape before, and must be the output's afterwards.
     fn run(&self, input: Decoded, context: SampleContext, target: Target, work: &mut Work) -> Result<()>;
+}
+
+/// All of an image of this shape.
+pub(super) fn whole(shape: &[u64]) -> [Range<u64>; 2] {
+    [0..shape[1], 0..shape[2]]
 }
 
 /// What a pass may use while it runs.

@@ -1,7 +1,7 @@
 //! The pass that resizes images. Filtering is fast_image_resize's, whose antialiasing is Pillow's.
 
 use super::{
-    pass::{Pass, Target, Work, bytes_of},
+    pass::{Pass, Target, Work, bytes_of, whole},
     region::{Region, Span},
 };
 use crate::{Error, Result, decode::Decoded, error::require, format::DType, view::SampleContext};
@@ -103,9 +103,9 @@ impl Pass for ResamplePass {
         input.saturating_add(bytes(shape)).saturating_mul(COST)
     }
 
-    fn rows_read(&self, context: SampleContext, work: &mut Work) -> Result<Range<u64>> {
-        let [rows, _] = self.spans(&work.walk.shape, context)?;
-        Ok(if self.spec.axis == 1 { rows.read } else { 0..work.walk.shape[1] })
+    fn part_read(&self, context: SampleContext, work: &mut Work) -> Result<[Range<u64>; 2]> {
+        let spans = self.spans(&work.walk.shape, context)?;
+        Ok(if self.spec.axis == 1 { spans.map(|span| span.read) } else { whole(&work.walk.shape) })
     }
 
     fn run(&self, input: Decoded, context: SampleContext, target: Target, work: &mut Work) -> Result<()> {
