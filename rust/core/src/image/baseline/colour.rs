@@ -68,24 +68,24 @@ pub(super) fn write_pixels(planes: &[Plane], [rows, columns]: &Part, is_rgb: boo
             to[columns.clone()].copy_from_slice(greys);
             continue;
         }
-        let to = &mut to.as_chunks_mut().0[columns.clone()];
+        let to = to[3 * columns.start..3 * columns.end].chunks_exact_mut(3);
         let [_, blue, red] = planes else {
-            to.iter_mut().zip(greys).for_each(|(to, &grey)| *to = [grey; 3]);
+            to.zip(greys).for_each(|(to, &grey)| [to[0], to[1], to[2]] = [grey; 3]);
             continue;
         };
         let colours =
             blue.at_pixels(row, columns, &mut blue_line).iter().zip(red.at_pixels(row, columns, &mut red_line));
-        for (to, (&grey, (&blue, &red))) in to.iter_mut().zip(greys.iter().zip(colours)) {
-            *to = rgb(grey.into(), i16::from(blue) - 128, i16::from(red) - 128);
+        for (to, (&grey, (&blue, &red))) in to.zip(greys.iter().zip(colours)) {
+            let [red, green, blue] = rgb(grey.into(), i16::from(blue) - 128, i16::from(red) - 128);
+            (to[0], to[1], to[2]) = (red.clamp(0, 255) as u8, green.clamp(0, 255) as u8, blue.clamp(0, 255) as u8);
         }
     }
 }
 
 /// JFIF's factors with 16 bits of fraction. Their whole parts are taken out, so that the rest fit in 16 bits.
 #[inline(always)]
-fn rgb(grey: i16, blue: i16, red: i16) -> [u8; 3] {
+fn rgb(grey: i16, blue: i16, red: i16) -> [i16; 3] {
     let share = |value: i16, factor: i32| (((i32::from(2 * value) * factor) >> 16) as i16 + 1) >> 1;
     let to_green = ((i32::from(blue) * -22554 + i32::from(red) * 18734 + (1 << 15)) >> 16) as i16 - red;
-    let byte = |value: i16| value.clamp(0, 255) as u8;
-    [byte(grey + red + share(red, 26345)), byte(grey + to_green), byte(grey + 2 * blue + share(blue, -14942))]
+    [grey + red + share(red, 26345), grey + to_green, grey + 2 * blue + share(blue, -14942)]
 }

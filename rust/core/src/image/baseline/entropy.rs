@@ -1,19 +1,14 @@
 //! From a scan's bytes to each block's coefficients (ITU-T T.81, annex F.2).
 
+use super::huffman::{FirstCodes, OtherCodes, TO_THE_END};
 use crate::image::Fault;
 
-/// Codes of up to so many bits are found with one lookup.
-const SHORT: u32 = 11;
-/// The most bits of a coefficient. Two codes of 16 bits with one each fit in what a refill gives.
-const MOST_VALUE_BITS: u8 = 11;
 /// More bytes than one unit can take, so that the end need not be looked for within one.
 const SLACK: usize = 2048;
-/// A step from any coefficient to the last or beyond.
-const TO_THE_END: u16 = 63;
 
 /// Where in a block each coefficient lies, in the order of the scan. Steps past the last lead to a spare place.
-pub(super) const ZIGZAG: [u8; 128] = {
-    let (mut places, mut at) = ([64; 128], 0);
+pub(super) const ZIGZAG: [u8; 256] = {
+    let (mut places, mut at) = ([64; 256], 0);
     let (mut row, mut column) = (0, 0);
     while at < 64 {
         places[at] = 8 * row + column;
@@ -41,75 +36,6 @@ impl Block {
     #[inline(always)]
     pub fn coefficients(&self) -> &[i16; 64] {
         self.0.first_chunk().expect("it has more")
-    }
-}
-
-/// What a code stands for. From the lowest bit: 6 for the length of the code and its value together, 4 for that of the
-/// value, and 6 for the step to its coefficient. It is 0 if there is no such code.
-#[derive(Clone, Copy)]
-struct Symbol(u16);
-
-impl Symbol {
-    #[inline(always)]
-    fn bits(self) -> u32 {
-        u32::from(self.0) & 63
-    }
-
-    #[inline(always)]
-    fn step(self) -> usize {
-        usize::from(self.0 >> 10)
-    }
-
-    /// Its value, from the bits that begin with its code. A value whose first bit is 0 is negative.
-    #[inline(always)]
-    fn value(self, bits: u64) -> i16 {
-        let all = (1 << (self.0 >> 6 & 15)) - 1;
-        let value = bits.rotate_left(self.bits()) as u32 & all;
-        value.wrapping_sub(if 2 * value > all { 0 } else { all }) as i16
-    }
-}
-
-/// A Huffman table.
-pub(super) struct Codes {
-    /// By the next `SHORT` bits.
-    short: Box<[Symbol; 1 << SHORT]>,
-    /// The longer codes in order, each with the last 16 bits that begin with it.
-    long: Vec<(u16, Symbol)>,
-}
-
-impl Codes {
-    /// `counts` has the number of codes of each length. `None` if they are no prefix code.
-    pub fn new(counts: &[u8; 16], symbols: &[u8], is_for_first: bool) -> Option<Self> {
-        let mut codes = Self { short: Box::new([Symbol(0); 1 << SHORT]), long: Vec::new() };
-        let lengths = (1..).zip(counts).flat_map(|(len, &count)| std::iter::repeat_n(len, count.into()));
-        let mut start = 0usize;
-        for (len, &byte) in lengths.zip(symbols) {
-            let (zeros, value_bits) = if is_for_first { (0, byte) } else { (byte >> 4, byte & 15) };
-            let step = if value_bits == 0 && zeros < 15 { TO_THE_END } else { u16::from(zeros) + 1 };
-            let end = start + (1 << (16 - len));
-            if end > 1 << 16 || value_bits > MOST_VALUE_BITS {
-                return None;
-            }
-            let symbol = Symbol(step << 10 | u16::from(value_bits) << 6 | (len as u16 + u16::from(value_bits)));
-            if len <= SHORT {
-                codes.short[start >> (16 - SHORT)..end >> (16 - SHORT)].fill(symbol);
-            } else {
-                codes.long.push(((end - 1) as u16, symbol));
-            }
-            start = end;
-        }
-        Some(codes)
-    }
-
-    #[inline(always)]
-    fn find(&self, bits: u64) -> Result<Symbol, Invalid> {
-        match self.short[(bits >> (64 - SHORT)) as usize] {
-            Symbol(0) => {
-                let found = self.long.iter().find(|&&(last, _)| (bits >> 48) as u16 <= last);
-                found.map(|&(_, symbol)| symbol).ok_or(Invalid)
-            }
-            symbol => Ok(symbol),
-        }
     }
 }
 
@@ -163,6 +89,7 @@ impl Scan {
 }
 
 /// Reads one restart interval, which is followed by `SLACK` more bytes.
+#[derive(Clone, Copy)]
 pub(super) struct Bits<'a> {
     rest: &'a [u8],
     /// The next `count` bits, from the highest down.
@@ -187,11 +114,8 @@ impl Bits<'_> {
     }
 
     #[inline(always)]
-    fn take(&mut self, codes: &Codes) -> Result<(Symbol, i16), Invalid> {
-        let symbol = codes.find(self.held)?;
-        let value = symbol.value(self.held);
-        (self.held, self.count) = (self.held << symbol.bits(), self.count - symbol.bits());
-        Ok((symbol, value))
+    fn pass(&mut self, bits: u8) {
+        (self.held, self.count) = (self.held << bits, self.count - u32::from(bits));
     }
 
     /// Fills a `block` of zeros, or unless `KEEP` only passes over it. A block's first coefficient is stored as a
@@ -199,27 +123,46 @@ impl Bits<'_> {
     #[inline(always)]
     pub fn read_block<const KEEP: bool>(
         &mut self,
-        [first, others]: &[Codes; 2],
+        (first, others): (&FirstCodes, &OtherCodes),
         level: &mut i16,
         block: &mut Block,
     ) -> Result<(), Invalid> {
         self.refill()?;
-        *level = level.wrapping_add(self.take(first)?.1);
+        let entry = first.find(self.held);
+        let entry = if entry.is_long() { first.find_long(self.held).ok_or(Invalid)? } else { entry };
+        *level = level.wrapping_add(entry.last_value(self.held));
+        self.pass(entry.bits);
         block.0[0] = *level;
-        let mut at = 0;
+        let (mut at, mut entry) = (0u8, others.find(self.held));
         loop {
             for refills in [true, false] {
-                let (symbol, value) = self.take(others)?;
-                at += symbol.step();
-                if KEEP {
-                    block.0[usize::from(ZIGZAG[at % 128])] = value;
+                let (middle, end) = (at + entry.first_step, at + entry.step);
+                let values = [entry.first_value, entry.last_value(self.held)];
+                let places = [ZIGZAG[usize::from(middle)], ZIGZAG[usize::from(end)]];
+                let mut keep = || {
+                    if KEEP {
+                        block.0[usize::from(places[0])] = values[0];
+                        block.0[usize::from(places[1])] = values[1];
+                    }
+                };
+                if end >= 63 {
+                    if entry.is_long() {
+                        entry = others.find_long(self.held).ok_or(Invalid)?;
+                        break;
+                    }
+                    keep();
+                    // After the last coefficient, what looks like a second symbol belongs to the next block.
+                    let (bits, end) = if middle >= 63 { (entry.first_bits, middle) } else { (entry.bits, end) };
+                    self.pass(bits);
+                    return if end == 63 || end - at >= TO_THE_END { Ok(()) } else { Err(Invalid) };
                 }
-                if at >= 63 {
-                    return if at == 63 || symbol.step() == usize::from(TO_THE_END) { Ok(()) } else { Err(Invalid) };
-                }
+                self.pass(entry.bits);
                 if refills {
                     self.refill()?;
                 }
+                // The lookup comes first, since in a virtual machine a load often waits for the stores before it.
+                (at, entry) = (end, others.find(self.held));
+                keep();
             }
         }
     }

@@ -1,6 +1,8 @@
 //! The headers of a baseline JPEG (ITU-T T.81, annex B).
 
-use super::entropy::{Codes, ZIGZAG};
+use super::entropy::ZIGZAG;
+use super::huffman::{Codes, FirstCodes, OtherCodes};
+use std::rc::Rc;
 
 /// With a shorter side than this, libjpeg may spread colour in another way.
 const SHORTEST_SIDE: usize = 16;
@@ -22,8 +24,8 @@ pub(super) struct Channel {
     pub blocks: [usize; 2],
     /// What each coefficient is multiplied by.
     pub steps: [i32; 64],
-    /// For a block's first coefficient, and for the others.
-    pub codes: [Codes; 2],
+    pub first: Rc<FirstCodes>,
+    pub others: Rc<OtherCodes>,
 }
 
 /// The contents of the segments so far.
@@ -82,6 +84,19 @@ impl<'a> Segments<'a> {
         Some(())
     }
 
+    /// Channels share the tables that are `made`, which then stay in the fastest cache.
+    fn table<const LEN: usize>(
+        &self,
+        kind: usize,
+        number: u8,
+        made: &mut [Option<Rc<Codes<LEN>>>; 4],
+    ) -> Option<Rc<Codes<LEN>>> {
+        let (counts, symbols) = (*self.codes[kind].get(usize::from(number))?)?;
+        let table = &mut made[usize::from(number)];
+        *table = table.take().or_else(|| Codes::new(counts, symbols, kind == 0).map(Rc::new));
+        table.clone()
+    }
+
     fn frame_of_scan(&self, scan: &[u8], data: &'a [u8]) -> Option<Frame<'a>> {
         let (&[8, h1, h0, w1, w0, count], described) = self.frame?.split_first_chunk()? else { return None };
         let &[scanned @ (1 | 3), ref coded @ .., 0, 63, 0] = scan else { return None };
@@ -90,6 +105,7 @@ impl<'a> Segments<'a> {
         if !is_whole || size[0].min(size[1]) < SHORTEST_SIDE {
             return None;
         }
+        let (mut first, mut others) = Default::default();
         let mut channels = Vec::with_capacity(count);
         for (id, (&[own, sampling, steps], &[named, codes])) in
             (1..).zip(described.as_chunks().0.iter().zip(coded.as_chunks().0))
@@ -101,12 +117,8 @@ impl<'a> Segments<'a> {
                 (0x22, 1, 3) => [2, 2],
                 _ => return None,
             };
-            let codes_of = |kind: usize, number: u8| {
-                let (counts, symbols) = (*self.codes[kind].get(usize::from(number))?)?;
-                Codes::new(counts, symbols, kind == 0)
-            };
-            let mut channel =
-                Channel { blocks, steps: [0; 64], codes: [codes_of(0, codes >> 4)?, codes_of(1, codes & 15)?] };
+            let (first, others) = (self.table(0, codes >> 4, &mut first)?, self.table(1, codes & 15, &mut others)?);
+            let mut channel = Channel { blocks, steps: [0; 64], first, others };
             for (&place, &step) in ZIGZAG.iter().zip((*self.steps.get(usize::from(steps))?)?) {
                 channel.steps[usize::from(place)] = step.into();
             }

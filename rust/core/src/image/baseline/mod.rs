@@ -6,14 +6,17 @@
 mod colour;
 mod entropy;
 mod frame;
+mod huffman;
 mod idct;
+mod unit;
 
 use super::{Decoder, Fault, Form, Part, room};
 use crate::{format::DType, simd};
 use colour::Plane;
-use entropy::{Bits, Block, Scan};
+use entropy::{Bits, Scan};
 use frame::Frame;
 use std::ops::Range;
+use unit::Unit;
 
 /// A thread's working memory.
 #[derive(Default)]
@@ -35,7 +38,7 @@ impl<'a> Baseline<'a> {
         (form.is_rgb() || is_grey).then_some(Self { frame, is_rgb: form.is_rgb() })
     }
 
-    /// The *units* on each axis that hold a part. A unit is the blocks of all channels that cover one place.
+    /// The units on each axis that hold a part.
     fn units(&self, part: &Part) -> [Range<usize>; 2] {
         [0, 1].map(|axis| {
             let (sampling, len) = (self.frame.channels[0].blocks[axis], self.frame.size[axis]);
@@ -47,31 +50,22 @@ impl<'a> Baseline<'a> {
     }
 
     /// Fills a plane for each channel with the blocks of these units.
-    #[inline(always)]
     fn read_units(&self, [rows, columns]: &[Range<usize>; 2], scan: &Scan, planes: &mut [Plane]) -> Result<(), Fault> {
         let Frame { channels, size, restart_interval, .. } = &self.frame;
         let across = size[1].div_ceil(8 * channels[0].blocks[1]);
-        let (mut intervals, mut left) = (scan.intervals(), 0);
-        let (mut bits, mut levels, wide) = (Bits::EMPTY, [0; 3], simd::wide());
+        let (mut intervals, mut left, mut bits) = (scan.intervals(), 0, Bits::EMPTY);
+        let mut unit = Unit::new(channels);
         for (row, column) in (0..rows.end).flat_map(|row| (0..across).map(move |column| (row, column))) {
             if left == 0 {
-                (bits, levels, left) = (intervals.next().ok_or_else(Fault::cut_short)?, [0; 3], *restart_interval);
+                (bits, left) = (intervals.next().ok_or_else(Fault::cut_short)?, *restart_interval);
+                unit.restart();
             }
             left -= 1;
-            let is_wanted = row >= rows.start && columns.contains(&column);
-            for ((channel, level), plane) in channels.iter().zip(&mut levels).zip(&mut *planes) {
-                let [down, right] = channel.blocks;
-                for number in 0..down * right {
-                    if !is_wanted {
-                        bits.read_block::<false>(&channel.codes, level, &mut Block::zero())?;
-                        continue;
-                    }
-                    let mut block = Block::zero();
-                    bits.read_block::<true>(&channel.codes, level, &mut block)?;
-                    let top = 8 * ((row - rows.start) * down + number / 2);
-                    let start = top * plane.stride + 8 * ((column - columns.start) * right + number % 2);
-                    idct::invert(block.coefficients(), &channel.steps, &mut plane.values[start..], plane.stride, wide);
-                }
+            if row >= rows.start && columns.contains(&column) {
+                unit.read::<true>(&mut bits)?;
+                unit.write(planes, [row - rows.start, column - columns.start]);
+            } else {
+                unit.read::<false>(&mut bits)?;
             }
             if bits.is_past_the_end() {
                 return Err(Fault::cut_short());
@@ -105,10 +99,7 @@ impl Decoder for Baseline<'_> {
             }
         });
         let mut planes: Vec<Plane> = planes.collect();
-        simd::dispatch(
-            #[inline(always)]
-            || self.read_units(&units, &scratch.scan, &mut planes),
-        )?;
+        self.read_units(&units, &scratch.scan, &mut planes)?;
         simd::dispatch(
             #[inline(always)]
             || colour::write_pixels(&planes, part, self.is_rgb, pixels),
