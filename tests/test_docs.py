@@ -29,6 +29,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
         hdf5(f"train/{n}.h5", {"epsilon": rng.random((8, 8)), "field": rng.random((3, 8, 8))})
         hdf5(f"grids/{n}.h5", {"A": rng.random((30, 30)), "B": rng.random((30, 30))})
     database("values_lmdb", {"0": bytes(7200)}), database("labels_lmdb", {"0": bytes(8)})
+    if re.search(r"photos[/\"]|images/", page.read_text()):
+        subprocess.run([sys.executable, ROOT / "examples/draw_shapes.py", ".", "20"], check=True)
     names = {"step": lambda x, y: x.sum() + y.sum()}
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "sh":

@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
@@ -28,7 +29,7 @@ from sources import (
     upright_rgb,
     write,
 )
-from support import cli, database, forge, hdf5, joined, loader, path_of, same
+from support import cli, database, forge, hdf5, joined, loader, path_of, python, same
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -68,7 +69,7 @@ def test_what_uses_no_encoding_is_stored_as_before():
         assert {extent["encoding"] for extent in plain_reader.read_index(path_of(dataset))[2]} == {0}
 
 
-def test_usual_jpegs_are_kept_and_decode_exactly_as_in_pillow():
+def test_usual_jpegs_are_kept_and_decode_exactly_as_in_pillow(simd):
     """A conversion trusts these kinds without comparing."""
     rng = np.random.default_rng(0)
     files = []
@@ -201,6 +202,30 @@ def test_bytes_become_images_if_asked(source, options):
     made = source()
     check(convert(made, encoded=["jpg"], **options), "jpg")
     assert max(convert(made, encoded=["jpg"], max_side=20, **options)[:]["jpg"].shape[1:3]) == 20
+
+
+@pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow writes the file")
+def test_images_in_a_tfrecord():
+    folder()
+    code = """
+        import tensorflow as tf
+        with tf.io.TFRecordWriter("a.tfrecord") as writer:
+            for n in range(6):
+                image = tf.train.Feature(bytes_list={"value": [open(f"photos/a/{n}.jpg", "rb").read()]})
+                writer.write(tf.train.Example(features={"feature": {"image/encoded": image}}).SerializeToString())
+    """
+    python(code)
+    check(convert("a.tfrecord", encoded=["image/encoded"]), "image/encoded")
+
+
+def test_images_of_hugging_face():
+    datasets = pytest.importorskip("datasets")
+    images = [{"bytes": data, "path": f"{number}.jpg"} for number, data in enumerate(FILES)]
+    made = datasets.Dataset.from_dict({"image": images}, datasets.Features({"image": datasets.Image()}))
+    made.to_parquet("a.parquet"), made.save_to_disk("saved")
+    for source in ("a.parquet", "saved"):
+        check(convert(source, fields={"image": "image/bytes"}, encoded=["image"]))
+        check(convert(source, encoded=["image/bytes"]), "image/bytes")
 
 
 def test_writer_and_build_take_files_and_arrays():

@@ -63,6 +63,16 @@ def test_the_windows_and_fields_jobs_learn():
     assert numbers("variance", finish(windows))[0] < 0.01 and numbers("units", finish(fields))[0] < 0.5
 
 
+def test_the_photo_examples_learn_and_the_classifier_resumes(tmp_path):
+    finish(start("draw_shapes.py", tmp_path))
+    whole, cut = ([tmp_path / "photos", tmp_path / name] for name in ("whole", "cut"))
+    expected = finish(start("train_classifier.py", *whole))
+    assert finish(start("train_classifier.py", *cut, "2")) + finish(start("train_classifier.py", *cut)) == expected
+    assert numbers("accuracy", expected)[-1] > 0.9
+    segmented = finish(start("train_segmenter.py", tmp_path / "images", tmp_path / "masks", tmp_path / "out", "4"))
+    assert numbers("union", segmented)[-1] > 0.8
+
+
 def test_ddp_killed_mid_epoch_ends_with_the_same_weights(blobs, tmp_path):
     whole = finish(start("train_ddp.py", blobs, tmp_path / "whole", ranks=2))
     with start("train_ddp.py", blobs, tmp_path / "cut", ranks=2) as job:
