@@ -150,7 +150,7 @@ def beyond_memory(given: Any) -> None:
 
     photos = sf.convert(data.large_photos(given.data, 256), given.data / "large.sf", encoded=["image"], quiet=True)
     print("\nOwn memory of a loader of 12-megapixel photos, without the batch in hand:")
-    for limit in (256 << 20, 512 << 20):
+    for limit in (320 << 20, 512 << 20):
         used = measure.in_child(__file__, "memory", given.data / "large.sf", limit)
         print(f"  {used >> 20} MiB under memory={limit >> 20} MiB, over {len(photos)} photos")
 

@@ -1,5 +1,6 @@
 """Turns an image file into the JPEG or PNG that is stored: the file itself wherever Rust reads it as Pillow does."""
 
+import functools
 import io
 from dataclasses import dataclass
 from typing import IO, Any
@@ -8,9 +9,9 @@ import numpy as np
 
 from shardfeed import _native
 from shardfeed._errors import CorruptError, InvalidError
-from shardfeed._fields import IMAGE, IMAGE_FIELDS, Array, Field, can_hold_images, describe
+from shardfeed._fields import IMAGE, IMAGE_FIELDS, Array, Field, Shape, describe
 
-from .decoder import Decoder, Picture, read_header, with_open_size
+from .decoder import Decoder, Picture, read_header
 from .header import Header
 from .jpeg import has_all_scans, is_usual_jpeg
 
@@ -34,7 +35,7 @@ class EncodedImage(Picture):
 
     @property
     def field(self) -> Field:
-        return Field(self.dtype, (None, None, *self.shape[2:]), encoding=IMAGE)
+        return _image_field(self.dtype, self.shape[2:])
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         decoded = _form(self.dtype, self.shape).decode(self.data)
@@ -50,10 +51,18 @@ def _form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> _native.ImageForm:
     return _native.ImageForm(dtype.name, height, width, channels[0] if channels else 1)
 
 
+@functools.cache
+def _image_field(dtype: np.dtype[Any], channels: Shape) -> Field:
+    """It is asked for with each image, and making one takes a tenth as long as checking a photo."""
+    return Field(dtype, (None, None, *channels), encoding=IMAGE)
+
+
 def encoded_field(decoded: Field, axes: tuple[int, int]) -> Field | None:
     """The field for images that decode to this, with their height and width on these `axes`, if a PNG can hold them."""
-    field = with_open_size(decoded, axes)
-    return Field(field.dtype, field.shape, encoding=IMAGE) if can_hold_images(field) else None
+    try:
+        return _image_field(decoded.dtype, decoded.shape[2:]) if axes == (0, 1) else None
+    except InvalidError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,7 @@ class Encoder(Decoder):
             raise ValueError("it is cut short: its last scans are missing")
         # Pillow paints some damage grey, so this is done even for a file that is not kept.
         shape = (*header.size, *(size or 0 for size in decoded.shape[2:]))
-        own = _decode_natively(data, decoded.dtype, shape)
+        own = _decode_natively(data, _form(decoded.dtype, shape), only_check=is_usual or is_scaled or is_lossy)
         may_keep = own is not None and own.orientation == header.orientation and not (is_scaled or is_lossy)
         if may_keep and is_usual:
             return self.describe(EncodedImage(data, decoded.dtype, shape), header)
@@ -88,10 +97,9 @@ class Encoder(Decoder):
         return self.describe(_as_jpeg(pixels, self.quality or DEFAULT_QUALITY), header)
 
 
-def _decode_natively(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> _native.DecodedFile | None:
-    form = _form(dtype, shape)
+def _decode_natively(data: bytes, form: _native.ImageForm, *, only_check: bool) -> _native.DecodedFile | None:
     try:
-        return form.decode(data)
+        return form.decode(data, only_check)
     except InvalidError as error:
         raise ValueError(f"its pixels are damaged ({error})") from None
 

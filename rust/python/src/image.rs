@@ -24,11 +24,17 @@ impl ImageForm {
     }
 
     /// `None` if the header cannot be read or does not fit this form. It is an error if the pixels are damaged.
-    fn decode(&self, py: Python<'_>, file: &[u8]) -> Result<Option<DecodedFile>> {
+    /// To `only_check` for that is quicker, and gives no pixels.
+    #[pyo3(signature = (file, only_check = false))]
+    fn decode(&self, py: Python<'_>, file: &[u8], only_check: bool) -> Result<Option<DecodedFile>> {
         let (form, mut scratch) = (self.0, image::Scratch::default());
         let outcome = py.detach(|| {
             let image = Image::open(file, form)?;
-            Ok((image.orientation(), image.read(&form.whole(), &mut scratch)?))
+            let orientation = image.orientation();
+            match only_check {
+                true => image.check(&mut scratch).map(|()| (orientation, [].as_slice())),
+                false => Ok((orientation, image.read(&form.whole(), &mut scratch)?)),
+            }
         });
         match outcome {
             Ok((orientation, pixels)) => {

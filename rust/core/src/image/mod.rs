@@ -86,6 +86,11 @@ trait Decoder {
 
     /// Fills `pixels` with a part of the image as it is stored.
     fn read(&mut self, part: &Part, pixels: &mut [u8], scratch: &mut baseline::Scratch) -> Result<(), Fault>;
+
+    /// Whether all of it can be read, if there is a quicker way to tell than reading it.
+    fn check(&self, _: &mut baseline::Scratch) -> Option<Result<(), Fault>> {
+        None
+    }
 }
 
 /// An opened file.
@@ -135,6 +140,13 @@ impl<'a> Image<'a> {
     /// Its EXIF orientation, from 1 to 8.
     pub fn orientation(&self) -> u16 {
         self.orientation.0
+    }
+
+    /// Finds any fault that [`read`](Self::read) would.
+    pub fn check(self, scratch: &mut Scratch) -> Result<(), Fault> {
+        let whole = self.form.whole();
+        guarded(|| Ok(self.decoder.check(&mut scratch.baseline)))?
+            .unwrap_or_else(|| self.read(&whole, scratch).map(drop))
     }
 
     /// Decodes a part of the upright image.

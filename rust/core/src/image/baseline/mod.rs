@@ -106,4 +106,9 @@ impl Decoder for Baseline<'_> {
         );
         Ok(())
     }
+
+    fn check(&self, Scratch { scan, .. }: &mut Scratch) -> Option<Result<(), Fault>> {
+        let [rows, _] = self.units(&self.frame.size.map(|len| 0..len));
+        Some(scan.unpack(self.frame.data).and_then(|()| self.read_units(&[rows, 0..0], scan, &mut [])))
+    }
 }
