@@ -63,7 +63,8 @@ bench: $(VENV)/.all build
 bench-gpu: $(VENV)/.all build
 	$(BIN)/python benchmarks/gpu.py $(BENCH)
 
-# FFCV needs OpenCV and libjpeg-turbo: on Debian, libopencv-dev, libturbojpeg0-dev and pkg-config.
+# FFCV needs OpenCV and libjpeg-turbo: on Debian, libopencv-dev, libturbojpeg0-dev and pkg-config. SPDL needs
+# FFmpeg's libraries, which libavdevice59 brings.
 $(PEERS_VENV)/.all: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS_VENV)
 	$(PEERS_VENV)/bin/python -m pip install -q -r benchmarks/peers.txt

@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -384,3 +385,9 @@ def test_memory_covers_decoding(make):
     for memory, workers in [("100MiB", 1), ("400MiB", 2), (None, 4)]:
         feeder = loader(dataset, 2, memory=memory, **options)
         assert f"workers: {workers}," in repr(feeder._engine.budget) and len(list(feeder)) == 1
+
+
+def test_the_report_blames_decoding(make):
+    feeder = loader(make({"image": FILES}, fields={"image": RGB}), 2, transforms={"image": sf.Resize((8, 8))})
+    list(feeder)
+    assert re.match("Decoding the images is the limit.*--max-side", feeder.report().advice)

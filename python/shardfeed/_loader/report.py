@@ -59,6 +59,7 @@ class Meter:
         self.samples = self.bytes = 0
         self.seconds = self.waited = 0.0
         self._sample_bytes, self._small_random = sample_bytes, random and sample_bytes < SMALL_SAMPLE
+        self._decodes = any(reader.view.fields[name].encoding for name in reader.fields)
         self._warned = False
 
     def record(self, batch: Batch, samples: int, waited: float, seconds: float, budget: Budget) -> None:
@@ -89,12 +90,18 @@ class Meter:
             advice = "No batch has been taken yet."
         elif share < 0.05:
             advice = "The loader keeps up: the trainer is the limit."
+        elif self._decodes and not self._is_disk_bound():
+            advice = (
+                "Decoding the images is the limit: more threads, or converting with --max-side or --ragged, would help."
+            )
         elif not self._is_disk_bound():
             advice = "The data comes from memory, so copying is the limit: more threads, or a smaller stored type, would help."
         elif budget.resident_share >= 1:
             advice = "The data came from the disk, and fits in memory: later epochs will be faster."
         elif self._small_random:
             advice = BLOCK_ADVICE
+        elif self._decodes:
+            advice = "The disk or decoding the images is the limit: converting with --max-side would help with both."
         else:
             advice = "The disk is the limit: more memory, a smaller stored type (--cast) or a faster disk would help."
         rates = self.samples / seconds, self.bytes / seconds
