@@ -25,6 +25,8 @@ DAMAGED = {
     "cut, with an end marker": JPEG[:9000] + JPEG[-2:],
     "a hole": JPEG[:9000] + JPEG[13000:],
     "zeros to the end": JPEG[:9000] + bytes(len(JPEG) - 9000),
+    "zeros up to the end marker": JPEG[:-9000] + bytes(8998) + JPEG[-2:],
+    "a block twice": JPEG[:13000] + JPEG[9000:],
     "cut progressive": PROGRESSIVE[:5000],
     "cut progressive, with an end marker": PROGRESSIVE[:5000] + JPEG[-2:],
     "cut png": PNG[:9000],
@@ -41,6 +43,12 @@ def test_a_damaged_file_is_named_or_skipped(bad, max_side):
         convert("a", max_side=max_side)
     dataset = convert("a", max_side=max_side, skip_bad=True)
     assert dataset.source_of([0, 1]) == ["a/0.jpg", "a/2.png"] and "1.jpg" in dataset.metadata["skipped"]["first"][0]
+
+
+@pytest.mark.parametrize("end", [b"stray" + JPEG[-2:], bytes(5000) + JPEG[-2:], JPEG[-2:] + b"a film" * 999])
+def test_padding_is_no_damage(end):
+    write({"a/0.jpg": JPEG[:-2] + end})
+    assert stored_files(convert("a", encoded=["image"])) == [JPEG[:-2] + end]
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,11 @@ __all__ = [
     "Budget",
     "BufferSpec",
     "ChannelMoments",
+    "CheckedFile",
     "Claim",
     "Content",
     "Counters",
     "Cut",
-    "DecodedFile",
     "Digests",
     "Extent",
     "Field",
@@ -164,16 +164,17 @@ class Store:
 # image
 
 @final
-class DecodedFile:
+class CheckedFile:
     @property
-    def pixels(self) -> bytes: ...
+    def pixels(self) -> bytes | None: ...
     @property
     def orientation(self) -> int: ...
 
 @final
 class ImageForm:
     def __new__(cls, dtype: str, height: int, width: int, channels: int) -> Self: ...
-    def decode(self, file: bytes, only_check: bool = False) -> DecodedFile | None: ...
+    def check(self, file: bytes) -> CheckedFile | None: ...
+    def decode(self, file: bytes) -> bytes: ...
     def encode_png(self, pixels: Any) -> bytes: ...
 
 # write

@@ -8,12 +8,12 @@ from typing import IO, Any
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._errors import CorruptError, InvalidError
+from shardfeed._errors import InvalidError
 from shardfeed._fields import IMAGE, IMAGE_FIELDS, Array, Field, Shape, describe
 
 from .decoder import Decoder, Picture, read_header
 from .header import Header
-from .jpeg import has_all_scans, is_usual_jpeg
+from .jpeg import has_all_scans
 
 DEFAULT_QUALITY = 90
 # The longest side that libjpeg writes.
@@ -25,6 +25,7 @@ class EncodedImage(Picture):
 
     def __init__(self, data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         self.data, self.dtype, self.shape = data, dtype, shape
+        self.upright = shape[0], shape[1]
 
     @staticmethod
     def of(pixels: Array) -> "EncodedImage":
@@ -38,10 +39,7 @@ class EncodedImage(Picture):
         return _image_field(self.dtype, self.shape[2:])
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        decoded = _form(self.dtype, self.shape).decode(self.data)
-        if decoded is None:
-            raise CorruptError("a stored image cannot be decoded. Convert its source again.")
-        return np.frombuffer(decoded.pixels, self.dtype).reshape(self.shape)
+        return np.frombuffer(_form(self.dtype, self.shape).decode(self.data), self.dtype).reshape(self.shape)
 
 
 def _form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> _native.ImageForm:
@@ -74,44 +72,46 @@ class Encoder(Decoder):
     def __call__(self, file: IO[bytes]) -> EncodedImage:
         data = file.read()
         header = read_header(io.BytesIO(data), mask=self.mask)
-        axes, decoded = self.axes(header), self.field(header)
-        if encoded_field(decoded, axes) is None:
+        decoded = self.field(header)
+        if encoded_field(decoded, self.axes(header)) is None:
             raise ValueError(f"it is {describe(decoded)}, and only {IMAGE_FIELDS} can stay encoded")
-        is_scaled = self.size(header) != header.size
-        is_lossy = not self.keeps_values and (is_scaled if self.max_side else self.quality is not None)
-        is_usual = _is_usual(header)
-
-        if header.photo and "progressive" in header.photo.info and not has_all_scans(data, header.photo.layers):
-            raise ValueError("it is cut short: its last scans are missing")
+        as_it_is = EncodedImage(data, decoded.dtype, (*header.size, *(size or 0 for size in decoded.shape[2:])))
         # Pillow paints some damage grey, so this is done even for a file that is not kept.
-        shape = (*header.size, *(size or 0 for size in decoded.shape[2:]))
-        own = _decode_natively(data, _form(decoded.dtype, shape), only_check=is_usual or is_scaled or is_lossy)
-        may_keep = own is not None and own.orientation == header.orientation and not (is_scaled or is_lossy)
-        if may_keep and is_usual:
-            return self.describe(EncodedImage(data, decoded.dtype, shape), header)
+        own = _check(as_it_is, header)
+        is_changed = self.size(header) != header.size or (self._is_lossy(header) and not self.max_side)
+        if own is None or own.orientation != header.orientation or is_changed:
+            return self.describe(self._encode(self.values(header), header), header)
+        if own.pixels is None or _is_usual_png(header.photo):
+            return self.describe(as_it_is, header)
         pixels = self.values(header)
-        if may_keep and own and own.pixels == pixels.tobytes():
-            return self.describe(EncodedImage(data, decoded.dtype, shape), header)
-        if self.keeps_values or not (is_lossy or self.quality) or max(pixels.shape) > LONGEST_JPEG:
-            return self.describe(EncodedImage.of(pixels), header)
-        return self.describe(_as_jpeg(pixels, self.quality or DEFAULT_QUALITY), header)
+        return self.describe(as_it_is if own.pixels == pixels.tobytes() else self._encode(pixels, header), header)
+
+    def _is_lossy(self, header: Header) -> bool:
+        """Whether it becomes a JPEG if it is written again."""
+        return not self.keeps_values and (self.quality is not None or self.size(header) != header.size)
+
+    def _encode(self, pixels: Array, header: Header) -> EncodedImage:
+        if self._is_lossy(header) and max(pixels.shape) <= LONGEST_JPEG:
+            return _as_jpeg(pixels, self.quality or DEFAULT_QUALITY)
+        return EncodedImage.of(pixels)
 
 
-def _decode_natively(data: bytes, form: _native.ImageForm, *, only_check: bool) -> _native.DecodedFile | None:
+def _check(image: EncodedImage, header: Header) -> _native.CheckedFile | None:
+    """Raises `ValueError` if it is damaged. None if Rust does not read such a file."""
+    if header.photo and "progressive" in header.photo.info and not has_all_scans(image.data, header.photo.layers):
+        raise ValueError("it is cut short: its last scans are missing")
+    form = _form(image.dtype, image.shape)
     try:
-        return form.decode(data, only_check)
+        return form.check(image.data)
     except InvalidError as error:
         raise ValueError(f"its pixels are damaged ({error})") from None
 
 
-def _is_usual(header: Header) -> bool:
+def _is_usual_png(image: Any) -> bool:
     """Whether it is of a kind on which tests show that Rust and Pillow agree. Others are decoded by both."""
-    image = header.photo
-    if image is None:
+    if image is None or image.format != "PNG" or image.is_animated:
         return False
-    if image.format == "PNG":
-        return not image.is_animated and [tile.args for tile in image.tile] in (["L"], ["P"], ["RGB"], ["RGBA"])
-    return image.format in ("JPEG", "MPO") and is_usual_jpeg(image)
+    return [tile.args for tile in image.tile] in (["L"], ["P"], ["RGB"], ["RGBA"])
 
 
 def _as_jpeg(pixels: Array, quality: int) -> EncodedImage:

@@ -1,27 +1,11 @@
 """What the structure of a JPEG tells, without decoding it."""
 
 import re
-from typing import Any
 
-# Decoders treat the colours of an image with a shorter side than this in different ways.
-SMALL_SIDE = 16
-# Each channel's number and sampling factors, in grey, 4:4:4, 4:2:2 and 4:2:0.
-_USUAL_SAMPLING = [[(1, 1, 1)], *([(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in [(1, 1), (2, 1), (2, 2)])]
 # A marker with the length of its segment, or the end of the image.
 _MARKER = re.compile(rb"\xff(?:([\xc0-\xcf\xda-\xfe])(..)|\xd9)", re.DOTALL)
 _START_OF_SCAN = b"\xda"
 _COEFFICIENTS = 64
-
-
-def is_usual_jpeg(image: Any) -> bool:
-    """Of Pillow's image: whether it is as cameras and most programs write them."""
-    return (
-        bool(image.quantization)
-        and [layer[:3] for layer in image.layer] in _USUAL_SAMPLING
-        and image.info.get("adobe_transform", 1) == 1
-        and "progressive" not in image.info
-        and min(image.size) >= SMALL_SIDE
-    )
 
 
 def has_all_scans(data: bytes, channels: int) -> bool:

@@ -52,8 +52,8 @@ pub fn edit_and_decode([number, height, width, ends @ ..]: [u8; 7], edits: &[u8]
     let between = |a: u8, b: u8, len: usize| usize::from(a.min(b)).min(len)..usize::from(a.max(b)).min(len);
     let part = [between(ends[0], ends[1], form.height), between(ends[2], ends[3], form.width)];
     let (whole, some) = (decode(&form.whole()), decode(&part));
-    let checked = Image::open(&file, form).and_then(|image| image.check(&mut Scratch::default()));
-    assert_eq!(checked.as_ref().err(), whole.as_ref().err());
+    let checked = Image::open(&file, form).and_then(|image| image.check(&mut Scratch::default()).map(drop));
+    assert!(whole.is_ok() || checked.is_err());
     if let Ok(whole) = &whole {
         let (line, some) = (form.row_bytes(), some.unwrap());
         let bytes = part[1].start * line / form.width..part[1].end * line / form.width;

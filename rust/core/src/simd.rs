@@ -147,9 +147,19 @@ pub(crate) fn fence() {
     }
 }
 
-/// Swaps rows and columns. `wide` must be what [`wide`] gives: asking for each block would take too long.
+/// An answer of [`wide`], for kernels that are too short to ask each time.
+#[derive(Clone, Copy)]
+pub(crate) struct Wide(bool);
+
+impl Wide {
+    pub fn detect() -> Self {
+        Self(wide())
+    }
+}
+
+/// Swaps rows and columns.
 #[inline(always)]
-pub(crate) fn transposed(block: [[i32; 8]; 8], wide: bool) -> [[i32; 8]; 8] {
+pub(crate) fn transposed(block: [[i32; 8]; 8], Wide(wide): Wide) -> [[i32; 8]; 8] {
     #[cfg(target_arch = "x86_64")]
     if wide {
         // SAFETY: `wide` found AVX2.
@@ -160,7 +170,7 @@ pub(crate) fn transposed(block: [[i32; 8]; 8], wide: bool) -> [[i32; 8]; 8] {
 
 /// The same as [`transposed`], with each value clamped to a byte.
 #[inline(always)]
-pub(crate) fn transposed_bytes(block: [[i32; 8]; 8], wide: bool) -> [[u8; 8]; 8] {
+pub(crate) fn transposed_bytes(block: [[i32; 8]; 8], Wide(wide): Wide) -> [[u8; 8]; 8] {
     #[cfg(target_arch = "x86_64")]
     if wide {
         // SAFETY: `wide` found AVX2.

@@ -8,8 +8,9 @@ use pyo3::{prelude::*, types::PyBytes};
 use shardfeed_core::image::{self, Fault, Image};
 
 #[pyclass(frozen, get_all)]
-pub struct DecodedFile {
-    pixels: Py<PyBytes>,
+pub struct CheckedFile {
+    /// `None` for a usual JPEG, whose pixels are known to be libjpeg's.
+    pixels: Option<Py<PyBytes>>,
     orientation: u16,
 }
 
@@ -24,25 +25,25 @@ impl ImageForm {
     }
 
     /// `None` if the header cannot be read or does not fit this form. It is an error if the pixels are damaged.
-    /// To `only_check` for that is quicker, and gives no pixels.
-    #[pyo3(signature = (file, only_check = false))]
-    fn decode(&self, py: Python<'_>, file: &[u8], only_check: bool) -> Result<Option<DecodedFile>> {
-        let (form, mut scratch) = (self.0, image::Scratch::default());
+    fn check(&self, py: Python<'_>, file: &[u8]) -> Result<Option<CheckedFile>> {
+        let mut scratch = image::Scratch::default();
         let outcome = py.detach(|| {
-            let image = Image::open(file, form)?;
-            let orientation = image.orientation();
-            match only_check {
-                true => image.check(&mut scratch).map(|()| (orientation, [].as_slice())),
-                false => Ok((orientation, image.read(&form.whole(), &mut scratch)?)),
-            }
+            let image = Image::open(file, self.0)?;
+            Ok((image.orientation(), image.check(&mut scratch)?))
         });
         match outcome {
             Ok((orientation, pixels)) => {
-                Ok(Some(DecodedFile { pixels: PyBytes::new(py, pixels).unbind(), orientation }))
+                Ok(Some(CheckedFile { pixels: pixels.map(|pixels| PyBytes::new(py, pixels).unbind()), orientation }))
             }
             Err(Fault::Header(_)) => Ok(None),
             Err(Fault::Data(fault)) => Err(invalid(fault)),
         }
+    }
+
+    fn decode(&self, py: Python<'_>, file: &[u8]) -> Result<Py<PyBytes>> {
+        let mut scratch = image::Scratch::default();
+        let pixels = py.detach(|| Image::open(file, self.0)?.read(&self.0.whole(), &mut scratch));
+        Ok(PyBytes::new(py, pixels.map_err(|fault| invalid(fault.to_string()))?).unbind())
     }
 
     fn encode_png(&self, py: Python<'_>, pixels: BorrowedBuffer) -> Result<Vec<u8>> {

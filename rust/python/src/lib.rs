@@ -27,7 +27,7 @@ mod _native {
         budget::{Budget, FieldGroup, Footprint, IoOptions, Machine, Need, Shortage, Supply, choose_budget},
         buffer::{Pool, PooledBuffer},
         gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},
-        image::{DecodedFile, ImageForm},
+        image::{CheckedFile, ImageForm},
         moments::{ChannelMoments, Moments},
         order::{Order, RankProgress, Shuffle, permute},
         pipeline::{Counters, Pipeline},

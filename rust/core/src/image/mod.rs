@@ -87,7 +87,7 @@ trait Decoder {
     /// Fills `pixels` with a part of the image as it is stored.
     fn read(&mut self, part: &Part, pixels: &mut [u8], scratch: &mut baseline::Scratch) -> Result<(), Fault>;
 
-    /// Whether all of it can be read, if there is a quicker way to tell than reading it.
+    /// Whether it is sound, if there is a better way to tell than reading it.
     fn check(&self, _: &mut baseline::Scratch) -> Option<Result<(), Fault>> {
         None
     }
@@ -142,11 +142,14 @@ impl<'a> Image<'a> {
         self.orientation.0
     }
 
-    /// Finds any fault that [`read`](Self::read) would.
-    pub fn check(self, scratch: &mut Scratch) -> Result<(), Fault> {
+    /// Finds any fault that [`read`](Self::read) would, and in a usual JPEG also damage that it would decode to
+    /// something. Returns all pixels, unless it is a usual JPEG.
+    pub fn check(self, scratch: &mut Scratch) -> Result<Option<&[u8]>, Fault> {
         let whole = self.form.whole();
-        guarded(|| Ok(self.decoder.check(&mut scratch.baseline)))?
-            .unwrap_or_else(|| self.read(&whole, scratch).map(drop))
+        match guarded(|| Ok(self.decoder.check(&mut scratch.baseline)))? {
+            Some(outcome) => outcome.map(|()| None),
+            None => self.read(&whole, scratch).map(Some),
+        }
     }
 
     /// Decodes a part of the upright image.

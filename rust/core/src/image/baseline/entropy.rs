@@ -6,6 +6,9 @@ use crate::image::Fault;
 /// More bytes than one unit can take, so that the end need not be looked for within one.
 const SLACK: usize = 2048;
 
+/// Some sound encoders leave a few bytes after their last unit.
+const MOST_LEFT_OVER: usize = 64;
+
 /// Where in a block each coefficient lies, in the order of the scan. Steps past the last lead to a spare place.
 pub(super) const ZIGZAG: [u8; 256] = {
     let (mut places, mut at) = ([64; 256], 0);
@@ -102,6 +105,18 @@ impl Bits<'_> {
 
     pub fn is_past_the_end(&self) -> bool {
         8 * self.rest.len() + (self.count as usize) < 8 * SLACK
+    }
+
+    /// After the last unit of the interval that began as `start`. Zeros may pad it, but not stand in for its end.
+    pub fn check_used_up(&self, start: Self) -> Result<(), Fault> {
+        let data = &start.rest[..start.rest.len() - SLACK];
+        let used = start.rest.len() - self.rest.len() - self.count as usize / 8;
+        let unpadded = data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        let left_over = data.len() - used;
+        if left_over > MOST_LEFT_OVER && used.abs_diff(unpadded) > MOST_LEFT_OVER {
+            return Err(Fault::Data(format!("they end {left_over} bytes before their data does")));
+        }
+        Ok(())
     }
 
     /// Leaves at least 56 bits held.

@@ -9,9 +9,9 @@ use std::num::Wrapping;
 const FRACTION: usize = 13;
 const KEPT: usize = 2;
 
-/// Writes 8 lines of 8 values, `stride` apart. `wide` is [`simd::wide`].
+/// Writes 8 lines of 8 values, `stride` apart.
 #[inline(always)]
-pub(super) fn invert(coefficients: &[i16; 64], steps: &[i32; 64], to: &mut [u8], stride: usize, wide: bool) {
+pub(super) fn invert(coefficients: &[i16; 64], steps: &[i32; 64], to: &mut [u8], stride: usize, wide: simd::Wide) {
     let mut block = [[0; 8]; 8];
     for (to, (&coefficient, step)) in block.as_flattened_mut().iter_mut().zip(coefficients.iter().zip(steps)) {
         *to = i32::from(coefficient) * step;

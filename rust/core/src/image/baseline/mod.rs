@@ -73,6 +73,25 @@ impl<'a> Baseline<'a> {
         }
         Ok(())
     }
+
+    /// Passes over all units. Damage within the data mostly reads as other units, which then end in the wrong place.
+    fn check_units(&self, scan: &Scan) -> Result<(), Fault> {
+        let Frame { channels, size, restart_interval, .. } = &self.frame;
+        let [rows, columns] = self.units(&size.map(|len| 0..len));
+        let (mut intervals, mut unit, count) = (scan.intervals(), Unit::new(channels), rows.len() * columns.len());
+        for first in (0..count).step_by(*restart_interval) {
+            let start = intervals.next().ok_or_else(Fault::cut_short)?;
+            let mut bits = start;
+            for _ in 0..(count - first).min(*restart_interval) {
+                unit.read::<false>(&mut bits)?;
+                if bits.is_past_the_end() {
+                    return Err(Fault::cut_short());
+                }
+            }
+            bits.check_used_up(start)?;
+        }
+        Ok(())
+    }
 }
 
 impl Decoder for Baseline<'_> {
@@ -108,7 +127,6 @@ impl Decoder for Baseline<'_> {
     }
 
     fn check(&self, Scratch { scan, .. }: &mut Scratch) -> Option<Result<(), Fault>> {
-        let [rows, _] = self.units(&self.frame.size.map(|len| 0..len));
-        Some(scan.unpack(self.frame.data).and_then(|()| self.read_units(&[rows, 0..0], scan, &mut [])))
+        Some(scan.unpack(self.frame.data).and_then(|()| self.check_units(scan)))
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Unit<'a> {
 
     /// Writes its values into the planes, as their unit at `row` and `column`.
     pub fn write(&mut self, planes: &mut [Plane], [row, column]: [usize; 2]) {
-        let wide = simd::wide();
+        let wide = simd::Wide::detect();
         simd::dispatch(
             #[inline(always)]
             || {
