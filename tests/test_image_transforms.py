@@ -240,7 +240,9 @@ def pairs(make):
     "crop",
     [
         [sf.RandomResizedCrop(60, scale=(0.1, 0.5))],
+        [sf.RandomResizedCrop(60, scale=(0.1, 0.5), interpolation="bicubic")],
         [sf.Resize(70), sf.RandomCrop(60, axes=(0, 1))],
+        [sf.Resize(70, interpolation={"image": "bilinear", "mask": "nearest"}), sf.RandomCrop(60, axes=(0, 1))],
         [sf.RandomCrop(60, axes=(0, 1), pad_if_needed=True, fill={"image": 250, "mask": 10})],
     ],
 )
@@ -249,7 +251,7 @@ def test_images_and_masks_share_their_draws(pairs, crop):
     feeder = loader(pairs, 6, transforms=transforms, shuffle=True, epoch_size=60)
     batch = joined(pickle.loads(pickle.dumps(feeder)))
     assert set(batch["mask"].flat) <= {0, 2, 4, 6, 8, 10} and len({mask.tobytes() for mask in batch["mask"]}) > 50
-    assert (batch["image"][..., 0] == batch["mask"] * 25).mean((1, 2)).min() > 0.7
+    assert (np.abs(batch["image"][..., 0] - batch["mask"] * 25.0) < 25).mean((1, 2)).min() > 0.85
     same(joined(loader(pairs, 4, transforms=transforms, shuffle=True, epoch_size=60, threads=3)), batch)
 
 
@@ -260,6 +262,19 @@ def test_a_mask_of_another_size_is_refused_until_both_are_resized(make):
         loader(dataset, 2, transforms={("image", "mask"): sf.RandomResizedCrop(8)})
     (batch,) = loader(dataset, 2, transforms={("image", "mask"): [sf.Resize(18), sf.RandomResizedCrop(8)]})
     assert batch["mask"].shape == (2, 8, 8)
+
+
+@pytest.mark.parametrize("names", [("image", "mask"), ("mask", "image")])
+def test_encoded_images_share_a_crop_with_masks_of_a_fixed_size(make, names):
+    fields, transforms = (
+        {"image": sf.Field("uint8", (None, None, 3), encoding="image")},
+        {names: sf.RandomCrop(9, (0, 1))},
+    )
+    (batch,) = loader(make({"image": SMALL, "mask": SMALL[..., 0]}, fields=fields), 6, transforms=transforms)
+    same(batch["image"][..., 0], batch["mask"])
+    odd = make({"image": [SMALL[0], SMALL[1, :, :30]], "mask": SMALL[:2, ..., 0]}, fields=fields)
+    with pytest.raises(sf.Error, match=r"in sample 1 they are 3[02] and 3[02] long"):
+        loader(odd, 2, transforms=transforms)
 
 
 def test_labels_that_are_not_known_as_a_mask_get_a_warning(make):
@@ -288,7 +303,9 @@ def test_labels_that_are_not_known_as_a_mask_get_a_warning(make):
         ("image", lambda: sf.ToTensor([124, 116, 104], 58), "Divide them by 255"),
         ("image", lambda: sf.ToTensor([0.5, 0.5]), "3 channels"),
         ("image", lambda: [sf.Cast("int32"), sf.Resize(8)], "not int32"),
+        ("image", lambda: [sf.Cast("float32"), sf.ColorJitter(0.1)], "Cast after this"),
         ("mask", lambda: sf.ColorJitter(0.1), "it is a mask"),
+        ("mask", lambda: sf.ToTensor(), "it is a mask"),
         ("mask", lambda: sf.RandomCrop(8, (0, 1), pad=1, fill=-1), "fill holds -1"),
         ("mask", lambda: sf.RandomCrop(8, (0, 1), fill=(1, 2, 3)), "one number"),
     ],

@@ -7,11 +7,20 @@ import numpy as np
 
 from shardfeed._batch.reader import BatchReader
 from shardfeed._errors import InvalidError
+from shardfeed._fields import Array
 from shardfeed._transforms.shared_draws import RandomUse
 from shardfeed._util.text import quote
 from shardfeed._view import View
 
 CHUNK = 1 << 16
+
+
+def _lengths(reader: BatchReader, use: RandomUse, indices: Array) -> Array:
+    """A row for each sample, with its lengths on the axes that are drawn on."""
+    shapes = np.tile([size or 0 for size in use.shape], (len(indices), 1))
+    if None in use.shape:
+        shapes[:, [size is None for size in use.shape]] = reader.lengths(indices)[use.field]
+    return shapes[:, use.axes]
 
 
 def check_rows(view: View, pairs: Sequence[tuple[RandomUse, RandomUse]]) -> None:
@@ -21,14 +30,12 @@ def check_rows(view: View, pairs: Sequence[tuple[RandomUse, RandomUse]]) -> None
         node = node.children[0]
     for uses in pairs:
         first, second = uses
-        if not (first.transform._needs_equal_lengths and first.varying):
+        if not (first.transform._needs_equal_lengths and None in first.lengths + second.lengths):
             continue
-        readers = [BatchReader(replace(view.select(use.field), node=node), {use.field: use.before}) for use in uses]
+        readers = [BatchReader(replace(view, node=node), {use.field: use.before}, only=[use.field]) for use in uses]
         for start in range(0, len(node), CHUNK):
             indices = np.arange(start, min(start + CHUNK, len(node)))
-            one, other = (
-                reader.lengths(indices)[use.field][:, use.varying] for reader, use in zip(readers, uses, strict=True)
-            )
+            one, other = (_lengths(reader, use, indices) for reader, use in zip(readers, uses, strict=True))
             for at, axis in np.argwhere(one != other)[:1].tolist():
                 raise InvalidError(
                     f"cannot apply one {type(first.transform).__name__} to the fields {quote(first.field)} and "

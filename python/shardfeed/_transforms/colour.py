@@ -31,6 +31,11 @@ def _has_channels_first(shape: Shape) -> bool:
     return len(shape) > 2 and shape[-3] in (1, 3) and (shape[-1] or math.inf) > 4
 
 
+def _check_not_mask(compiler: Compiler) -> None:
+    if compiler.is_mask:
+        raise InvalidError("it is a mask, whose values are labels. Give the image an entry of its own for this")
+
+
 class ColorJitter(Transform):
     """Changes an image's colours at random, in a random order, as torchvision's `ColorJitter` does to a tensor.
 
@@ -57,12 +62,14 @@ class ColorJitter(Transform):
 
     def _apply(self, compiler: Compiler, key: int) -> None:
         shape = compiler.shape
-        if compiler.is_mask:
-            raise InvalidError("it is a mask, whose values are labels. Give the image an entry of its own for this")
+        _check_not_mask(compiler)
         if compiler.is_scaled:
             raise InvalidError("its values have been scaled, and would be clamped to 0 to 1. Put this before ToTensor")
+        if compiler.is_cast_to_float:
+            raise InvalidError("its integers have been cast to floats, and would be clamped to 0 to 1. Cast after this")
         if compiler.dtype.name not in ("uint8", "uint16", "float32"):
-            raise InvalidError(f"it is {compiler.dtype.name}. Cast it to uint8, uint16 or float32 first")
+            types = "float32" if is_float(compiler.dtype) else "uint8 or uint16"
+            raise InvalidError(f"it is {compiler.dtype.name}. Cast it to {types} first")
         if len(shape) == 2:
             axes = (-2, -1)
         elif _has_channels_first(shape) or (len(shape) > 2 and shape[-1] in (1, 3)):
@@ -113,6 +120,7 @@ class ToTensor(Transform):
             )
 
     def _apply(self, compiler: Compiler, key: int) -> None:
+        _check_not_mask(compiler)
         self._put_channels_first(compiler)
         white, channels = _WHITE.get(compiler.dtype.name, 1), compiler.shape[-3]
         if not (compiler.dtype.name in _WHITE or is_float(compiler.dtype)):

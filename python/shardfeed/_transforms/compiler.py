@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfeed import _native
 from shardfeed._errors import InvalidError
-from shardfeed._fields import Array, Field, Shape, is_string
+from shardfeed._fields import Array, Field, Shape, is_float, is_string
 from shardfeed._view import Axis, Move, Selection
 
 _ZERO = b"\0"
@@ -84,6 +84,10 @@ class Compiler:
     @property
     def is_scaled(self) -> bool:
         return any(each.scales() for each in self._passes)
+
+    @property
+    def is_cast_to_float(self) -> bool:
+        return self._stored.dtype.kind in "iu" and is_float(self.dtype)
 
     @property
     def shape(self) -> Shape:

@@ -48,10 +48,11 @@ class _Resampling(Transform):
         return self.interpolation if isinstance(self.interpolation, dict) else ()
 
     def _interpolation_for(self, compiler: Compiler) -> str:
-        if given := for_field(self.interpolation, compiler.name, None):
-            return str(given)
-        if compiler.is_mask or compiler.dtype == bool:
+        given = for_field(self.interpolation, compiler.name, None)
+        if (compiler.is_mask or compiler.dtype == bool) and not (given and isinstance(self.interpolation, dict)):
             return "nearest"
+        if given:
+            return str(given)
         if compiler.dtype.name in ("uint8", "uint16") and is_named_as_mask(compiler.name):
             warn(
                 f"{type(self).__name__} blends the values of {quote(compiler.name)}, since it was not converted with "
@@ -92,8 +93,8 @@ class Resize(_Resampling):
         crop: If given, only the middle of the result is kept, as by torchvision's `CenterCrop`: one number, or
             (height, width).
         axes: The axes of one sample that are its height and width.
-        interpolation: "bilinear", "bicubic", "nearest", or a dict of those by field. The default is "nearest" for
-            bools and for fields that were converted with `--mask`, and otherwise "bilinear".
+        interpolation: "bilinear", "bicubic", "nearest", or a dict of those by field. The default is "bilinear".
+            Bools and fields that were converted with `--mask` take "nearest", unless a dict names them.
 
     Example:
         >>> transforms = {"image": sf.Resize(32, crop=28)}

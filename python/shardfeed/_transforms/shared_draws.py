@@ -28,15 +28,15 @@ class RandomUse(NamedTuple):
     before: list[Transform]
 
     @property
-    def varying(self) -> list[int]:
-        """For each of `axes` that varies, its number among those that do."""
-        return [self.shape[:axis].count(None) for axis in self.axes if self.shape[axis] is None]
+    def lengths(self) -> list[int | None]:
+        """Those of `axes`."""
+        return [self.shape[axis] for axis in self.axes]
 
 
 def check_shapes(first: RandomUse, second: RandomUse) -> None:
     """Raises `InvalidError`, worded to follow the name of the second field."""
-    own, other = ([use.shape[axis] for axis in use.axes] for use in (second, first))
-    if second.transform._needs_equal_lengths and own != other:
+    own, other = second.lengths, first.lengths
+    if second.transform._needs_equal_lengths and any(m and n and m != n for m, n in zip(own, other, strict=True)):
         raise InvalidError(f"it is {own} long on those axes and {quote(first.field)} is {other}. Crop them apart")
     a, b = sorted((first, second), key=lambda use: len(use.shape))
     pairings = list(_pairings(len(a.shape), len(b.shape)))
