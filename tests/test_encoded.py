@@ -227,6 +227,8 @@ def test_images_of_hugging_face():
     for source in ("a.parquet", "saved"):
         check(convert(source, fields={"image": "image/bytes"}, encoded=["image"]))
         check(convert(source, encoded=["image/bytes"]), "image/bytes")
+        with pytest.raises(sf.Error, match="Pass --encoded image/bytes"):
+            convert(source, encoded=["image"])
 
 
 def test_writer_and_build_take_files_and_arrays():
@@ -319,6 +321,51 @@ def test_max_side_scales_only_larger_images_and_quality_sets_their_size():
     assert stored_files(convert("photos", quality=20)) == [encoded(each, "JPEG", quality=20) for each in PIXELS]
     upright = convert(folder([KEPT["JPEG turned 6"]], "turned"), max_side=15)[0]["image"]
     assert upright.shape == (15, 12, 3)
+
+
+def pairs_with(name, field):
+    """A dataset of the photos, each with something else of its size."""
+    others = [(pixels[..., 0] // 64 * 50).reshape(*pixels.shape[:2], *field.shape[2:]) for pixels in PIXELS]
+    samples = [{"image": data, name: other} for data, other in zip(FILES, others, strict=True)]
+    return sf.build("pairs", samples, fields={"image": RGB, name: field})
+
+
+@pytest.mark.parametrize(
+    ("encoding", "options"), [(None, {}), ("image", {"cast": {"seg": "int64"}}), ("image", {"ragged": ["image"]})]
+)
+def test_max_side_refuses_to_scale_only_one_of_a_pair(encoding, options):
+    pairs = pairs_with("seg", sf.Field("uint8", (None, None), encoding=encoding))
+    with pytest.raises(sf.Error, match=r"--max-side would scale .* but not .*Pass --encoded"):
+        convert(pairs, max_side=30, mask=["seg"], **options)
+    scaled = convert(pairs, max_side=30, mask=["seg"], encoded=["seg"])[:]
+    same(scaled["image_lengths"], scaled["seg_lengths"])
+    assert set(scaled["seg"].flat) <= {0, 50, 100, 150}
+
+
+@pytest.mark.parametrize(
+    ("field", "warning"),
+    [
+        (sf.Field("float32", (None, None)), 'coordinates in "other" keep their scale'),
+        (sf.Field("uint16", (None, None), encoding="image"), 'blends the values of "other"'),
+        (sf.Field("uint8", (None, None, 1), encoding="image"), 'blends the values of "other"'),
+    ],
+)
+def test_max_side_warns_of_what_may_be_labels(field, warning, capsys):
+    scaled = convert(pairs_with("other", field), max_side=30)
+    assert warning in capsys.readouterr().err and scaled.fields["other"] == field
+
+
+def test_bytes_that_look_like_masks_are_remarked_on(capsys):
+    masks = [encoded(palette(pixels[..., 0] // 64)) for pixels in PIXELS]
+    convert(sf.build("b", [{"seg": data} for data in masks]), encoded=["seg"])
+    assert 'the images of "seg" look like masks' in capsys.readouterr().err
+
+
+def test_an_append_does_not_encode_a_decoded_field():
+    before = sf.convert(folder(), "d", ragged=["image"])[:]
+    after = sf.convert(folder(name="more"), "d", append=True)
+    assert after.fields["image"].encoding is None
+    same(after[6:], before)
 
 
 @pytest.mark.parametrize(

@@ -128,5 +128,5 @@ def check_appendable(
         elif difference.aspect in ("unit", "time", "axes"):
             remedy = "Make them alike with sf.build"
         else:
-            remedy = "Make them alike (--field, --cast, --ragged)"
+            remedy = "Make them alike (--field, --cast, --ragged, --mask, --resize)"
         raise InvalidError(f"cannot append: {difference.between(name, new.name)}. {remedy}, or write another dataset.")

@@ -1,6 +1,8 @@
 """Turns the values that users and sources give into stored bytes, refusing any that would change on the way."""
 
 import io
+import math
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -148,8 +150,12 @@ def _image(field: Field, value: Any, row: int) -> EncodedImage:
     try:
         if isinstance(value, bytes | bytearray | memoryview):
             value = _image_file(field, bytes(value))
-        if isinstance(value, EncodedImage) and value.field == field:
-            return value
+        if isinstance(value, EncodedImage):
+            has_channels = math.prod(value.shape[2:]) == math.prod(size or 0 for size in field.shape[2:])
+            if value.dtype == field.dtype and has_channels:
+                return value
+        elif isinstance(value, os.PathLike):
+            raise BadValueError(row, "is a path, where its file's bytes are needed", "image")
         array = as_array(value)
         _check_shape(field, array.shape, row)
         return EncodedImage.of(convert(array, field.dtype, rounding=False))

@@ -52,7 +52,11 @@ def encode_samples(
     return EncodedSamples(fields, columns)
 
 
-def mismatch(where: str, name: str, fault: str) -> InvalidError:
+def mismatch(where: str, name: str, fault: str, field: Field | None = None) -> InvalidError:
+    if field and field.encoding:
+        return InvalidError(
+            f"{where}: {quote(name)} {fault}. Give an image file's bytes, or an array that fits the field."
+        )
     return InvalidError(
         f"{where}: {quote(name)} {fault}. To store another type, or a shape that varies, "
         f"pass fields={{{quote(name)}: sf.Field(dtype, shape)}}, with None for a varying axis."

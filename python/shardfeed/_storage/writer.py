@@ -131,7 +131,7 @@ class Writer:
             ) from None
         except MisfitError as error:
             known = f". The field is {describe(error.field)}" if error.field else ""
-            raise mismatch(f"sample {done + error.row}", error.name, error.fault + known) from None
+            raise mismatch(f"sample {done + error.row}", error.name, error.fault + known, error.field) from None
 
     def close(self) -> None:
         """Commits the dataset. Once this returns, it is on disk. In a forked child it does nothing.

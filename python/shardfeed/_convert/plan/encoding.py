@@ -30,15 +30,15 @@ def _file_of(value: Any) -> io.BytesIO:
     return io.BytesIO(value.data if isinstance(value, EncodedImage) else bytes(value))
 
 
-def read_image(encoder: Decoder, value: Any) -> Any:
+def read_image(encoder: Decoder, key: str, value: Any) -> Any:
     """Of one sample's `value`: an image, or a `BadValue`."""
     if value is None or isinstance(value, BadValue):
-        return value or BadValue("the image is missing (null)")
+        return value or BadValue(f"the image {quote(key)} is missing (null)")
     try:
         return encoder(_file_of(value))
     except Exception as error:
         raise_if_not_damage(error, "an image")
-        return BadValue(f"the image cannot be read: {explain(error)}")
+        return BadValue(f"the image {quote(key)} cannot be read: {explain(error)}")
 
 
 def _first_values(table: Table, key: str) -> Iterator[Any]:

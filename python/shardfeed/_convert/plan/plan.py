@@ -19,6 +19,7 @@ from . import schema
 from .join import pair
 from .link import choose_links
 from .opening import Remarks, open_side
+from .scaling import check_scaling
 from .unused import unused_flags
 
 SHOWN_NOTES = 40
@@ -68,7 +69,8 @@ class Plan:
 
     def _headline(self) -> str:
         facts = [count_of(self.rows, "sample")]
-        if len(self.linked) < len(self.columns):
+        is_unknown = self.measured is None and any(each.encoding for each in self.fields.values())
+        if len(self.linked) < len(self.columns) and not is_unknown:
             size = format_bytes(self.size())
             if any(map(is_ragged, self.fields.values())):
                 size = f"at least {size}" if self.measured is None else f"about {format_bytes(self.measured)}"
@@ -116,21 +118,29 @@ def _remark_on_meanings(plan: Plan) -> None:
 
 
 def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Store | None) -> Plan:
-    """`base` is the dataset that is appended to. Images stay encoded if their sizes are mixed, or if they are there."""
+    """`base` is the dataset that is appended to. Images stay encoded if their sizes are mixed, or if they are there.
+
+    They are decoded if they are so in `base`, which thus needs no newer release than before.
+    """
+    decoded = {name for name, each in base.fields.items() if not each.encoding} if base else set()
     added: list[str] = []
     while True:
-        encoded = (*options.encoded, *added)
+        encoded = (*options.encoded, *(name for name in added if name not in decoded))
+        ragged = (*options.ragged, *(name for name in added if name in decoded))
         try:
-            plan = _plan_as_asked(
-                sources, replace(options, encoded=encoded), workers, stored_meanings(base) if base else {}
-            )
+            asked = replace(options, encoded=encoded, ragged=ragged)
+            plan = _plan_as_asked(sources, asked, workers, stored_meanings(base) if base else {})
         except MixedSizesError as error:
-            if not (more := [name for name in error.advice.remedy.arguments["encoded"] if name not in encoded]):
+            if not (
+                more := [name for name in error.advice.remedy.arguments["encoded"] if name not in (*encoded, *ragged)]
+            ):
                 raise
         else:
             if not (more := [name for name in _encoded_only_in(base, plan) if name not in encoded]):
                 plan.remarks.notes += [
-                    f"the images of {quote(name)} stay encoded, each at its own size" for name in added
+                    f"the images of {quote(name)} stay encoded, each at its own size"
+                    for name in added
+                    if name in encoded
                 ]
                 return plan
         added += more
@@ -155,9 +165,13 @@ def _plan_as_asked(sources: list[tuple[Side, Sources]], options: Options, worker
         pair(sides, options.skip_bad, remarks)
     plan = Plan(options, sides, schema.columns(opened, options, base), remarks)
     check_names(plan.fields)
+    # Bytes that --encoded names have only now been looked at as images.
+    given = {str(advice.remedy) for advice in remarks.advice}
+    remarks.advice += [advice for first, *_ in sides for advice in first.advice if str(advice.remedy) not in given]
     if options.link:
         plan.linked, notes = choose_links(sides, plan.columns)
         remarks.notes += notes
     _remark_on_meanings(plan)
+    remarks.warnings += check_scaling(options, sides, plan.columns)
     remarks.warnings += unused_flags(options, sides, plan.columns, plan.linked)
     return plan

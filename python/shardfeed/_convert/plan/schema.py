@@ -164,6 +164,13 @@ def _check_classes(columns: dict[str, PlannedField], options: Options) -> None:
             )
 
 
+def _require_images(names: list[str], chosen: dict[str, Choice], flag: str) -> None:
+    for name in names:
+        if name not in chosen and f"{name}/bytes" in chosen:  # as Hugging Face stores an image
+            raise InvalidError(f"{flag} {name}: its files are in the field {name}/bytes. Pass {flag} {name}/bytes.")
+    require_fields(names, chosen, flag)
+
+
 def columns(sides: list[Opened], options: Options, base: Meanings) -> dict[str, PlannedField]:
     """`base` has the meanings in the dataset that is appended to."""
     chosen = choose(sides, options)
@@ -174,14 +181,15 @@ def columns(sides: list[Opened], options: Options, base: Meanings) -> dict[str, 
     known = {key for _, keys in chosen.values() for key in keys} | {request.side or "" for request, _ in sides}
     known |= {f"{sides[side][0].side}/{keys[0]}" for side, keys in chosen.values()}
     require_fields([name for name in options.raw if name not in known], chosen, "--raw")
-    require_fields([name for name in options.mask if name not in known], chosen, "--mask")
-    require_fields([name for name in options.encoded if name not in known], chosen, "--encoded")
+    for flag, names in [("--mask", options.mask), ("--encoded", options.encoded)]:
+        _require_images([name for name in names if name not in known], chosen, flag)
     found = {}
     for name, (side, keys) in chosen.items():
         request, tables = replace(sides[side][0], options=options), sides[side][1]
         column = _column(name, side, keys, tables, request)
         is_mask = len(column.field.shape) > 1 and (name in options.mask or request.is_mask(keys[0]))
-        tables[0].used |= request.flagged("mask", keys[0]) | {("mask", name)} if is_mask else set()
+        if is_mask:
+            tables[0].used |= request.flagged("mask", keys[0]) | {("mask", name)}
         found[name] = replace(column, meaning=_meaning(name, keys, tables, options, base) | Meaning(is_mask=is_mask))
     _check_classes(found, options)
     return found

@@ -19,7 +19,10 @@ _REASONS = {
     "sample_axis": "no source has arrays with a choice of axes",
     "allow_pickle": "no source holds pickles",
 }
-_REASONS_BY_NAME = {"mask": "it is not an image", "raw": "it is not read from bare bytes"}
+_REASONS_BY_NAME = {
+    "mask": "it is not an image, or is bytes that --encoded does not name",
+    "raw": "it is not read from bare bytes",
+}
 
 
 def unused_flags(

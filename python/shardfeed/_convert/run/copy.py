@@ -84,7 +84,9 @@ class CopyTask:
                 table.check_whole()
                 for chunk in table.read(start, stop, wanted, scratch):
                     chunk |= {key: adjusted(chunk[key], how) for key, how in table.adjustments.items() if key in chunk}
-                    chunk |= {key: [read_image(how, value) for value in chunk[key]] for key, how in encoders.items()}
+                    chunk |= {
+                        key: [read_image(how, key, value) for value in chunk[key]] for key, how in encoders.items()
+                    }
                     if keyed and KEY not in wanted:
                         chunk = chunk | {KEY: [""] * chunk_length(chunk)}
                     yield chunk

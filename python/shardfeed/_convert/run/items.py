@@ -66,7 +66,7 @@ class Items:
             ) from None
         except MisfitError as error:
             expected = f", but {model or 'fields='} has {describe(error.field)}" if error.field else ""
-            raise mismatch(where, error.name, error.fault + expected) from None
+            raise mismatch(where, error.name, error.fault + expected, error.field) from None
 
     def _samples(self, item: Any, where: str) -> Iterator[Any]:
         try:
