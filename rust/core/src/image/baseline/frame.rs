@@ -28,13 +28,16 @@ pub(super) struct Channel {
     pub others: Rc<OtherCodes>,
 }
 
+/// The counts of codes by length, and their symbols.
+type StoredCodes<'a> = (&'a [u8; 16], &'a [u8]);
+
 /// The contents of the segments so far.
 #[derive(Default)]
 struct Segments<'a> {
     frame: Option<&'a [u8]>,
     steps: [Option<&'a [u8; 64]>; 4],
-    /// By kind and number: the counts of codes by length, and their symbols.
-    codes: [[Option<(&'a [u8; 16], &'a [u8])>; 4]; 2],
+    /// By kind and number.
+    codes: [[Option<StoredCodes<'a>>; 4]; 2],
     restart_interval: usize,
     exif: Option<&'a [u8]>,
 }
