@@ -43,11 +43,19 @@ def check_close(found, expected, most, mean=np.inf):
 
 
 @pytest.mark.parametrize(("size", "crop"), [(256, 224), (64, None), ((50, 70), None), ((51, 70), (20, 67))])
-def test_resize_is_torchvisions(photos, size, crop):
+def test_resize_is_torchvisions(photos, simd, size, crop):
     for kind, most, mean in [("bilinear", 2, 0.3), ("bicubic", 9, 0.3)]:
         theirs = tv.Compose([tv.Resize(size, tv.InterpolationMode(kind)), *[tv.CenterCrop(crop or 1)] * bool(crop)])
         for found, image in zip(each(photos, sf.Resize(size, crop, interpolation=kind)), PHOTOS, strict=True):
             check_close(found, theirs(image), most, mean)
+
+
+@pytest.mark.parametrize("height", [1, 31, 32, 33, 70])
+def test_resizing_to_the_same_size_changes_nothing(make, simd, height):
+    """The image is turned twice, in blocks whose edges fall around these sizes."""
+    for width in (1, 15, 16, 17, 50):
+        values = np.random.default_rng(width).integers(0, 256, (1, height, width), "uint8")
+        same(each(make({"x": values}), sf.Resize((height, width)))[0], values[0])
 
 
 def test_nearest_takes_the_pixel_under_each_centre(make):

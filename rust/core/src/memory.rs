@@ -151,3 +151,12 @@ mod tests {
         assert_eq!(status, 0);
     }
 }
+
+/// `len` bytes that may hold anything. New pages take no memory until they are written.
+pub(crate) fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len {
+        drop(std::mem::take(buffer));
+        *buffer = vec![0; len];
+    }
+    &mut buffer[..len]
+}

@@ -12,6 +12,7 @@ pub use self::png::encode_png;
 use crate::{
     error::catch_panic,
     format::{DType, Field, is_possible_image},
+    memory::room,
 };
 use orientation::Orientation;
 use std::ops::Range;
@@ -174,13 +175,4 @@ impl<'a> Image<'a> {
 /// A decoder's panic on a strange file is that file's fault.
 fn guarded<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
     catch_panic(decode).unwrap_or_else(|_| Err(Fault::Header("the decoder fails on it".into())))
-}
-
-/// `len` bytes that may hold anything. New pages take no memory until a decoder has pixels for them.
-fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    if buffer.len() < len {
-        drop(std::mem::take(buffer));
-        *buffer = vec![0; len];
-    }
-    &mut buffer[..len]
 }

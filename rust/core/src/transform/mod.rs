@@ -140,14 +140,16 @@ impl Transform {
         self.passes[0].part_read(context, &mut scratch.work)
     }
 
-    /// The most working memory that a sample of this shape takes between passes.
+    /// The most working memory that a sample of this shape takes within and between passes.
     pub(crate) fn scratch_bytes(&self, mut shape: Vec<u64>) -> u64 {
+        let mut within = 0;
         let outputs = self.passes.iter().map(|pass| {
+            within = pass.work_bytes(&shape).max(within);
             pass.measure(&mut shape);
             shape.iter().fold(pass.dtype().size() as u64, |bytes, &len| bytes.saturating_mul(len))
         });
         // Two take turns between the passes, and a third holds a ragged sample until it is padded.
-        outputs.max().unwrap_or(0).saturating_mul(self.passes.len().min(3) as u64)
+        outputs.max().unwrap_or(0).saturating_mul(self.passes.len().min(3) as u64).saturating_add(within)
     }
 
     /// Transforms one sample. `scratch.work.walk.shape` is the input's shape before, and the output's afterwards.

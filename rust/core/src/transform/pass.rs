@@ -18,6 +18,11 @@ pub(super) trait Pass: Send + Sync {
     /// Replaces the input's shape by the output's, and returns the work of making it, as bytes to copy.
     fn measure(&self, shape: &mut Vec<u64>) -> u64;
 
+    /// The memory that it takes in [`Work`] for an input of this shape.
+    fn work_bytes(&self, _shape: &[u64]) -> u64 {
+        0
+    }
+
     /// The indices that it reads on axes 1 and 2 of `work.walk.shape`. Those are the rows and columns of an image.
     fn part_read(&self, _context: SampleContext, work: &mut Work) -> Result<[Range<u64>; 2]> {
         Ok(whole(&work.walk.shape))
@@ -38,6 +43,8 @@ pub struct Work {
     pub walk: Walk,
     pub blocks: Box<BlockBuffers>,
     pub resizer: Resizer,
+    /// An image of which one axis is resized, upright and turned.
+    pub half_resized: [Vec<u8>; 2],
 }
 
 /// Where a pass writes.

@@ -45,6 +45,14 @@ pub(super) struct Span {
     pub output: u64,
 }
 
+impl Span {
+    /// Leaves these indices as they are.
+    pub fn unchanged(read: Range<u64>) -> Self {
+        let len = read.end - read.start;
+        Self { read, start: 0.0, len: len as f64, output: len }
+    }
+}
+
 /// A random box is drawn so many times, until one fits.
 const ATTEMPTS: u64 = 10;
 /// No filter reaches further than this, in pixels of the coarser side.

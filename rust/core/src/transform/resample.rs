@@ -4,7 +4,10 @@ use super::{
     pass::{Pass, Target, Work, bytes_of, whole},
     region::{Region, Span},
 };
-use crate::{Error, Result, decode::Decoded, error::require, format::DType, view::SampleContext};
+use crate::{
+    Error, Result, decode::Decoded, error::require, format::DType, memory::room, simd::blocks::transpose,
+    view::SampleContext,
+};
 use fast_image_resize::{
     FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer,
     images::{CroppedImage, Image, ImageRef},
@@ -43,6 +46,8 @@ pub(super) struct ResamplePass {
 /// Filtering is about so many times the work of copying its input and its output.
 const COST: u64 = 4;
 
+type Filtered = std::result::Result<(), Box<dyn std::error::Error>>;
+
 impl ResamplePass {
     fn spans(&self, shape: &[u64], context: SampleContext) -> Result<[Span; 2]> {
         let size = [shape[self.spec.axis], shape[self.spec.axis + 1]];
@@ -70,10 +75,10 @@ impl ResamplePass {
         &self,
         from: &[u8],
         (width, pixel): (u64, PixelType),
-        [rows, columns]: &[Span; 2],
+        [rows, columns]: [&Span; 2],
         to: &mut [u8],
         resizer: &mut Resizer,
-    ) -> std::result::Result<(), Box<dyn std::error::Error>> {
+    ) -> Filtered {
         // A linked array may start at any byte of its file.
         let is_aligned = from.as_ptr().addr().is_multiple_of(self.dtype.size());
         let from = if is_aligned { Cow::Borrowed(from) } else { Cow::Owned(from.to_vec()) };
@@ -88,6 +93,33 @@ impl ResamplePass {
             .use_alpha(false);
         Ok(resizer.resize(&source, &mut target, &options)?)
     }
+
+    /// The same as [`Self::filter`] for uint8, which the library filters three times as fast down the columns as along
+    /// the rows. So the image is turned in between.
+    fn filter_turned(
+        &self,
+        from: &[u8],
+        (width, pixel): (u64, PixelType),
+        [rows, columns]: [&Span; 2],
+        to: &mut [u8],
+        Work { resizer, half_resized: [filtered, turned], .. }: &mut Work,
+    ) -> Filtered {
+        let (height, read) = (rows.output as usize, columns.read.end - columns.read.start);
+        let len = height * read as usize * pixel.size();
+        let (filtered, turned) = (room(filtered, len.max(to.len())), room(turned, len));
+        self.filter(
+            from,
+            (width, pixel),
+            [rows, &Span::unchanged(columns.read.clone())],
+            &mut filtered[..len],
+            resizer,
+        )?;
+        transpose(&filtered[..len], height, turned);
+        let filtered = &mut filtered[..to.len()];
+        self.filter(turned, (rows.output, pixel), [columns, &Span::unchanged(0..rows.output)], filtered, resizer)?;
+        transpose(filtered, to.len() / height, to);
+        Ok(())
+    }
 }
 
 impl Pass for ResamplePass {
@@ -101,6 +133,18 @@ impl Pass for ResamplePass {
         let (input, size) = (bytes(shape), &mut shape[self.spec.axis..][..2]);
         size.copy_from_slice(&self.spec.region.output([size[0], size[1]]));
         input.saturating_add(bytes(shape)).saturating_mul(COST)
+    }
+
+    fn work_bytes(&self, shape: &[u64]) -> u64 {
+        let (size, channels) = shape[self.spec.axis..].split_at(2);
+        let [height, width] = self.spec.region.output([size[0], size[1]]);
+        // Half resized, it has the input's length on one axis and the output's on the other.
+        let pixels = match (self.spec.interpolation, self.dtype) {
+            (Interpolation::Nearest, _) => [0, 0],
+            (_, DType::UInt8) => [height, size[1].max(width).saturating_mul(2)],
+            _ => [size[0], width],
+        };
+        pixels.iter().chain(channels).fold(self.dtype.size() as u64, |bytes, &len| bytes.saturating_mul(len))
     }
 
     fn part_read(&self, context: SampleContext, work: &mut Work) -> Result<[Range<u64>; 2]> {
@@ -121,10 +165,14 @@ impl Pass for ResamplePass {
             let from = reader.get(address(spans[0].read.start)..address(spans[0].read.end))?;
             if self.spec.interpolation == Interpolation::Nearest {
                 nearest(from, width as usize, pixel as usize, &spans, to);
-            } else {
-                self.filter(from, (width, self.pixel_type(channels)?), &spans, to, &mut work.resizer)
-                    .map_err(|cause| Error::Bug(format!("cannot resize: {cause}")))?;
+                continue;
             }
+            let (line, spans) = ((width, self.pixel_type(channels)?), spans.each_ref());
+            let filtered = match self.dtype {
+                DType::UInt8 => self.filter_turned(from, line, spans, to, work),
+                _ => self.filter(from, line, spans, to, &mut work.resizer),
+            };
+            filtered.map_err(|cause| Error::Bug(format!("cannot resize: {cause}")))?;
         }
         Ok(())
     }

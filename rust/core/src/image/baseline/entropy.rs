@@ -1,6 +1,9 @@
 //! From a scan's bytes to each block's coefficients (ITU-T T.81, annex F.2).
 
-use super::huffman::{FirstCodes, OtherCodes, TO_THE_END};
+use super::{
+    huffman::{FirstCodes, OtherCodes, TO_THE_END},
+    idct,
+};
 use crate::image::Fault;
 
 /// More bytes than one unit can take, so that the end need not be looked for within one.
@@ -14,7 +17,7 @@ pub(super) const ZIGZAG: [u8; 256] = {
     let (mut places, mut at) = ([64; 256], 0);
     let (mut row, mut column) = (0, 0);
     while at < 64 {
-        places[at] = 8 * row + column;
+        places[at] = idct::place(row, column);
         (row, column) = match ((row + column) % 2 == 0, row, column) {
             (true, _, 7) | (false, ..7, 0) => (row + 1, column),
             (true, 0, _) | (false, 7, _) => (row, column + 1),
@@ -26,7 +29,7 @@ pub(super) const ZIGZAG: [u8; 256] = {
     places
 };
 
-/// The coefficients of a block, row by row, and the spare place.
+/// The coefficients of a block, each at its [`idct::place`], and the spare place.
 #[repr(align(32))]
 pub(super) struct Block([i16; 80]);
 

@@ -23,7 +23,7 @@ pub(super) struct Channel {
     /// How many blocks it has in a unit, on each axis.
     pub blocks: [usize; 2],
     /// What each coefficient is multiplied by.
-    pub steps: [i32; 64],
+    pub steps: [i16; 64],
     pub first: Rc<FirstCodes>,
     pub others: Rc<OtherCodes>,
 }

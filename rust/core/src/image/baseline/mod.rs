@@ -10,8 +10,8 @@ mod huffman;
 mod idct;
 mod unit;
 
-use super::{Decoder, Fault, Form, Part, room};
-use crate::{format::DType, simd};
+use super::{Decoder, Fault, Form, Part};
+use crate::{format::DType, memory::room, simd};
 use colour::Plane;
 use entropy::{Bits, Scan};
 use frame::Frame;

@@ -56,10 +56,9 @@ impl<'a> Unit<'a> {
 
     /// Writes its values into the planes, as their unit at `row` and `column`.
     pub fn write(&mut self, planes: &mut [Plane], [row, column]: [usize; 2]) {
-        let wide = simd::Wide::detect();
-        simd::dispatch(
+        simd::blocks::dispatch(
             #[inline(always)]
-            || {
+            |wide| {
                 for Slot { block, channel, place, .. } in &mut self.slots {
                     let (Channel { blocks, steps, .. }, plane) = (&self.channels[*channel], &mut planes[*channel]);
                     let start = 8 * ((row * blocks[0] + place[0]) * plane.stride + column * blocks[1] + place[1]);

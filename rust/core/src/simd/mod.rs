@@ -1,6 +1,8 @@
 //! Picks vector instructions at run time. Kernels are plain loops compiled twice, so both paths give the same bits.
 #![allow(unsafe_code)]
 
+pub(crate) mod blocks;
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static PORTABLE: AtomicBool = AtomicBool::new(false);
@@ -145,78 +147,4 @@ pub(crate) fn fence() {
     unsafe {
         std::arch::x86_64::_mm_sfence();
     }
-}
-
-/// An answer of [`wide`], for kernels that are too short to ask each time.
-#[derive(Clone, Copy)]
-pub(crate) struct Wide(bool);
-
-impl Wide {
-    pub fn detect() -> Self {
-        Self(wide())
-    }
-}
-
-/// Swaps rows and columns.
-#[inline(always)]
-pub(crate) fn transposed(block: [[i32; 8]; 8], Wide(wide): Wide) -> [[i32; 8]; 8] {
-    #[cfg(target_arch = "x86_64")]
-    if wide {
-        // SAFETY: `wide` found AVX2.
-        return bytemuck::cast(unsafe { transposed_avx2(bytemuck::cast(block)) });
-    }
-    std::array::from_fn(|row| std::array::from_fn(|column| block[column][row]))
-}
-
-/// The same as [`transposed`], with each value clamped to a byte.
-#[inline(always)]
-pub(crate) fn transposed_bytes(block: [[i32; 8]; 8], Wide(wide): Wide) -> [[u8; 8]; 8] {
-    #[cfg(target_arch = "x86_64")]
-    if wide {
-        // SAFETY: `wide` found AVX2.
-        return bytemuck::cast(unsafe { transposed_bytes_avx2(bytemuck::cast(block)) });
-    }
-    std::array::from_fn(|row| std::array::from_fn(|column| block[column][row].clamp(0, 255) as u8))
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-#[inline]
-fn transposed_avx2(rows: [std::arch::x86_64::__m256i; 8]) -> [std::arch::x86_64::__m256i; 8] {
-    use std::arch::x86_64::*;
-    // Transposes each half of four rows.
-    let halves = |[a, b, c, d]: [__m256i; 4]| {
-        let (low, high) = (
-            [_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)],
-            [_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d)],
-        );
-        [
-            _mm256_unpacklo_epi64(low[0], low[1]),
-            _mm256_unpackhi_epi64(low[0], low[1]),
-            _mm256_unpacklo_epi64(high[0], high[1]),
-            _mm256_unpackhi_epi64(high[0], high[1]),
-        ]
-    };
-    let (top, bottom) = (halves([rows[0], rows[1], rows[2], rows[3]]), halves([rows[4], rows[5], rows[6], rows[7]]));
-    let mut columns = rows;
-    for at in 0..4 {
-        columns[at] = _mm256_permute2x128_si256::<0x20>(top[at], bottom[at]);
-        columns[at + 4] = _mm256_permute2x128_si256::<0x31>(top[at], bottom[at]);
-    }
-    columns
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-#[inline]
-fn transposed_bytes_avx2(rows: [std::arch::x86_64::__m256i; 8]) -> [std::arch::x86_64::__m256i; 2] {
-    use std::arch::x86_64::*;
-    let by_column = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
-    // Each 32 bits of the result are one column of the four rows.
-    let packed = |a, b, c, d| {
-        _mm256_shuffle_epi8(_mm256_packus_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d)), by_column)
-    };
-    let (top, bottom) = (packed(rows[0], rows[1], rows[2], rows[3]), packed(rows[4], rows[5], rows[6], rows[7]));
-    let (low, high) = (_mm256_unpacklo_epi32(top, bottom), _mm256_unpackhi_epi32(top, bottom));
-    [_mm256_permute2x128_si256::<0x20>(low, high), _mm256_permute2x128_si256::<0x31>(low, high)]
 }
