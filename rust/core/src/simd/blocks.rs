@@ -88,32 +88,32 @@ fn column_bytes_avx2(rows: [__m256i; 8]) -> [__m256i; 2] {
     [_mm256_permute2x128_si256::<0x20>(low, high), _mm256_permute2x128_si256::<0x31>(low, high)]
 }
 
-/// Writes the columns of `from`, which has `height` rows of bytes, as the rows of `to`.
-pub(crate) fn transpose(from: &[u8], height: usize, to: &mut [u8]) {
-    let width = from.len() / height;
+/// Writes the columns of `from`, whose rows start `stride` bytes apart, as the rows at the start of `to`.
+pub(crate) fn transpose(from: &[u8], stride: usize, [height, width]: [usize; 2], to: &mut [u8]) {
+    let to = &mut to[..height * width];
     #[cfg(target_arch = "x86_64")]
     if super::wide() && height >= 32 && width >= 16 {
         // SAFETY: `wide` found AVX2.
-        return unsafe { transpose_avx2(from, [height, width], to) };
+        return unsafe { transpose_avx2(from, stride, [height, width], to) };
     }
     for (column, to) in to.chunks_exact_mut(height).enumerate() {
-        to.iter_mut().zip(from.chunks_exact(width)).for_each(|(to, row)| *to = row[column]);
+        to.iter_mut().zip(from.chunks(stride)).for_each(|(to, row)| *to = row[column]);
     }
 }
 
 /// In blocks of 32 by 16, of which the last on each axis overlaps the one before.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn transpose_avx2(from: &[u8], [height, width]: [usize; 2], to: &mut [u8]) {
-    assert!(from.len() == height * width && to.len() == from.len() && height >= 32 && width >= 16);
+fn transpose_avx2(from: &[u8], stride: usize, [height, width]: [usize; 2], to: &mut [u8]) {
+    assert!(height >= 32 && width >= 16 && from.len() >= (height - 1) * stride + width && to.len() == height * width);
     for left in (0..width).step_by(16).map(|left| left.min(width - 16)) {
         for top in (0..height).step_by(32).map(|top| top.min(height - 32)) {
             let mut rows = [_mm256_setzero_si256(); 16];
             for (at, row) in rows.iter_mut().enumerate() {
                 // SAFETY: the block lies within `from`.
                 *row = unsafe {
-                    let upper = from.as_ptr().add((top + at) * width + left);
-                    _mm256_loadu2_m128i(upper.add(16 * width).cast(), upper.cast())
+                    let upper = from.as_ptr().add((top + at) * stride + left);
+                    _mm256_loadu2_m128i(upper.add(16 * stride).cast(), upper.cast())
                 };
             }
             for _ in 0..4 {

@@ -45,6 +45,9 @@ pub(super) struct ResamplePass {
 
 /// Filtering is about so many times the work of copying its input and its output.
 const COST: u64 = 4;
+/// The library filters uint8 three times as fast down the columns as along the rows. So an image is turned to filter its
+/// width, up to this size, beyond which it no longer fits in the processor's cache.
+const TURNED_BYTES: u64 = 1 << 20;
 
 type Filtered = std::result::Result<(), Box<dyn std::error::Error>>;
 
@@ -94,31 +97,31 @@ impl ResamplePass {
         Ok(resizer.resize(&source, &mut target, &options)?)
     }
 
-    /// The same as [`Self::filter`] for uint8, which the library filters three times as fast down the columns as along
-    /// the rows. So the image is turned in between.
-    fn filter_turned(
+    /// The same as [`Self::filter`] for uint8. Its values are rounded after each axis, so the width must come first, as
+    /// in Pillow; the library would begin with the height.
+    fn filter_bytes(
         &self,
         from: &[u8],
         (width, pixel): (u64, PixelType),
         [rows, columns]: [&Span; 2],
         to: &mut [u8],
-        Work { resizer, half_resized: [filtered, turned], .. }: &mut Work,
+        Work { resizer, half_resized: [narrowed, turned], .. }: &mut Work,
     ) -> Filtered {
-        let (height, read) = (rows.output as usize, columns.read.end - columns.read.start);
-        let len = height * read as usize * pixel.size();
-        let (filtered, turned) = (room(filtered, len.max(to.len())), room(turned, len));
-        self.filter(
-            from,
-            (width, pixel),
-            [rows, &Span::unchanged(columns.read.clone())],
-            &mut filtered[..len],
-            resizer,
-        )?;
-        transpose(&filtered[..len], height, turned);
-        let filtered = &mut filtered[..to.len()];
-        self.filter(turned, (rows.output, pixel), [columns, &Span::unchanged(0..rows.output)], filtered, resizer)?;
-        transpose(filtered, to.len() / height, to);
-        Ok(())
+        let all_rows = Span::unchanged(0..rows.read.end - rows.read.start);
+        let (height, bytes) = (all_rows.output as usize, |pixels: u64| pixels as usize * pixel.size());
+        let (read, narrow) = (bytes(columns.read.end - columns.read.start), bytes(columns.output));
+        let narrowed = if height * read <= TURNED_BYTES as usize {
+            let (whole, turned) = (room(narrowed, height * read.max(narrow)), room(turned, height * narrow));
+            transpose(&from[bytes(columns.read.start)..], bytes(width), [height, read], whole);
+            self.filter(&whole[..height * read], (all_rows.output, pixel), [columns, &all_rows], turned, resizer)?;
+            transpose(turned, height, [narrow, height], whole);
+            &whole[..height * narrow]
+        } else {
+            let narrowed = room(narrowed, height * narrow);
+            self.filter(from, (width, pixel), [&all_rows, columns], narrowed, resizer)?;
+            narrowed
+        };
+        self.filter(narrowed, (columns.output, pixel), [rows, &Span::unchanged(0..columns.output)], to, resizer)
     }
 }
 
@@ -137,14 +140,18 @@ impl Pass for ResamplePass {
 
     fn work_bytes(&self, shape: &[u64]) -> u64 {
         let (size, channels) = shape[self.spec.axis..].split_at(2);
-        let [height, width] = self.spec.region.output([size[0], size[1]]);
-        // Half resized, it has the input's length on one axis and the output's on the other.
-        let pixels = match (self.spec.interpolation, self.dtype) {
-            (Interpolation::Nearest, _) => [0, 0],
-            (_, DType::UInt8) => [height, size[1].max(width).saturating_mul(2)],
-            _ => [size[0], width],
+        let bytes = |width: u64| {
+            [size[0], width]
+                .iter()
+                .chain(channels)
+                .fold(self.dtype.size() as u64, |bytes, &len| bytes.saturating_mul(len))
         };
-        pixels.iter().chain(channels).fold(self.dtype.size() as u64, |bytes, &len| bytes.saturating_mul(len))
+        let narrowed = bytes(self.spec.region.output([size[0], size[1]])[1]);
+        match (self.spec.interpolation, self.dtype) {
+            (Interpolation::Nearest, _) => 0,
+            (_, DType::UInt8) => narrowed.saturating_add(bytes(size[1]).min(TURNED_BYTES).max(narrowed)),
+            _ => narrowed,
+        }
     }
 
     fn part_read(&self, context: SampleContext, work: &mut Work) -> Result<[Range<u64>; 2]> {
@@ -169,7 +176,7 @@ impl Pass for ResamplePass {
             }
             let (line, spans) = ((width, self.pixel_type(channels)?), spans.each_ref());
             let filtered = match self.dtype {
-                DType::UInt8 => self.filter_turned(from, line, spans, to, work),
+                DType::UInt8 => self.filter_bytes(from, line, spans, to, work),
                 _ => self.filter(from, line, spans, to, &mut work.resizer),
             };
             filtered.map_err(|cause| Error::Bug(format!("cannot resize: {cause}")))?;
