@@ -44,10 +44,11 @@ def check_close(found, expected, most, mean=np.inf):
 
 @pytest.mark.parametrize(("size", "crop"), [(256, 224), (64, None), ((50, 70), None), ((51, 70), (20, 67))])
 def test_resize_is_torchvisions(photos, simd, size, crop):
-    for kind, most, mean in [("bilinear", 2, 0.3), ("bicubic", 9, 0.3)]:
+    """Filtering the height first would be off by 0.15 on average, and by up to 9 where bicubic overshoots."""
+    for kind in ("bilinear", "bicubic"):
         theirs = tv.Compose([tv.Resize(size, tv.InterpolationMode(kind)), *[tv.CenterCrop(crop or 1)] * bool(crop)])
         for found, image in zip(each(photos, sf.Resize(size, crop, interpolation=kind)), PHOTOS, strict=True):
-            check_close(found, theirs(image), most, mean)
+            check_close(found, theirs(image), 2, 0.03)
 
 
 @pytest.mark.parametrize("height", [1, 31, 32, 33, 70])
