@@ -427,7 +427,7 @@ def test_masks_of_an_earlier_conversion_are_known():
 def test_memory_covers_decoding(make):
     dataset = make({"image": [encoded(np.zeros((2000, 3000, 3), "u1"), "JPEG"), FILES[0]]}, fields={"image": RGB})
     options = {"transforms": {"image": sf.RandomResizedCrop(8)}, "threads": 4}
-    with pytest.raises(sf.Error, match=r"decoding the largest image.*9\d\.\d MB.*--max-side"):
+    with pytest.raises(sf.Error, match=r"decoding the largest image.*91.* MB.*--max-side"):
         loader(dataset, 2, memory="60MiB", **options)
     for memory, workers in [("100MiB", 1), ("400MiB", 2), (None, 4)]:
         feeder = loader(dataset, 2, memory=memory, **options)
