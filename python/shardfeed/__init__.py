@@ -23,6 +23,7 @@ from ._dataset.windows import From
 from ._errors import CorruptError, Error
 from ._fields import Field
 from ._loader.loader import Loader
+from ._mapping.generators import rng
 from ._storage.writer import Writer
 from ._transforms.colour import ColorJitter, ToTensor
 from ._transforms.geometry import CenterCrop, Permute, RandomCrop, RandomFlip, RandomRot90
@@ -52,6 +53,7 @@ __all__ = [
     "build",
     "concat",
     "convert",
+    "rng",
 ]
 
 _legacy.register_old_names()

@@ -60,6 +60,10 @@ class OutOfMemoryError(Error, MemoryError):
     pass
 
 
+class WorkerDiedError(Error, RuntimeError):
+    pass
+
+
 class MissingExtraError(Error, ImportError):
     pass
 

@@ -83,6 +83,7 @@ class PooledBuffer:
 @final
 class Pool:
     def __new__(cls, limit: int) -> Self: ...
+    def allow(self, limit: int) -> None: ...
     def take(self, len: int) -> PooledBuffer: ...
 
 # moments
@@ -235,6 +236,16 @@ class Shuffle:
     def blocks(block: int, window: int) -> Shuffle: ...
     @staticmethod
     def weighted(weights: Any, bounds: list[int]) -> Shuffle: ...
+    @staticmethod
+    def mixed(parts: list[Part], window: int | None) -> Shuffle: ...
+    @staticmethod
+    def listed() -> Shuffle: ...
+
+@final
+class Part:
+    def __new__(
+        cls, *, samples: int, weight: float, key: int, lead: int, shuffled: bool, blocks: tuple[int, int] | None
+    ) -> Self: ...
 
 @final
 class RankProgress:
@@ -249,6 +260,7 @@ class Order:
     def turns(self, past: list[RankProgress]) -> int: ...
 
 def permute(values: Any, len: int, key: int) -> bytes: ...
+def mix_counts(weights: Sequence[float], steps: int) -> list[int]: ...
 
 # view
 
@@ -339,6 +351,7 @@ class Content:
     LENGTHS: ClassVar[Content]
     INDEX: ClassVar[Content]
     VALID: ClassVar[Content]
+    DRAW: ClassVar[Content]
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
@@ -354,11 +367,12 @@ class BatchLayout:
     samples: Final[int]
     shapes: Final[tuple[tuple[int, ...], ...]]
     nbytes: Final[int]
+    rest: Final[int]
 
 @final
 class Gatherer:
     def __new__(
-        cls, map: IndexMap, fields: list[list[FieldSource]], *, index: bool, valid: bool, verify: bool
+        cls, map: IndexMap, fields: list[list[FieldSource]], *, index: bool, valid: bool, draw: bool, verify: bool
     ) -> Self: ...
     def buffers(self) -> list[BufferSpec]: ...
     def layout(self, indices: Any) -> BatchLayout: ...
@@ -369,7 +383,9 @@ class Gatherer:
 
 @final
 class IoOptions:
-    def __new__(cls, threads: int | None, prefetch: int | None, memory: float | None, io: str) -> Self: ...
+    def __new__(
+        cls, threads: int | None, prefetch: int | None, memory: float | None, io: str, processes: int, by_sample: bool
+    ) -> Self: ...
 
 @final
 class Machine:
@@ -437,13 +453,31 @@ def choose_budget(
 class Counters:
     disk_bytes: Final[int]
     late_reads: Final[int]
+    def add(self, disk_bytes: int, late_reads: int) -> None: ...
 
 @final
 class Pipeline:
     def __new__(
-        cls, gatherer: Gatherer, order: Order, epoch: int, past: list[RankProgress], budget: Budget, counters: Counters
+        cls,
+        gatherer: Gatherer,
+        order: Order,
+        epoch: int,
+        past: list[RankProgress],
+        share: tuple[int, int],
+        budget: Budget,
+        counters: Counters,
     ) -> Self: ...
-    def next_layout(self) -> BatchLayout: ...
+    def add(self, indices: Any, position: int, is_repeat: bool) -> None: ...
+    def next_layout(self) -> BatchLayout | None: ...
     def submit(self, buffers: list[Any]) -> None: ...
     def wait(self, block: bool) -> float | None: ...
     def close(self) -> None: ...
+
+# worker
+
+@final
+class Twister:
+    def __new__(cls, words: Any, position: Any, number: int) -> Self: ...
+    def seed(self, draw: int) -> None: ...
+
+def exit_with_parent(parent: int) -> None: ...

@@ -205,6 +205,14 @@ class View:
     def select(self, *names: str) -> "View":
         return replace(self, fields={name: self.fields[name] for name in names})
 
+    def parts(self) -> list["View"]:
+        """Of a concatenation."""
+        leaves = iter(self.leaves)
+        return [
+            View(child, tuple(next(leaves) for node in child.walk() if not node.children), self.fields)
+            for child in self.node.children
+        ]
+
     def locations(self, indices: Array) -> Locations:
         found = self.node.native.locations(np.ascontiguousarray(indices, np.uint64))
         return Locations(*(np.frombuffer(each, np.int64) for each in (found.leaves, found.rows, found.centres)))

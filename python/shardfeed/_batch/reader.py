@@ -16,12 +16,15 @@ from shardfeed._view import View
 
 from .buffers import BYTE, Allocate, Batch, plain_array
 
+# Where a batch that is read for the user's functions has each sample's draw.
+DRAW = "sf:draw"
+
 
 class _Buffer(NamedTuple):
     key: str
     dtype: np.dtype[Any]
-    # Strings and their lengths never reach the user as arrays, so they need no tensor and no pinning.
-    is_text: bool
+    # Strings, their lengths and the draws never reach the user as arrays, so they need no tensor and no pinning.
+    is_private: bool
 
 
 def lengths_key(name: str, field: Field) -> str:
@@ -32,7 +35,7 @@ def lengths_key(name: str, field: Field) -> str:
 class BatchReader:
     """Rust decides which buffers a batch has, and their shapes. This gives them memory and names.
 
-    `only` names the fields to read, if not all. `index` and `valid` add the entries `INDEX` and `VALID`.
+    `only` names the fields to read, if not all. `index`, `valid` and `draw` add `INDEX`, `VALID` and `DRAW`.
     """
 
     def __init__(
@@ -45,12 +48,15 @@ class BatchReader:
         only: Sequence[str] = (),
         index: bool = False,
         valid: bool = False,
+        draw: bool = False,
     ) -> None:
         self.view = view.select(*only) if only else view
         compiled = CompiledFields(view, transforms, pad_value, only)
         self.fields, self.shared_draws = compiled.fields, compiled.shared
-        self._channels_last = compiled.channels_last
-        self.native = _native.Gatherer(view.node.native, compiled.sources, index=index, valid=valid, verify=verify)
+        self.channels_last = compiled.channels_last
+        self.native = _native.Gatherer(
+            view.node.native, compiled.sources, index=index, valid=valid, draw=draw, verify=verify
+        )
         # Of a sample, without its ragged fields.
         self.fixed_bytes = sum(unit_bytes(field) for field in self.fields.values() if not is_ragged(field))
         self.is_ragged = any(map(is_ragged, self.fields.values()))
@@ -68,20 +74,21 @@ class BatchReader:
             self._buffers.append(_Buffer(name, BYTE if is_string(field) else field.dtype, is_string(field)))
             return
         if name is None:
-            key, is_text = {Content.INDEX: INDEX, Content.VALID: VALID}[spec.content], False
+            key = {Content.INDEX: INDEX, Content.VALID: VALID, Content.DRAW: DRAW}[spec.content]
+            is_private = key == DRAW
         else:
-            key, is_text = lengths_key(name, self.fields[name]), is_string(self.fields[name])
-        self._buffers.append(_Buffer(key, np.dtype(spec.dtype), is_text))
-        if not is_text:
+            key, is_private = lengths_key(name, self.fields[name]), is_string(self.fields[name])
+        self._buffers.append(_Buffer(key, np.dtype(spec.dtype), is_private))
+        if not is_private:
             self.entries[key] = Field(spec.dtype, spec.sample_shape)
 
     def allocate(self, layout: _native.BatchLayout, allocate: Allocate) -> tuple[Batch, list[Any]]:
         """An empty batch, and its buffers for Rust to fill."""
         batch, buffers = {}, []
-        for (key, dtype, is_text), shape in zip(self._buffers, layout.shapes, strict=True):
-            batch[key], buffer = plain_array(shape, dtype) if is_text else allocate(shape, dtype)
+        for (key, dtype, is_private), shape in zip(self._buffers, layout.shapes, strict=True):
+            batch[key], buffer = plain_array(shape, dtype) if is_private else allocate(shape, dtype)
             buffers.append(buffer)
-        for name in self._channels_last:
+        for name in self.channels_last:
             batch[name] = batch[name].swapaxes(-1, -2).swapaxes(-2, -3)
         return batch, buffers
 

@@ -3,14 +3,13 @@
 import itertools
 import os
 import signal
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
-from shardfeed._errors import DiskError, Error, WrongTypeError
+from shardfeed import _native
+from shardfeed._errors import DiskError, WorkerDiedError, WrongTypeError
 from shardfeed._util import machine
 from shardfeed._util.arguments import integer
 from shardfeed._util.extras import import_extra
@@ -22,20 +21,10 @@ AHEAD_PER_WORKER = 2
 AHEAD_ON_CLUSTER = 1024
 
 
-class WorkerDiedError(Error, RuntimeError):
-    pass
-
-
 def _follow(parent: int) -> None:
     """Leaves Ctrl-C to the parent, and ends if the parent is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    _native.exit_with_parent(parent)
 
 
 def _has_failed(future: futures.Future[Any]) -> bool:
@@ -78,8 +67,7 @@ class Workers:
     def _start_local(self) -> Any:
         from loky import ProcessPoolExecutor
 
-        threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-        pool = ProcessPoolExecutor(self._count, initializer=_follow, initargs=(os.getpid(),), env=threads)
+        pool = ProcessPoolExecutor(self._count, initializer=_follow, initargs=(os.getpid(),), env=machine.ONE_THREAD)
         self._stack.callback(pool.shutdown, kill_workers=True)
         return pool
 

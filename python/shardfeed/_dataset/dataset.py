@@ -60,7 +60,9 @@ class Dataset:
         ((8,), (2, 8))
     """
 
-    @explain_keywords(dict.fromkeys(("transform", "target_transform", "transforms"), "Pass transforms= to sf.Loader."))
+    @explain_keywords(
+        dict.fromkeys(("transform", "target_transform", "transforms"), "Pass transforms= or map= to sf.Loader.")
+    )
     def __init__(self, path: PathLike) -> None:
         self._view = View.of(Store(path))
 
@@ -310,7 +312,7 @@ def warn_if_overridden(dataset: Dataset, reader: str) -> None:
     if overridden := [name for name in methods if getattr(kind, name) is not getattr(Dataset, name)]:
         warn(
             f"{reader} reads the stored samples, and never runs the {' or '.join(overridden)} of {kind.__name__}. "
-            "Use transforms= or subset, run your code once with sf.build, or pass the dataset to a torch DataLoader."
+            "Use subset, pass your code as map= or run it once with sf.build, or give the dataset to a torch DataLoader."
         )
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from shardfeed import _native
-from shardfeed._batch.budget import IoOptions, make_budget
+from shardfeed._batch.budget import IoOptions, machine_now, make_budget
 from shardfeed._batch.buffers import BYTE, pooled_arrays
 from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import unpadded
+from shardfeed._batch.schedule import Order, Schedule, Shuffle
 from shardfeed._batch.stream import Stream
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, describe, is_string
@@ -76,18 +77,9 @@ def _scan(view: View, name: str, axis: int | None, channels: int) -> tuple[list[
         return moments.result(), 0
     # One long sample pads all others in its batch.
     size = max(1, min(16 if None in field.shape else len(view), (2 << 20) // view.decoded_bytes(name)))
-    order = _native.Order(
-        samples=len(view),
-        epoch_size=len(view),
-        seed=0,
-        shuffle=_native.Shuffle.none(),
-        batch=size,
-        tail="even",
-        rank=0,
-        ranks=1,
-    )
-    budget = make_budget(reader, order, IoOptions())
-    stream = Stream(reader, order, 0, [], budget, pooled_arrays(budget.supply.spare), _native.Counters())
+    order = Order(len(view), len(view), seed=0, shuffle=Shuffle("none"), batch=size, tail="even", rank=0, ranks=1)
+    budget = make_budget(reader, order, IoOptions(), machine_now(reader, None))
+    stream = Stream(reader, Schedule(order, 0), budget, pooled_arrays(budget.supply.spare), _native.Counters())
     try:
         with progress(f"statistics of {quote(name)}", len(view), delay=2) as advance:
             for start in range(0, len(view), size):

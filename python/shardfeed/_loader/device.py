@@ -1,4 +1,4 @@
-"""Tensors, pinned memory and the copy to a device. Only this module imports torch for the loader.
+"""Tensors, pinned memory and the copy to a device.
 
 Every call here is made on the consumer's thread, and with the loader's device as the current one. Otherwise pinning,
 and leaving a stream's `with`, would open a context on GPU 0.
@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from shardfeed._batch.buffers import Allocate, Batch, pooled_arrays
-from shardfeed._batch.stream import Batches, Stream
+from shardfeed._batch.nested import map_leaves
+from shardfeed._batch.stream import Batches, Source
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import is_bfloat16
-from shardfeed._native import Supply
 from shardfeed._util.text import brief
 from shardfeed._util.warn import warn
 
@@ -99,12 +99,12 @@ class _Device:
 class TensorMaker:
     """One loader's way of making tensors."""
 
-    def __init__(self, target: Target, supply: Supply) -> None:
-        self._target, self._most_copies = target, supply.copies
+    def __init__(self, target: Target, spare: int | None, most_copies: int | None) -> None:
+        self._target, self._most_copies = target, most_copies
         self._device = _Device(target.device) if target.device and target.streamed else None
-        self.allocate: Allocate = _pinned if target.pinned else _pooled(supply.spare)
+        self.allocate: Allocate = _pinned if target.pinned else _pooled(spare)
 
-    def wrap(self, stream: Stream) -> Batches:
+    def wrap(self, stream: Source) -> Batches:
         if self._target.pinned:
             _writing_pinned.add(stream)
         batches: Batches = stream
@@ -123,7 +123,7 @@ def _pinned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[torch.Tensor,
     return tensor, tensor.view(-1).view(torch.uint8).numpy() if tensor.numel() else bytearray()
 
 
-def _pooled(spare: int) -> Allocate:
+def _pooled(spare: int | None) -> Allocate:
     arrays, from_numpy = pooled_arrays(spare), torch.from_numpy
 
     def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[torch.Tensor, Any]:
@@ -134,10 +134,10 @@ def _pooled(spare: int) -> Allocate:
 
 
 def _moved(batch: Batch, device: torch.device, non_blocking: bool) -> Batch:
-    return {
-        name: value if isinstance(value, list) else value.to(device, non_blocking=non_blocking)
-        for name, value in batch.items()
-    }
+    moved: Batch = map_leaves(
+        batch, lambda value: value.to(device, non_blocking=non_blocking) if isinstance(value, torch.Tensor) else value
+    )
+    return moved
 
 
 class _Trainable:
@@ -159,7 +159,7 @@ class _Trainable:
 class _Copying:
     """For a device without streams."""
 
-    def __init__(self, stream: Stream, device: torch.device) -> None:
+    def __init__(self, stream: Source, device: torch.device) -> None:
         self._stream, self._device = stream, device
 
     def take(self) -> Batch:
@@ -172,7 +172,7 @@ class _Copying:
 class _Overlapping:
     """Copies batches on a side stream while the trainer computes."""
 
-    def __init__(self, stream: Stream, device: _Device, most_copies: int | None) -> None:
+    def __init__(self, stream: Source, device: _Device, most_copies: int | None) -> None:
         self._stream, self._device, self._most_copies = stream, device, most_copies
         self._started: deque[tuple[Batch, Any]] = deque()
         self._failure: Error | None = None
@@ -222,10 +222,8 @@ class _Overlapping:
                 steps.popleft().synchronize()
             batch, copied = self._next_started()
             current.wait_event(copied)
-            for value in batch.values():
-                if not isinstance(value, list):
-                    # The memory belongs to the side stream, which must not reuse it while the trainer's work is queued.
-                    value.record_stream(current)
+            # The memory belongs to the side stream, which must not reuse it while the trainer's work is queued.
+            map_leaves(batch, lambda value: value.record_stream(current) if isinstance(value, torch.Tensor) else None)
         return batch
 
     def close(self) -> None:
@@ -233,7 +231,7 @@ class _Overlapping:
         self._started.clear()
 
 
-_writing_pinned: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+_writing_pinned: "weakref.WeakSet[Source]" = weakref.WeakSet()
 
 
 @atexit.register

@@ -1,19 +1,41 @@
 """All that a loader runs on. Only its settings and its cursor are pickled."""
 
-from shardfeed._batch.budget import make_budget, release_claims
+from typing import TYPE_CHECKING, Any
+
+from shardfeed._batch.budget import machine_now, make_budget, release_claims
 from shardfeed._batch.reader import BatchReader
-from shardfeed._batch.stream import Batches
+from shardfeed._batch.schedule import Order
 from shardfeed._errors import InvalidError
+from shardfeed._mapping.sources import MappedSources, count_workers
+from shardfeed._mapping.work import Work
 from shardfeed._native import Budget
 from shardfeed._view import View
 
 from .cursor import Cursor, ResumePoint
-from .output import fields_needed
+from .output import fields_needed, names_in
 from .ranks import current_rank, warn_if_one_of_many
 from .report import Meter
-from .sampling import Sampling
+from .sampling import Sampling, Steps
 from .settings import Settings
-from .streams import Placement, Streams
+from .streams import Placement, Running, Streams
+
+if TYPE_CHECKING:
+    from .device import Target
+
+
+def _make_work(view: View, sampling: Sampling, settings: Settings) -> Work | None:
+    return settings.functions and Work(
+        view=view,
+        transforms=settings.transforms,
+        pad_value=settings.pad_value,
+        verify=settings.verify,
+        with_index=settings.with_index,
+        pads=sampling.pads,
+        by_sample=settings.functions.map is not None,
+        tensors=settings.to == "torch",
+        wanted=() if settings.output is None else tuple(names_in(settings.output)),
+        io_options=settings.io_options,
+    )
 
 
 def _make_reader(view: View, sampling: Sampling, settings: Settings) -> BatchReader:
@@ -36,24 +58,30 @@ class Engine:
 
     def __init__(self, view: View, sampling: Sampling, settings: Settings, cursor: Cursor) -> None:
         self.sampling, self.settings, self.cursor = sampling, settings, cursor
-        self.reader = _make_reader(view, sampling, settings)
+        self._work = _make_work(view, sampling, settings)
+        self.reader = self._work.reader() if self._work else _make_reader(view, sampling, settings)
         target = None
         if settings.to == "torch":
             from .device import expected_target
 
             target = expected_target(settings.device, settings.pin_memory)
-        self.budget = self._make_budget(Placement(*settings.rank or (0, 1), target))
-        self.meter = Meter(self.reader, random=sampling.shuffle is True)
+        self.meter = Meter(self.reader, settings.functions, random=sampling.shuffle is True)
+        self.budget, _ = self._plan(sampling.order(*settings.rank or (0, 1)), target, None)
         self.closed = False
         self._streams: Streams | None = None
         self._warned_alone = False
 
-    def _make_budget(self, placement: Placement, replaces: Budget | None = None) -> Budget:
-        order, target = self.sampling.order(placement.rank, placement.ranks), placement.target
-        pinned, copied = (target.pinned, target.pinned and target.streamed) if target else (False, False)
-        return make_budget(
-            self.reader, order, self.settings.io_options, pinned=pinned, copied=copied, replaces=replaces
-        )
+    def _plan(
+        self, order: Order, target: "Target | None", replaces: Budget | None
+    ) -> tuple[Budget, MappedSources | None]:
+        reader, settings, meter, machine = self.reader, self.settings, self.meter, machine_now(self.reader, replaces)
+        if not (self._work and settings.functions):
+            pinned, copied = (target.pinned, target.pinned and target.streamed) if target else (False, False)
+            return make_budget(reader, order, settings.io_options, machine, pinned=pinned, copied=copied), None
+        workers = count_workers(settings.workers, machine.cores, order)
+        meter.has_spare_cores = workers < machine.cores
+        sources = MappedSources(self._work, settings.functions, reader, machine, workers, meter.counters, meter.costs)
+        return self._work.budget(reader, order, machine, workers), sources
 
     def rank(self) -> tuple[int, int]:
         """This process's rank and the number of ranks, as they are now."""
@@ -67,6 +95,9 @@ class Engine:
     def batches_left(self, point: ResumePoint) -> int:
         return self.sampling.batches_left(point, *self.rank())
 
+    def settled(self, point: ResumePoint) -> ResumePoint:
+        return self.sampling.settled(point, *self.rank())
+
     def after(self, point: ResumePoint, batches: int) -> ResumePoint:
         return self.sampling.after(point, batches, *self.rank())
 
@@ -77,20 +108,28 @@ class Engine:
 
         return Placement(*self.rank(), current_target(self.settings.device, self.settings.pin_memory))
 
-    def streams(self, placement: Placement) -> Streams:
+    def save(self) -> dict[str, Any]:
+        """The state after the latest batch, with the weights of the pass that it was from."""
+        sampling: Sampling = (self.cursor.latest and self.cursor.latest.sampling) or self.sampling
+        return sampling.save(self.cursor.point(), self.rank)
+
+    def check_open(self) -> None:
         if self.closed:
             raise InvalidError("the loader is closed. Make a new one.")
+
+    def start(self, placement: Placement, steps: Steps, point: ResumePoint) -> Running:
+        self.check_open()
         if self._streams is None or not self._streams.are_for(placement):
             # Other loaders may have been made, and memory taken, since this one was.
-            self._streams, self.budget = None, self._make_budget(placement, self.budget)
-            order = self.sampling.order(placement.rank, placement.ranks)
-            self._streams = Streams(placement, self.reader, order, self.budget, self.meter.counters)
-        return self._streams
+            self._streams = None
+            self.budget, mapped = self._plan(steps.order, placement.target, self.budget)
+            self._streams = Streams(placement, self.reader, self.budget, self.meter.counters, mapped)
+        return self._streams.start(steps, point, self.settings.io_options.prefetch)
 
-    def keep(self, batches: Batches, placement: Placement, reached: ResumePoint) -> None:
+    def keep(self, running: Running, placement: Placement, steps: Steps, end: ResumePoint) -> None:
         """Takes back the batches of a finished epoch."""
         if self._streams and self._streams.are_for(placement):
-            self._streams.keep(batches, reached)
+            self._streams.keep(running, steps, end)
 
     def close(self) -> None:
         self.closed = True

@@ -41,7 +41,7 @@ def _recount(counts: Any, steps: int) -> None:
 
 def resumed_point(loop: Any, engine: Engine, epoch: int, loaded: ResumePoint) -> ResumePoint:
     """Where the loader goes on in this epoch. Corrects Lightning's count where that would cut the epoch short."""
-    progress, start = loop.epoch_loop.batch_progress, ResumePoint(epoch)
+    progress, start = loop.epoch_loop.batch_progress, loaded.start_of(epoch)
     counts = progress.current
     if progress.is_last_batch and counts.processed == counts.ready:
         _recount(counts, loop.max_batches)

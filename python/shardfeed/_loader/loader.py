@@ -2,22 +2,26 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shardfeed._dataset.dataset import Dataset, warn_if_overridden
-from shardfeed._errors import WrongTypeError
+from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._mapping.pickling import pickled
 from shardfeed._transforms.chains import Transforms
-from shardfeed._util.arguments import integer
+from shardfeed._util.arguments import flag, integer
 from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.text import brief, literal
 from shardfeed._util.warn import warn
+from shardfeed._view import View
 
 from . import lightning
 from .checks import check_rows
 from .cursor import START, Cursor
 from .engine import Engine
 from .iterator import EpochIterator
+from .listing import Listing
+from .mixing import Mixing
 from .report import Report
 from .sampling import Sampling
 from .settings import INSTEAD, parse_settings, parse_tail
@@ -32,17 +36,25 @@ class Loader:
 
     Args:
         dataset: An `sf.Dataset`, or a view of one.
-        batch_size: The samples in a batch, on each rank.
+        batch_size: The samples in a batch, on each rank. Leave it out with `batch_sampler`.
         shuffle: True for a uniform shuffle. "block" is far faster for small samples that do not fit in memory.
         seed: With the epoch, it decides the order and the random transforms. torch's own seed plays no part.
         shuffle_window: The bytes that "block" mixes at a time, as a number or as text such as "1GiB".
         drop_last: Leave out the last batch unless it is full on every rank.
         pad_last: Fill the last batch with repeats. Every batch then has a bool "_valid", which is false for those.
         epoch_size: The samples in an epoch, over all ranks. Short epochs still cover all samples in turn.
-        weights: Draw with replacement, by a weight for each sample or for each part of a `concat`. Needs shuffle=True.
+        weights: Draw at random, by a weight for each sample or for each part of a `concat`. Needs shuffle=True.
+        replacement: False interleaves the parts by their weights, under any shuffle, and no part repeats a sample
+            before it has given all. Its state loads into a loader with other weights or parts.
+        batch_sampler: An iterable of lists of indices, in place of `batch_size` and `shuffle`. It must be the same on
+            every rank, and its batches are dealt out to them.
         transforms: By field, a transform such as `sf.RandomCrop` or a list of them. The fields of a tuple key share
             their random draws.
-        output: A field's name, or nested tuples and dicts of names, to get in place of the dict. Others are not read.
+        map: A function from a sample, as a dict of NumPy arrays after the transforms, to a dict of arrays, tensors,
+            numbers or strings. `random`, `numpy.random`, torch and `sf.rng()` are seeded for each call.
+        map_batch: A function from a whole batch, as a dict, to the dict that takes its place.
+        workers: The processes that run those two; by default about one for each core. 0 runs them on your thread.
+        output: A field's name, or nested tuples and dicts of names, to get in place of the dict.
         pad_value: What ragged fields are padded with: a number, or a dict by field.
         to: "torch" for tensors, or "numpy" for arrays.
         device: Where batches should arrive, such as "cuda". They are copied while you compute.
@@ -68,7 +80,7 @@ class Loader:
     def __init__(
         self,
         dataset: Dataset,
-        batch_size: int,
+        batch_size: int | None = None,
         *,
         shuffle: bool | Literal["block"] = False,
         seed: int = 0,
@@ -77,7 +89,12 @@ class Loader:
         pad_last: bool = False,
         epoch_size: int | None = None,
         weights: Any = None,
+        replacement: bool = True,
+        batch_sampler: Iterable[Any] | None = None,
         transforms: Transforms | None = None,
+        map: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+        map_batch: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+        workers: int | None = None,
         output: Any = None,
         pad_value: Any = 0,
         to: Literal["torch", "numpy"] = "torch",
@@ -97,11 +114,14 @@ class Loader:
                 f"a Loader takes an sf.Dataset, not {type(dataset).__name__}. Use sf.Dataset(path) or sf.convert."
             )
         warn_if_overridden(dataset, "a Loader")
-        tail, settings = parse_tail(drop_last, pad_last), parse_settings(locals())
+        given = dict(locals())
+        tail, settings = parse_tail(drop_last, pad_last), parse_settings(given)
         self._dataset, view = dataset, dataset._view
-        self._sampling = Sampling(view, batch_size, shuffle, seed, shuffle_window, tail, epoch_size, weights)
+        self._sampling = _choose_sampling(view, tail, given)
         self._engine = Engine(view, self._sampling, settings, Cursor())
         check_rows(view, self._engine.reader.shared_draws)
+        if settings.functions and workers != 0:
+            pickled(settings.functions)
 
     if not TYPE_CHECKING:  # a type checker would take any name for an attribute
 
@@ -110,9 +130,10 @@ class Loader:
             if name in _ARGUMENTS and getattr(type(self), name, None) is getattr(Loader, name, None):
                 if name not in ("dataset", "batch_size") and _is_initialising(self):
                     return super().__setattr__(name, value)
+                remedy = f"Make a new one with {name}=, and give it set_epoch or load_state_dict to go on from here."
                 warn(
                     f"assigning to loader.{name} has no effect: a loader's arguments are fixed when it is made. "
-                    f"Make a new one with {name}=, and give it set_epoch or load_state_dict to go on from here."
+                    + ("Call set_weights." if name == "weights" else remedy)
                 )
                 if hasattr(Loader, name):
                     return None
@@ -139,9 +160,9 @@ class Loader:
         return self._dataset
 
     @property
-    def batch_size(self) -> int:
-        """Samples in a batch, on each rank."""
-        return self._sampling.batch
+    def batch_size(self) -> Any:
+        """Samples in a batch, on each rank. It is None with a `batch_sampler`."""
+        return self._sampling.batch if self._sampling.batch_sampler is None else None
 
     @property
     def sampler(self) -> "_Sampler":
@@ -149,12 +170,14 @@ class Loader:
         return _Sampler(self)
 
     @property
-    def batch_sampler(self) -> None:
-        """None. Lightning reads this from any evaluation loader that has a `sampler`."""
-        return None
+    def batch_sampler(self) -> Any:
+        """The one that the loader was made with, or None."""
+        return self._sampling.batch_sampler
 
     def __len__(self) -> int:
         """Batches in a whole epoch. It is the same on every rank."""
+        if not self._sampling.is_sized:
+            raise WrongTypeError("the loader has no length, because its batch_sampler has none.")
         return self._engine.batches_left(START)
 
     def __iter__(self) -> Iterator[Any]:
@@ -172,6 +195,21 @@ class Loader:
             7
         """
         self._engine.cursor.set_epoch(integer(epoch, "epoch", 0))
+        self._sampling.announce(self._engine.cursor.upcoming.epoch)
+
+    def set_weights(self, weights: Any) -> None:
+        """Gives the loader other `weights`, from the next pass on. Call it on every rank.
+
+        Under `replacement=False`, each part goes on where it stood, also after a pass that was left early.
+
+        Example:
+            >>> parts = sf.Dataset("data.sf").split([400, 100], shuffle=False)
+            >>> loader = sf.Loader(sf.concat(parts), 100, shuffle=True, weights=[1, 1], replacement=False, with_index=True)
+            >>> loader.set_weights([9, 1])
+            >>> int((next(iter(loader))["_index"] < 400).sum())
+            90
+        """
+        self._sampling = self._engine.sampling = self._sampling.with_weights(weights)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the point after the last batch handed out, as a small dict for JSON. It is the same on every rank.
@@ -181,7 +219,7 @@ class Loader:
             >>> batch = next(iter(loader))
             >>> text = json.dumps(loader.state_dict())
         """
-        return self._sampling.save(self._engine.cursor.point())
+        return self._engine.save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a `state` that `state_dict` gave, without replaying anything.
@@ -215,7 +253,7 @@ class Loader:
         return self._engine.meter.report(self._engine.budget)
 
     def close(self) -> None:
-        """Stops the threads and frees the buffers, as the end of a `with` does. Batches already handed out stay valid.
+        """Ends the threads and workers, as the end of a `with` does. Batches already handed out stay valid.
 
         Example:
             >>> loader = sf.Loader(sf.Dataset("data.sf"), 100)
@@ -232,6 +270,22 @@ class Loader:
 
 
 _ARGUMENTS = frozenset(inspect.signature(Loader).parameters)
+
+
+def _choose_sampling(view: View, tail: str, given: Mapping[str, Any]) -> Sampling:
+    """`given` has the arguments of `Loader`."""
+    replaces = flag(given["replacement"], "replacement")
+    if given["batch_sampler"] is not None:
+        set_too = [name for name in ("batch_size", "epoch_size", "weights") if given[name] is not None]
+        if set_too := set_too + ["shuffle"] * bool(given["shuffle"]) + ["replacement"] * (not replaces):
+            raise InvalidError(f"batch_sampler= decides each batch, so leave out {' and '.join(set_too)}.")
+        return Listing(view, given["batch_sampler"], given["seed"], tail)
+    if given["batch_size"] is None:
+        raise WrongTypeError("a Loader needs a batch_size, as in sf.Loader(dataset, 64), or a batch_sampler=.")
+    batch, shuffle, seed, window = (given[name] for name in ("batch_size", "shuffle", "seed", "shuffle_window"))
+    return (Sampling if replaces else Mixing)(
+        view, batch, shuffle, seed, window, tail, given["epoch_size"], given["weights"]
+    )
 
 
 def _is_initialising(loader: Loader) -> bool:

@@ -20,11 +20,15 @@ def _names(output: Any, depth: int = 0) -> Iterator[str]:
         raise WrongTypeError(f"output takes a field's name, or tuples and dicts of names, not {brief(output)}.")
 
 
+def names_in(output: Any) -> list[str]:
+    if not (names := list(_names(output))):
+        raise InvalidError(f"output={output!r} names no field. Name some, or leave it out to get all.")
+    return names
+
+
 def fields_needed(output: Any, fields: Iterable[str], entries: Collection[str]) -> list[str]:
     """Those of `fields` that it names, by themselves or by their lengths. It may name any of a batch's `entries`."""
-    if not (wanted := list(_names(output))):
-        raise InvalidError(f"output={output!r} names no field. Name some, or leave it out to get all.")
-    require_fields(wanted, entries, "output")
+    require_fields(wanted := names_in(output), entries, "output")
     return [name for name in fields if name in wanted or f"{name}_lengths" in wanted]
 
 

@@ -6,6 +6,7 @@ from shardfeed import _native
 from shardfeed._batch.buffers import Batch
 from shardfeed._batch.reader import BatchReader
 from shardfeed._fields import is_ragged, unit_bytes
+from shardfeed._mapping.work import Costs, Functions
 from shardfeed._native import Budget
 from shardfeed._util.text import format_bytes
 
@@ -51,10 +52,13 @@ class Report:
 
 
 class Meter:
-    def __init__(self, reader: BatchReader, *, random: bool) -> None:
+    def __init__(self, reader: BatchReader, functions: Functions | None, *, random: bool) -> None:
         sample_bytes = sum(map(reader.view.sample_bytes, reader.fields))
-        self._ragged = [name for name, field in reader.entries.items() if is_ragged(field)]
-        self._fixed_bytes = sum(unit_bytes(field) for field in reader.entries.values() if not is_ragged(field))
+        # What functions return is counted in `costs`.
+        entries = {} if functions else reader.entries
+        self._ragged = [name for name, field in entries.items() if is_ragged(field)]
+        self._fixed_bytes = sum(unit_bytes(field) for field in entries.values() if not is_ragged(field))
+        self._functions, self.costs, self.has_spare_cores = functions, Costs(), False
         self.counters = _native.Counters()
         self.samples = self.bytes = 0
         self.seconds = self.waited = 0.0
@@ -83,6 +87,14 @@ class Meter:
             self._warned = True
             log.warning("the trainer has waited %.0f%% of the time. %s", 100 * self.waited / self.seconds, BLOCK_ADVICE)
 
+    def _function_advice(self, functions: Functions) -> str:
+        costs, more = self.costs, "more workers" if self.has_spare_cores else "more cores"
+        return (
+            f"Your code ({', '.join(functions.named())}) is the limit: it takes {1e3 * costs.functions / costs.samples:.3g} "
+            f"ms a sample, {costs.functions / (costs.functions + costs.reading):.0%} of the work. "
+            f"Doing a part of it with transforms= or once in sf.build, or {more}, would help."
+        )
+
     def report(self, budget: Budget) -> Report:
         seconds = self.seconds or float("inf")
         share = self.waited / seconds
@@ -90,6 +102,10 @@ class Meter:
             advice = "No batch has been taken yet."
         elif share < 0.05:
             advice = "The loader keeps up: the trainer is the limit."
+        elif self.costs.starting > self.waited / 2:
+            advice = "Starting the workers was most of the wait. They last through whole epochs, but a break ends them."
+        elif self._functions and self.costs.functions > self.costs.reading:
+            advice = self._function_advice(self._functions)
         elif self._decodes and not self._is_disk_bound():
             advice = (
                 "Decoding the images is the limit: more threads, or converting with --max-side or --ragged, would help."
@@ -104,5 +120,5 @@ class Meter:
             advice = "The disk or decoding the images is the limit: converting with --max-side would help with both."
         else:
             advice = "The disk is the limit: more memory, a smaller stored type (--cast) or a faster disk would help."
-        rates = self.samples / seconds, self.bytes / seconds
+        rates = self.samples / seconds, (self.bytes + self.costs.bytes) / seconds
         return Report(self.samples, self.seconds, *rates, share, self.counters.disk_bytes, budget.io, advice)

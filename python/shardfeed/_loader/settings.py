@@ -5,34 +5,39 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardfeed._batch.budget import IoOptions
-from shardfeed._errors import InvalidError
+from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._mapping.work import Functions
 from shardfeed._transforms.chains import Transforms
 from shardfeed._util.arguments import choice, flag, integer, parse_bytes
 from shardfeed._util.extras import import_extra
+from shardfeed._util.text import brief
 
 _TRANSFORMS = (
-    'Use transforms=, by field, as in transforms={"image": sf.RandomFlip(1)}. Run a function of your own once with '
-    "sf.build, or on each batch."
+    'Use transforms= for those that are built in, as in transforms={"image": sf.RandomFlip(1)}, and map= for a '
+    "function of your own."
 )
 # What to use in place of the arguments of a torch DataLoader, and of torchvision's datasets.
 INSTEAD = {
-    "num_workers": "It reads on Rust threads, as many as suit the machine: leave it out, or pass threads=.",
+    "num_workers": (
+        "It reads on Rust threads, as many as suit the machine: leave it out, or pass threads=. "
+        "workers= sets the processes that run map= and map_batch=."
+    ),
     "collate_fn": (
         'It stacks samples itself, and pads ragged fields with pad_value=. For tuples, use output=("x", "y"). '
-        "Do anything else on each batch."
+        "Do anything else in map_batch=."
     ),
     "sampler": (
-        "Use shuffle=True, weights= with epoch_size=, or dataset.subset(indices) for an order of your own. "
+        "Use shuffle=True or weights=, or wrap your own as batch_sampler=BatchSampler(sampler, batch_size, False). "
         "Ranks get their shares without a DistributedSampler."
     ),
-    "batch_sampler": "Use batch_size with shuffle= and drop_last=, or dataset.subset(indices) for an order of your own.",
     "transform": _TRANSFORMS,
     "target_transform": _TRANSFORMS,
     "prefetch_factor": "Leave it out, or pass prefetch=, the number of batches to make ahead.",
-    "persistent_workers": "Its threads run on from one epoch into the next anyway: leave it out.",
+    "persistent_workers": "Its threads and workers run on from one epoch into the next anyway: leave it out.",
     "generator": "Use seed=.",
-    "worker_init_fn": "It starts no processes, and its random draws follow from seed=: leave it out.",
+    "worker_init_fn": "It seeds random, NumPy and torch from seed= for each call of map=: leave it out.",
 }
+MOST_WORKERS = 1024
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,16 @@ class Settings:
     with_index: bool
     verify: bool
     io_options: IoOptions
+    functions: Functions | None = None
+    workers: int | None = None
 
     def arguments(self) -> dict[str, Any]:
         """For a `repr`. Those that were left at their defaults are None."""
         rank, world_size = self.rank or (None, None)
         return {
             "transforms": self.transforms,
+            **(self.functions._asdict() if self.functions else {}),
+            "workers": self.workers,
             "output": self.output,
             "pad_value": None if isinstance(self.pad_value, int) and not self.pad_value else self.pad_value,
             "to": None if self.to == "torch" else self.to,
@@ -91,6 +100,16 @@ def _parse_io_options(threads: Any, prefetch: Any, memory: Any, io: Any) -> IoOp
     )
 
 
+def _parse_functions(given: Mapping[str, Any]) -> Functions | None:
+    for name in Functions._fields:
+        if not (given[name] is None or callable(given[name])):
+            raise WrongTypeError(
+                f"{name} must be one function that takes a dict and returns one, not {brief(given[name])}."
+            )
+    functions = Functions(given["map"], given["map_batch"])
+    return functions if functions.named() else None
+
+
 def parse_tail(drop_last: Any, pad_last: Any) -> str:
     """What becomes of the samples that do not fill a last batch."""
     drop, pad = flag(drop_last, "drop_last"), flag(pad_last, "pad_last")
@@ -115,6 +134,8 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         pin_memory=pin_memory,
         rank=_parse_rank(given["rank"], given["world_size"]),
         io_options=_parse_io_options(given["threads"], given["prefetch"], given["memory"], given["io"]),
+        functions=_parse_functions(given),
+        workers=None if given["workers"] is None else integer(given["workers"], "workers", 0, MOST_WORKERS),
         **{name: flag(given[name], name) for name in ("with_index", "verify")},
     )
     if to == "torch":

@@ -37,8 +37,8 @@ def _chains(view: View, transforms: Transforms | None) -> dict[str, Chain]:
         ):
             if not isinstance(transform, Transform):
                 raise WrongTypeError(
-                    f"{brief(transform)} is not one of shardfeed's transforms. Run your own function once with sf.build, "
-                    "or on each batch, or pass the dataset to a torch DataLoader."
+                    f"{brief(transform)} is not one of shardfeed's transforms. Call it in a function of your own, "
+                    "and pass that as map=."
                 )
             require_fields(transform._named_fields(), view.fields, type(transform).__name__)
             key = int.from_bytes(hashlib.sha256(json.dumps([names, number]).encode()).digest()[:7], "little")

@@ -11,7 +11,7 @@ import keras
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, RangeError
-from shardfeed._loader.cursor import ResumePoint
+from shardfeed._loader.cursor import Cursor, ResumePoint
 from shardfeed._loader.iterator import EpochIterator
 from shardfeed._loader.loader import Loader
 from shardfeed._util.arguments import integer
@@ -24,7 +24,7 @@ __all__ = ["KerasDataset"]
 
 def _whole(point: ResumePoint) -> ResumePoint:
     """The start of the first epoch that has not been begun."""
-    return ResumePoint(point.epoch + bool(point.past))
+    return point.next_epoch() if point.past else point
 
 
 class _Reader:
@@ -32,13 +32,12 @@ class _Reader:
 
     def __init__(self, loader: Loader, start: ResumePoint) -> None:
         self.start, self.taken = start, 0
-        self._loader, self._epoch = loader, start.epoch
-        self._batches: Iterator[Any] = EpochIterator(loader, start)
+        self._loader, self._cursor = loader, Cursor(start)
+        self._batches: Iterator[Any] = EpochIterator(loader, self._cursor)
 
     def take(self) -> Any:
         if (batch := next(self._batches, None)) is None:
-            self._epoch += 1
-            self._batches = EpochIterator(self._loader, ResumePoint(self._epoch))
+            self._batches = EpochIterator(self._loader, self._cursor)
             batch = next(self._batches)
         self.taken += 1
         return batch
@@ -164,8 +163,10 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
             if call.fit and call.fit.initial_epoch and batches:
                 # Keras cuts an epoch short where its iterator ends.
                 epoch, within = divmod(call.fit.initial_epoch, -(-batches // (steps or batches)))
-                loader._engine.cursor.move_to(loader._engine.after(ResumePoint(epoch), within * (steps or 0)))
+                start = loader._engine.cursor.upcoming.start_of(epoch)
+                loader._engine.cursor.move_to(loader._engine.after(start, within * (steps or 0)))
         point = loader._engine.cursor.upcoming if steps else _whole(loader._engine.cursor.upcoming)
+        point = loader._engine.settled(point)
         if run is None or not steps or point != self._left_at:
             run = self._runs[True] = _Run(weakref.ref(call.adapter), point, bool(steps), run.steps if run else 0)
         taken = min(steps or batches, batches - run.steps)
@@ -176,7 +177,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
     def _begin_other(self, call: Call) -> None:
         point, fit = _whole(self.loader._engine.cursor.upcoming), call.fit
         if fit and fit.initial_epoch and fit.data is not self:
-            point = ResumePoint(fit.epoch)
+            point = point.start_of(fit.epoch)
         self._runs[False] = _Run(weakref.ref(call.adapter), point, goes_on=False)
         if call.purpose != "build" and not (fit and fit.steps and fit.data is self):
             self._move = self.loader._engine.cursor.upcoming, point.next_epoch()

@@ -9,6 +9,8 @@ pub enum Purpose {
     Weights = 4,
     Draws = 5,
     Split = 6,
+    Part = 7,
+    Functions = 8,
 }
 
 /// The `n`-th number of the stream named by `key` (SplitMix64).
@@ -23,6 +25,14 @@ pub fn nth(key: u64, n: u64) -> u64 {
 /// Hashes the words one after another: adding a seed to an epoch would make neighbouring seeds replay each other.
 pub fn key(purpose: Purpose, words: &[u64]) -> u64 {
     words.iter().fold(nth(0, purpose as u64), |key, &word| nth(key, word))
+}
+
+/// Fills `state` with random bytes for one of the generators of a user's function, each of which has a `number`.
+pub fn fill_state(state: &mut [u8], number: u64, draw: u64) {
+    let key = key(Purpose::Functions, &[number, draw]);
+    for (n, word) in state.as_chunks_mut().0.iter_mut().enumerate() {
+        *word = nth(key, n as u64).to_le_bytes();
+    }
 }
 
 /// Scales a uniform 64-bit number to `0..bound`.

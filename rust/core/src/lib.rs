@@ -32,4 +32,5 @@ pub mod view;
 pub mod write;
 
 pub use error::{Error, Result};
+pub use hash::fill_state;
 pub use sys::Process;

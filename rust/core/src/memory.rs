@@ -104,6 +104,11 @@ impl Pool {
         Self { free: VecDeque::new(), held: 0, limit }
     }
 
+    /// Raises the limit to at least so many bytes.
+    pub fn allow(&mut self, limit: usize) {
+        self.limit = self.limit.max(limit);
+    }
+
     /// At least `len` bytes. Sizes are rounded up by at most an eighth, so that ragged batches can share buffers.
     pub fn take(&mut self, len: usize) -> Result<Memory> {
         let size = len.max(64).next_multiple_of(1 << (len.max(64).ilog2() - 3));

@@ -8,7 +8,7 @@ use crate::{
     format::{DType, Field, Index, Origin},
     gather::{Buffer, Extras, FieldSource, Gatherer},
     order::{Order, Shuffle, Tail},
-    pipeline::{Pipeline, Status},
+    pipeline::{Pipeline, Share, Status},
     store::{Block, Encoding, LocalStorage, Storage, StorageFile, Store},
     transform::{Presentation, Stage, Transform},
     view::{AxisCut, Cut, IndexMap, Move, Run},
@@ -115,7 +115,7 @@ fn epoch(store: Store, stages: &[Stage], verify: bool) -> Result<Vec<Vec<u8>>> {
     let (samples, batch) = (ROWS - 1, 8);
     let transform = Transform::new(DType::UInt8, stages, Presentation { pad: vec![0], ..Default::default() })?.into();
     let source = FieldSource { store: store.into(), column: 0, first_row: 0, rows: 2, transform };
-    let extras = Extras { index: true, valid: false };
+    let extras = Extras { index: true, ..Extras::default() };
     let gatherer = Arc::new(Gatherer::new(IndexMap::rows(samples).into(), vec![vec![source]], extras, verify)?);
     let order = Order {
         samples,
@@ -134,11 +134,12 @@ fn epoch(store: Store, stages: &[Stage], verify: bool) -> Result<Vec<Vec<u8>>> {
     let budget =
         Budget::new(&gatherer, &order, IoOptions::default(), machine, &footprint, Destination::default()).unwrap();
     let counters = Arc::new(Counters::default());
-    let mut pipeline = Pipeline::start(gatherer, order, 0, Vec::new(), budget.settings, counters.clone())?;
+    let mut pipeline =
+        Pipeline::start(gatherer, order, 0, Vec::new(), Share::WHOLE, budget.settings, counters.clone())?;
 
     let mut found = vec![Vec::new(); samples as usize];
     for _ in 0..samples.div_ceil(batch) {
-        let next = pipeline.next_batch()?;
+        let next = pipeline.next_batch()?.unwrap();
         let (count, mut memory) =
             (next.layout.samples, next.layout.sizes().map(|size| vec![0; size]).collect::<Vec<_>>());
         let buffers = memory.iter_mut().map(|bytes| Buffer { start: bytes.as_mut_ptr(), len: bytes.len() }).collect();

@@ -14,8 +14,15 @@ pub struct IoOptions(budget::IoOptions);
 #[pymethods]
 impl IoOptions {
     #[new]
-    fn new(threads: Option<usize>, prefetch: Option<usize>, memory: Option<f64>, io: &str) -> Result<Self> {
-        Ok(Self(budget::IoOptions { threads, prefetch, memory, io: named(io)? }))
+    fn new(
+        threads: Option<usize>,
+        prefetch: Option<usize>,
+        memory: Option<f64>,
+        io: &str,
+        processes: usize,
+        by_sample: bool,
+    ) -> Result<Self> {
+        Ok(Self(budget::IoOptions { threads, prefetch, memory, io: named(io)?, processes, by_sample }))
     }
 }
 

@@ -53,6 +53,10 @@ impl Pool {
         Self(Arc::new(Mutex::new(memory::Pool::new(limit))))
     }
 
+    fn allow(&self, limit: usize) {
+        self.0.lock().unwrap().allow(limit);
+    }
+
     fn take(&self, len: usize) -> Result<PooledBuffer> {
         let memory = self.0.lock().unwrap().take(len);
         Ok(PooledBuffer { memory: Some(memory?), len, pool: Arc::downgrade(&self.0) })

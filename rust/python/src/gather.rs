@@ -29,6 +29,7 @@ pub enum Content {
     Lengths,
     Index,
     Valid,
+    Draw,
 }
 
 #[pyclass(frozen, get_all)]
@@ -47,6 +48,7 @@ impl From<&gather::BufferSpec> for BufferSpec {
             gather::Content::Lengths(field) => (Content::Lengths, Some(field)),
             gather::Content::Index => (Content::Index, None),
             gather::Content::Valid => (Content::Valid, None),
+            gather::Content::Draw => (Content::Draw, None),
         };
         Self { content, field, dtype: spec.dtype.name(), sample_shape: spec.sample_shape.clone() }
     }
@@ -59,13 +61,15 @@ pub struct BatchLayout {
     shapes: Py<PyTuple>,
     /// The bytes in all of them.
     nbytes: usize,
+    /// The samples of its batch that come in later pieces.
+    pub rest: u64,
 }
 
 impl BatchLayout {
-    pub fn new(py: Python<'_>, layout: &gather::BatchLayout) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, layout: &gather::BatchLayout, rest: u64) -> PyResult<Self> {
         let shapes = layout.shapes().map(|shape| PyTuple::new(py, shape)).collect::<PyResult<Vec<_>>>()?;
         let nbytes = layout.sizes().fold(0, usize::saturating_add);
-        Ok(Self { samples: layout.samples, shapes: PyTuple::new(py, shapes)?.unbind(), nbytes })
+        Ok(Self { samples: layout.samples, shapes: PyTuple::new(py, shapes)?.unbind(), nbytes, rest })
     }
 }
 
@@ -75,16 +79,17 @@ pub struct Gatherer(pub Arc<gather::Gatherer>);
 #[pymethods]
 impl Gatherer {
     #[new]
-    #[pyo3(signature = (map, fields, *, index, valid, verify))]
+    #[pyo3(signature = (map, fields, *, index, valid, draw, verify))]
     fn new(
         map: &IndexMap,
         fields: Vec<Vec<PyRef<'_, FieldSource>>>,
         index: bool,
         valid: bool,
+        draw: bool,
         verify: bool,
     ) -> Result<Self> {
         let fields = fields.iter().map(|leaves| leaves.iter().map(|source| source.0.clone()).collect()).collect();
-        Ok(Self(gather::Gatherer::new(map.0.clone(), fields, Extras { index, valid }, verify)?.into()))
+        Ok(Self(gather::Gatherer::new(map.0.clone(), fields, Extras { index, valid, draw }, verify)?.into()))
     }
 
     fn buffers(&self) -> Vec<BufferSpec> {
@@ -93,7 +98,7 @@ impl Gatherer {
 
     fn layout(&self, py: Python<'_>, indices: BorrowedBuffer) -> Result<BatchLayout> {
         let indices = in_range(self.0.map(), &indices)?;
-        Ok(BatchLayout::new(py, &py.detach(|| self.0.layout(&indices))?)?)
+        Ok(BatchLayout::new(py, &py.detach(|| self.0.layout(&indices))?, 0)?)
     }
 
     fn lengths(&self, py: Python<'_>, field: usize, indices: BorrowedBuffer) -> Result<Vec<u8>> {

@@ -13,6 +13,7 @@ mod pipeline;
 mod store;
 mod transform;
 mod view;
+mod worker;
 mod write;
 
 use pyo3::prelude::*;
@@ -29,11 +30,12 @@ mod _native {
         gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},
         image::{CheckedFile, ImageForm},
         moments::{ChannelMoments, Moments},
-        order::{Order, RankProgress, Shuffle, permute},
+        order::{Order, Part, RankProgress, Shuffle, mix_counts, permute},
         pipeline::{Counters, Pipeline},
         store::{Digests, Extent, File, ImageFile, Origin, Store},
         transform::{AxisCut, Cut, Move, Region, Run, Stage, Transform},
         view::{IndexMap, Locations},
+        worker::{Twister, exit_with_parent},
         write::{Claim, Field, KnownLengths, LinkedArray, Piece, ShardWriter, is_own_name, link, origins, shards_of},
     };
 

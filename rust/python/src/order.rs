@@ -5,7 +5,7 @@ use crate::{
     error::{Result, invalid, named},
 };
 use pyo3::prelude::*;
-use shardfeed_core::order::{self, Epoch, Permutation, Weights};
+use shardfeed_core::order::{self, Epoch, Interleaving, Mix, PartOrder, Permutation, Weights};
 
 /// Where a keyed permutation of `len` things takes each of `values`. Both are buffers of uint64.
 #[pyfunction]
@@ -16,6 +16,30 @@ pub fn permute(values: BorrowedBuffer, len: u64, key: u64) -> Result<Vec<u8>> {
     }
     Permutation::new(len, key).apply(&mut values);
     Ok(bytemuck::cast_slice(&values).to_vec())
+}
+
+/// How many of the first `steps` of a mix each part has.
+#[pyfunction]
+pub fn mix_counts(weights: Vec<f64>, steps: u64) -> Result<Vec<u64>> {
+    Ok(Interleaving::new(&weights)?.counts(steps))
+}
+
+#[pyclass(frozen)]
+pub struct Part(order::Part);
+
+#[pymethods]
+impl Part {
+    /// `blocks` has the samples in a block and in a window.
+    #[new]
+    #[pyo3(signature = (*, samples, weight, key, lead, shuffled, blocks))]
+    fn new(samples: u64, weight: f64, key: u64, lead: i64, shuffled: bool, blocks: Option<(u64, u64)>) -> Self {
+        let order = match blocks {
+            Some((block, window)) => PartOrder::Blocks { block, window },
+            None if shuffled => PartOrder::Samples,
+            None => PartOrder::Stored,
+        };
+        Self(order::Part { samples, weight, key, lead, order })
+    }
 }
 
 #[pyclass(frozen)]
@@ -41,6 +65,16 @@ impl Shuffle {
     #[staticmethod]
     fn weighted(weights: BorrowedBuffer, bounds: Vec<u64>) -> Result<Self> {
         Ok(Self(order::Shuffle::Weighted(Weights::new(weights.to_vec(), bounds)?.into())))
+    }
+
+    #[staticmethod]
+    fn mixed(parts: Vec<PyRef<'_, Part>>, window: Option<u64>) -> Result<Self> {
+        Ok(Self(order::Shuffle::Mixed(Mix::new(parts.iter().map(|part| part.0).collect(), window)?.into())))
+    }
+
+    #[staticmethod]
+    fn listed() -> Self {
+        Self(order::Shuffle::Listed)
     }
 }
 

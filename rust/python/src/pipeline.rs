@@ -10,7 +10,7 @@ use crate::{
 use pyo3::prelude::*;
 use shardfeed_core::{
     Process, fetch,
-    pipeline::{self, NextBatch, Status},
+    pipeline::{self, List, NextBatch, Share, Status},
 };
 use std::{
     collections::VecDeque,
@@ -38,6 +38,12 @@ impl Counters {
     #[getter]
     fn disk_bytes(&self) -> u64 {
         self.0.disk_bytes.load(Relaxed)
+    }
+
+    /// For what worker processes have read.
+    fn add(&self, disk_bytes: u64, late_reads: u64) {
+        self.0.disk_bytes.fetch_add(disk_bytes, Relaxed);
+        self.0.late_reads.fetch_add(late_reads, Relaxed);
     }
 
     #[getter]
@@ -87,12 +93,13 @@ impl Pipeline {
         order: &Order,
         epoch: u64,
         past: Vec<PyRef<'_, RankProgress>>,
+        share: (u64, u64),
         budget: &Budget,
         counters: &Counters,
     ) -> Result<Self> {
         let (order, settings, counters) = (order.0.clone(), budget.0.settings.clone(), counters.0.clone());
-        let running =
-            pipeline::Pipeline::start(gatherer.0.clone(), order, epoch, unwrap_past(&past), settings, counters)?;
+        let (past, share) = (unwrap_past(&past), Share { number: share.0, of: share.1 });
+        let running = pipeline::Pipeline::start(gatherer.0.clone(), order, epoch, past, share, settings, counters)?;
         Ok(Self {
             running: Some(running),
             next: None,
@@ -103,16 +110,22 @@ impl Pipeline {
         })
     }
 
-    /// The layout of the batch that is to be submitted next.
-    fn next_layout(&mut self, py: Python<'_>) -> Result<Py<BatchLayout>> {
+    fn add(&mut self, indices: BorrowedBuffer, position: u64, is_repeat: bool) -> Result<()> {
+        Ok(self.running()?.add(List { indices: indices.to_vec(), position, is_repeat })?)
+    }
+
+    /// The layout of the batch that is to be submitted next, unless it has yet to be listed.
+    fn next_layout(&mut self, py: Python<'_>) -> Result<Option<Py<BatchLayout>>> {
         let (ragged, running) = (self.ragged, self.running()?);
         let next = if ragged { py.detach(|| running.next_batch()) } else { running.next_batch() }?;
+        let Some(next) = next else { return Ok(None) };
+        let is_alike = |last: &BatchLayout| (last.samples, last.rest) == (next.layout.samples, next.rest);
         let layout = match self.layout.take() {
-            Some(last) if !ragged && last.get().samples == next.layout.samples => last,
-            _ => Py::new(py, BatchLayout::new(py, &next.layout)?)?,
+            Some(last) if !ragged && is_alike(last.get()) => last,
+            _ => Py::new(py, BatchLayout::new(py, &next.layout, next.rest)?)?,
         };
         self.next = Some(next);
-        Ok(self.layout.insert(layout).clone_ref(py))
+        Ok(Some(self.layout.insert(layout).clone_ref(py)))
     }
 
     #[allow(unsafe_code)]

@@ -13,6 +13,10 @@ pub struct IoOptions {
     pub memory: Option<f64>,
     /// The way to read.
     pub io: Io,
+    /// The worker processes that share out the batches, the threads and the memory. With 0 the trainer's own reads.
+    pub processes: usize,
+    /// Whether the samples are used one by one, so that a batch need not be made whole.
+    pub by_sample: bool,
 }
 
 /// What the machine has for this loader.

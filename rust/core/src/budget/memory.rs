@@ -100,12 +100,12 @@ impl Planner<'_> {
     fn room(&self, own: f64, share: f64) -> f64 {
         let available = self.machine.available;
         let shared = (share * available).min(FITTING_SHARE * available - self.machine.claimed) - self.ranks() * own;
-        self.options.memory.map_or(shared, |memory| shared.min(memory - own))
+        self.options.memory.map_or(shared, |memory| shared.min(self.processes() * (memory - own)))
     }
 
     fn least_staging(&self) -> f64 {
         let Some(window) = self.window else { return LEAST_STAGING.max(2.0 * self.sample_bytes) };
-        let waste = if self.footprint.is_scattered { 1.35 } else { 1.1 };
+        let waste = if self.footprint.is_scattered || self.skips_in_blocks { 1.35 } else { 1.1 };
         window.min(self.samples) as f64 * self.sample_bytes * waste + LEAST_STAGING
     }
 

@@ -32,6 +32,8 @@ const RANDOM_GAP: u64 = 4 << 10;
 const ORDERED_GAP: u64 = 64 << 10;
 /// Batches smaller than this are handed over so often that a context switch for each would show.
 const SMALL_BATCH: f64 = 4.0 * MIB;
+/// Samples that are used one by one are made about so many bytes at a time, which stay in the processor's cache.
+const PIECE: f64 = MIB / 2.0;
 /// Random reads smaller than this are bound by their number, and need a deeper queue.
 const SMALL_READ: f64 = MIB / 4.0;
 /// Direct reads of samples up to this size are started in groups, even once they are aligned at both ends.
@@ -90,6 +92,11 @@ struct Planner<'a> {
     is_random: bool,
     /// The samples that a block shuffle mixes at a time.
     window: Option<u64>,
+    /// Whether a window takes only some samples of each block, and whether other processes here take the rest.
+    skips_in_blocks: bool,
+    shares_blocks: bool,
+    /// The most samples that are made at once.
+    piece: u64,
     /// The bytes that are read for one sample, allocated for one batch, and cached for the whole view.
     sample_bytes: f64,
     batch_bytes: f64,
@@ -108,22 +115,30 @@ impl Budget {
         footprint: &Footprint,
         destination: Destination,
     ) -> Result<Self, Refusal> {
-        let window = match order.shuffle {
-            Shuffle::Blocks { window, .. } => Some(window.min(order.epoch_size.div_ceil(order.ranks))),
-            _ => None,
-        };
         let decoding = Decoding::of(gatherer).map_err(Refusal::Storage)?;
+        let bytes_of = |samples: u64| batch_bytes(gatherer, samples as f64, footprint, &decoding, destination);
+        let piece = if options.by_sample { ((PIECE / bytes_of(1)) as u64).max(1) } else { u64::MAX };
+        // Each worker process plans as one more rank would, with its share of what the loader may use.
+        let processes = options.processes.max(1);
+        let is_mixed = matches!(order.shuffle, Shuffle::Mixed(_));
         let planner = Planner {
-            options,
-            machine,
+            options: IoOptions {
+                threads: options.threads.map(|threads| (threads / processes).max(1)),
+                memory: options.memory.map(|memory| memory / processes as f64),
+                ..options
+            },
+            machine: Machine { cores: (machine.cores / processes).max(1), ranks: machine.ranks * processes, ..machine },
             footprint,
             destination,
             samples: order.samples,
             is_ragged: gatherer.is_ragged(),
-            is_random: matches!(order.shuffle, Shuffle::Samples | Shuffle::Weighted(_)),
-            window: window.filter(|&window| window > 0),
+            is_random: order.is_random(),
+            window: order.window().map(|turns| turns.div_ceil(processes as u64)),
+            skips_in_blocks: processes > 1 || is_mixed,
+            shares_blocks: order.window().is_some() && (processes > 1 || (is_mixed && machine.ranks > 1)),
+            piece,
             sample_bytes: footprint.sample_bytes.iter().sum(),
-            batch_bytes: batch_bytes(gatherer, order.largest_batch() as f64, footprint, &decoding, destination),
+            batch_bytes: bytes_of(order.largest_batch().min(piece)),
             scratch: decoding.scratch,
             data_bytes: footprint.groups.iter().fold(0.0, |bytes, group| bytes + group.bytes),
         };
@@ -148,7 +163,7 @@ fn batch_bytes(
         Content::Values(_) | Content::Lengths(_) => {
             buffer.sample_shape.iter().flatten().fold(buffer.dtype.size() as f64, |bytes, &len| bytes * len as f64)
         }
-        Content::Index | Content::Valid => 0.0,
+        Content::Index | Content::Valid | Content::Draw => 0.0,
     };
     let sizes = gatherer.buffers().iter().map(|buffer| (samples * sample_bytes(buffer)).floor());
     // torch rounds each buffer up to a power of two, and the pool by an eighth.
@@ -162,6 +177,10 @@ fn batch_bytes(
 impl Planner<'_> {
     fn ranks(&self) -> f64 {
         self.machine.ranks as f64
+    }
+
+    fn processes(&self) -> f64 {
+        self.options.processes.max(1) as f64
     }
 
     fn has_small_batches(&self) -> bool {
@@ -179,7 +198,10 @@ impl Planner<'_> {
     fn budget(&self, gatherer: &Gatherer) -> Result<Budget, Refusal> {
         let batches = self.batches(self.workers()).map_err(Refusal::Memory)?;
         let fits = self.fits(&batches);
-        let routes = Routes::choose(&gatherer.view.stores(), self.options.io, !fits).map_err(Refusal::Storage)?;
+        let mut routes = Routes::choose(&gatherer.view.stores(), self.options.io, !fits).map_err(Refusal::Storage)?;
+        if self.shares_blocks && matches!(self.options.io, Io::Auto | Io::Pread) {
+            routes.streamed = Route::Cached; // so that the disk gives each block once
+        }
         let shares = if routes.resident == Route::Mapped && (fits || routes.streamed == Route::Mapped) {
             Shares { staging: 0.0, resident: self.data_bytes }
         } else {
@@ -190,7 +212,8 @@ impl Planner<'_> {
         Ok(Budget {
             io: self.options.io.describe(&by_field),
             settings: self.settings(routes, by_field, staging, fits),
-            supply: self.supply(&batches, staging + resident_bytes + self.workers() as f64 * self.scratch),
+            supply: self
+                .supply(&batches, staging + resident_bytes / self.processes() + self.workers() as f64 * self.scratch),
             resident,
             resident_share: if self.data_bytes > 0.0 { resident_bytes / self.data_bytes } else { 1.0 },
         })
@@ -207,9 +230,12 @@ impl Planner<'_> {
         let grouped = only_direct_reads && sample <= GROUPED_SAMPLE;
         // Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
         let worth_loading = fits || !(io == Io::Mmap || small_reads);
+        // The main thread of a worker process counts as one of those that gather.
+        let is_worker = self.options.processes > 0;
         Settings {
-            workers: self.workers(),
-            consumer_helps: self.has_small_batches(),
+            workers: self.workers() - usize::from(is_worker),
+            consumer_helps: is_worker || self.has_small_batches(),
+            piece: self.piece,
             whole_pages: routes.resident == Route::Mapped && self.footprint.is_dense && worth_loading,
             routes: by_field,
             readers: if small_reads && !grouped { 64 } else { 16 },

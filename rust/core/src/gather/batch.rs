@@ -30,6 +30,7 @@ pub(crate) struct OutputSlices<'a> {
     pub(super) fields: Vec<OutputSlice<'a>>,
     pub(super) index: &'a mut [u8],
     pub(super) valid: &'a mut [u8],
+    pub(super) draws: &'a mut [u8],
 }
 
 /// The bytes that one field of some samples has in a batch.
@@ -56,8 +57,12 @@ impl Batch {
     /// The buffers must be alive and distinct, and nothing else may use these samples' bytes while the slices live.
     pub(crate) unsafe fn slices(&self, samples: Range<usize>, around_cache: bool) -> OutputSlices<'_> {
         let empty = |layout| OutputSlice { layout, values: &mut [], lengths: &mut [], around_cache: false };
-        let mut slices =
-            OutputSlices { fields: self.layout.fields.iter().map(empty).collect(), index: &mut [], valid: &mut [] };
+        let mut slices = OutputSlices {
+            fields: self.layout.fields.iter().map(empty).collect(),
+            index: &mut [],
+            valid: &mut [],
+            draws: &mut [],
+        };
         for (spec, buffer) in self.layout.buffers.iter().zip(&self.buffers) {
             let range = self.layout.bytes(spec, samples.clone());
             if range.is_empty() {
@@ -74,6 +79,7 @@ impl Batch {
                 Content::Lengths(field) => slices.fields[field].lengths = bytes,
                 Content::Index => slices.index = bytes,
                 Content::Valid => slices.valid = bytes,
+                Content::Draw => slices.draws = bytes,
             }
         }
         slices

@@ -17,6 +17,8 @@ pub struct Extras {
     pub index: bool,
     /// Whether it has [`Content::Valid`].
     pub valid: bool,
+    /// Whether it has [`Content::Draw`].
+    pub draw: bool,
 }
 
 /// What a buffer holds.
@@ -30,6 +32,8 @@ pub enum Content {
     Index,
     /// Whether each sample is not a repeat.
     Valid,
+    /// Each sample's draw, for the user's functions.
+    Draw,
 }
 
 /// A buffer, as far as it is the same in every batch.
@@ -106,6 +110,9 @@ pub(super) fn buffers(fields: &[FieldOutput], extras: Extras) -> Vec<BufferSpec>
     }
     if extras.valid {
         add(Content::Valid, DType::Bool, Vec::new());
+    }
+    if extras.draw {
+        add(Content::Draw, DType::UInt64, Vec::new());
     }
     buffers
 }

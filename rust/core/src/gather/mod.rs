@@ -121,6 +121,9 @@ impl Gatherer {
             slices.index.copy_from_slice(bytemuck::cast_slice(&samples.indices));
         }
         slices.valid.iter_mut().enumerate().for_each(|(sample, valid)| *valid = u8::from(sample < own));
+        for (sample, draw) in slices.draws.as_chunks_mut().0.iter_mut().enumerate() {
+            *draw = samples.draw(sample).to_le_bytes();
+        }
 
         MapGuard::arm();
         let mut locations = std::mem::take(&mut scratch.locations);

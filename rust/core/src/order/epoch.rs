@@ -15,18 +15,18 @@ pub struct RankProgress {
 
 /// `total` things cut into `parts` consecutive runs, of which the first are longer by one.
 #[derive(Clone, Copy)]
-struct EvenCut {
-    total: u64,
-    parts: u64,
+pub(super) struct EvenCut {
+    pub total: u64,
+    pub parts: u64,
 }
 
 impl EvenCut {
-    fn range(self, part: u64) -> Range<u64> {
+    pub fn range(self, part: u64) -> Range<u64> {
         let start = |part: u64| part * (self.total / self.parts) + part.min(self.total % self.parts);
         start(part)..start(part + 1)
     }
 
-    fn part_of(self, at: u64) -> u64 {
+    pub fn part_of(self, at: u64) -> u64 {
         let (short, longer) = (self.total / self.parts, self.total % self.parts);
         if at < longer * (short + 1) { at / (short + 1) } else { (at - longer) / short }
     }
@@ -40,6 +40,14 @@ pub struct Epoch<'a> {
     past: &'a [RankProgress],
     /// Positions that no rank has had yet.
     left: u64,
+}
+
+/// Turns of a block shuffle whose reads are planned together.
+pub struct Window {
+    /// The turn at which it is left.
+    pub end: u64,
+    /// Its positions, if no other rank has any of them.
+    pub positions: Option<Range<u64>>,
 }
 
 /// Consecutive turns that all fall in one window of a block shuffle.
@@ -59,6 +67,28 @@ impl<'a> Epoch<'a> {
         Self { order, number, past, left }
     }
 
+    /// The whole epoch that follows this one with `skipped` others in between.
+    pub fn later(&self, skipped: u64) -> Self {
+        let whole = Self::new(self.order, 0, &[]);
+        Self { number: self.number.wrapping_add(self.span()).wrapping_add(skipped.wrapping_mul(whole.span())), ..whole }
+    }
+
+    /// How much larger the next epoch's number is. A mix goes on after the last step that a rank has taken.
+    fn span(&self) -> u64 {
+        match (&self.order.shuffle, self.order.tail) {
+            (Shuffle::Mixed(_), Tail::Pad) => self.order.epoch_size,
+            (Shuffle::Mixed(_), _) => self.past.iter().fold(self.turns() * self.order.ranks, |steps, progress| {
+                steps.wrapping_add(progress.ranks.wrapping_mul(progress.turns))
+            }),
+            _ => 1,
+        }
+    }
+
+    /// Whether the ranks are evened out with the positions after the epoch's end, and not with repeats.
+    fn runs_on(&self) -> bool {
+        matches!(self.order.shuffle, Shuffle::Mixed(_)) && self.order.tail != Tail::Pad
+    }
+
     /// How many samples this rank gets, repeats included. It is the same on every rank.
     pub fn turns(&self) -> u64 {
         let Order { batch, ranks, tail, .. } = *self.order;
@@ -76,30 +106,42 @@ impl<'a> Epoch<'a> {
             let own = EvenCut { total: self.left, parts: ranks }.range(rank);
             return own.end - own.start;
         }
+        if self.runs_on() {
+            return self.turns();
+        }
         let last = self.left % (batch * ranks);
         let share = last.div_ceil(ranks);
         self.left / (batch * ranks) * batch + last.saturating_sub(rank * share).min(share)
     }
 
     /// Sets `samples` to those of these turns.
-    pub fn samples(&self, mut turns: Range<u64>, samples: &mut Samples) {
+    pub fn samples(&self, turns: Range<u64>, samples: &mut Samples) {
+        self.samples_in(std::iter::once(turns), samples);
+    }
+
+    /// Sets `samples` to those of these runs of turns.
+    pub fn samples_in(&self, runs: impl Iterator<Item = Range<u64>>, samples: &mut Samples) {
         samples.positions.clear();
-        while !turns.is_empty() {
-            let before = samples.positions.len();
-            match self.order.shuffle {
-                Shuffle::Blocks { window, .. } => self.mix(turns.clone(), window, samples),
-                _ => self.deal(turns.clone(), &mut samples.positions),
+        for mut turns in runs {
+            while !turns.is_empty() {
+                let before = samples.positions.len();
+                match self.order.shuffle {
+                    Shuffle::Blocks { window, .. } => self.mix(turns.clone(), window, samples),
+                    _ => self.deal(turns.clone(), &mut samples.positions),
+                }
+                turns.start += (samples.positions.len() - before) as u64;
             }
-            turns.start += (samples.positions.len() - before) as u64;
         }
         self.order.resolve(self.number, samples);
     }
 
-    /// Under a block shuffle, the positions of the window that holds a turn, and the turn at which it is left.
-    pub fn window(&self, turn: u64) -> Option<(Range<u64>, u64)> {
-        let Shuffle::Blocks { window, .. } = self.order.shuffle else { return None };
+    /// Under a block shuffle, the window that holds a turn.
+    pub fn window(&self, turn: u64) -> Option<Window> {
+        let Shuffle::Blocks { window, .. } = self.order.shuffle else {
+            return Some(Window { end: self.turns().min(turn + self.order.window()?), positions: None });
+        };
         let stretch = (turn < self.own_turns()).then(|| self.trace(turn, window))?;
-        Some((stretch.window, self.turns().min(turn + stretch.turns)))
+        Some(Window { end: self.turns().min(turn + stretch.turns), positions: Some(stretch.window) })
     }
 
     /// The samples at these positions: for a window, its blocks unmixed.
@@ -116,7 +158,7 @@ impl<'a> Epoch<'a> {
         let share = (self.left - dealt).div_ceil(ranks).min(batch);
         let first = epoch_size - self.left + dealt + rank * share + turns.start % batch;
         let run = first..first + (batch - turns.start % batch).min(turns.end - turns.start);
-        if run.end <= epoch_size {
+        if run.end <= epoch_size || self.runs_on() {
             positions.extend(run);
         } else {
             positions.extend(run.map(|position| position % epoch_size));

@@ -3,11 +3,14 @@
 //! An epoch is a row of *positions*, the same for any number of ranks. [`Epoch`] maps each of a rank's *turns* to a
 //! position, and [`Order`] maps a position to a sample's index.
 
+mod cycle;
 mod epoch;
+mod mix;
 mod permutation;
 mod weights;
 
-pub use epoch::{Epoch, RankProgress};
+pub use epoch::{Epoch, RankProgress, Window};
+pub use mix::{Interleaving, Mix, Part, PartOrder};
 pub use permutation::Permutation;
 pub use weights::Weights;
 
@@ -16,8 +19,9 @@ use crate::{
     error::require,
     format::MAX_ROWS,
     hash::{self, Purpose},
-    lookup::divide,
 };
+use cycle::Cycle;
+use mix::PartScratch;
 use permutation::Recent;
 use std::sync::Arc;
 
@@ -40,6 +44,10 @@ pub enum Shuffle {
     },
     /// By draws with replacement.
     Weighted(Arc<Weights>),
+    /// As steps of a mix's stream. In place of its number, an epoch then has the step at which it starts.
+    Mixed(Arc<Mix>),
+    /// Not at all: the caller lists each batch for the pipeline. `batch` is then only a typical size.
+    Listed,
 }
 
 /// What becomes of samples that do not fill a batch on every rank.
@@ -84,12 +92,26 @@ pub struct Samples {
     draws: u64,
     outer: Recent,
     window: Recent,
+    parts: Vec<PartScratch>,
 }
 
 impl Samples {
     /// These indices, outside any epoch.
     pub fn listed(indices: Vec<u64>) -> Self {
         Self { positions: vec![0; indices.len()], indices, ..Self::default() }
+    }
+
+    /// Empties it, for samples of this epoch.
+    pub(crate) fn begin(&mut self, seed: u64, epoch: u64) {
+        self.draws = hash::key(Purpose::Draws, &[seed, epoch]);
+        self.indices.clear();
+        self.positions.clear();
+    }
+
+    /// Adds samples that come at consecutive positions.
+    pub(crate) fn extend(&mut self, indices: &[u64], position: u64) {
+        self.indices.extend_from_slice(indices);
+        self.positions.extend((0..indices.len() as u64).map(|offset| position.wrapping_add(offset)));
     }
 
     /// The randomness of a sample's transforms. It hangs on the position, so not on the rank or the thread.
@@ -110,7 +132,8 @@ impl Order {
         match &self.shuffle {
             Shuffle::Blocks { block, window } => require!(*block > 0 && *window > 0, "blocks cannot be empty"),
             Shuffle::Weighted(weights) => require!(weights.samples() == self.samples, "the weights do not fit"),
-            Shuffle::None | Shuffle::Samples => {}
+            Shuffle::Mixed(mix) => require!(mix.samples() == self.samples, "the parts do not fit"),
+            Shuffle::None | Shuffle::Samples | Shuffle::Listed => {}
         }
         Ok(())
     }
@@ -120,10 +143,36 @@ impl Order {
         self.batch.min(Epoch::new(self, 0, &[]).turns())
     }
 
+    /// Under a block shuffle, the most turns of this rank whose reads are planned together.
+    pub fn window(&self) -> Option<u64> {
+        let turns = match &self.shuffle {
+            Shuffle::Blocks { window, .. } => *window,
+            Shuffle::Mixed(mix) => mix.window?.div_ceil(self.ranks),
+            _ => return None,
+        };
+        Some(turns.min(self.epoch_size.div_ceil(self.ranks))).filter(|&turns| turns > 0)
+    }
+
+    /// Whether consecutive samples lie anywhere.
+    pub fn is_random(&self) -> bool {
+        match &self.shuffle {
+            Shuffle::Samples | Shuffle::Weighted(_) | Shuffle::Listed => true,
+            Shuffle::Mixed(mix) => mix.is_random(),
+            Shuffle::None | Shuffle::Blocks { .. } => false,
+        }
+    }
+
     /// Fills in the indices for `samples.positions`. Epochs are consecutive stretches of an endless stream of
     /// *cycles*, each of which holds every sample once.
     fn resolve(&self, epoch: u64, samples: &mut Samples) {
-        let Samples { indices, positions, outer, .. } = samples;
+        let Samples { indices, positions, outer, parts, .. } = samples;
+        if let Shuffle::Mixed(mix) = &self.shuffle {
+            // A step has the same draw wherever the epochs are cut.
+            samples.draws = hash::key(Purpose::Draws, &[self.seed]);
+            positions.iter_mut().for_each(|position| *position = position.wrapping_add(epoch));
+            indices.clone_from(positions);
+            return mix.resolve(self.seed, indices, parts);
+        }
         samples.draws = hash::key(Purpose::Draws, &[self.seed, epoch]);
         indices.clear();
         // In pieces, because glibc's way with long copies is ten times slower on some AMD processors.
@@ -148,38 +197,12 @@ impl Order {
         }
     }
 
-    fn permute(&self, cycle: u64, values: &mut [u64], recent: &mut Recent) {
+    fn permute(&self, number: u64, values: &mut [u64], recent: &mut Recent) {
+        let cycle = Cycle { samples: self.samples, seed: self.seed, number };
         match self.shuffle {
-            Shuffle::Samples => {
-                recent.get(self.samples, hash::key(Purpose::Samples, &[self.seed, cycle])).apply(values)
-            }
-            Shuffle::Blocks { block, .. } => self.permute_blocks(cycle, block, values, recent),
-            Shuffle::None | Shuffle::Weighted(_) => {}
-        }
-    }
-
-    /// The whole blocks are permuted, and the short last one is put in at a random place between them.
-    fn permute_blocks(&self, cycle: u64, block: u64, values: &mut [u64], recent: &mut Recent) {
-        const GROUP: usize = 256;
-        let key = hash::key(Purpose::Blocks, &[self.seed, cycle]);
-        let (whole, short) = (self.samples / block, self.samples % block);
-        let gap = hash::below(hash::nth(key, u64::MAX - 1), whole + 1) * block;
-        if whole == 0 {
-            return;
-        }
-        let permutation = recent.get(whole, key);
-        for values in values.chunks_mut(GROUP) {
-            let (mut blocks, mut offsets) = ([0; GROUP], [0; GROUP]);
-            for (at, &value) in values.iter().enumerate().filter(|(_, value)| value.wrapping_sub(gap) >= short) {
-                let value = if value >= gap { value - short } else { value };
-                blocks[at] = divide(value, block);
-                offsets[at] = value - blocks[at] * block;
-            }
-            permutation.apply(&mut blocks[..values.len()]);
-            for (at, value) in values.iter_mut().enumerate() {
-                let in_short = value.wrapping_sub(gap) < short;
-                *value = if in_short { whole * block + *value - gap } else { blocks[at] * block + offsets[at] };
-            }
+            Shuffle::Samples => cycle.shuffle(values, recent),
+            Shuffle::Blocks { block, .. } => cycle.shuffle_blocks(block, values, recent),
+            _ => {}
         }
     }
 }

@@ -27,19 +27,12 @@ pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
     let (mut tick, mut pages) = (0, settings.whole_pages.then(Pages::default));
     let mut watch = CacheWatch { quiet: 0, patience: PATIENCE.0 };
     while let Some(mut cold) = wait_for_turn(shared, &mut tick, reads.is_some()) {
-        let (epoch, turn) = shared.timeline.at(tick);
-        let (positions, end) = epoch.window(turn).unzip();
-        let end = end.unwrap_or_else(|| epoch.turns().min(turn + settings.load_samples));
-        let (all, mut hinted) = (positions.clone().unwrap_or(turn..end), false);
-        for start in all.clone().step_by(settings.load_samples as usize) {
+        let (coming, mut hinted) = (shared.timeline.load(tick, settings.load_samples), false);
+        for piece in coming.pieces(settings.load_samples) {
             if shared.is_stopped() || !(cold || reads.is_some()) {
                 break;
             }
-            let some = start..all.end.min(start + settings.load_samples);
-            match positions {
-                Some(_) => epoch.samples_at(some, &mut samples),
-                None => epoch.samples(some, &mut samples),
-            }
+            shared.timeline.samples_to_load(&coming, piece, &mut samples);
             let before = sys::usage().disk_bytes;
             planner.add(&samples, cold);
             if planner.hint(pages.as_mut()) {
@@ -57,7 +50,7 @@ pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
                 pages.forget();
             }
         }
-        tick += end - turn;
+        tick = coming.ticks.end;
         if let Some(load) = load {
             let mut queue = shared.lock();
             queue.add_load(tick, load);
@@ -95,7 +88,7 @@ fn wait_for_turn(shared: &Shared, tick: &mut u64, staged: bool) -> Option<bool> 
         *tick = queue.taken.max(*tick);
         let due = tick.saturating_sub(shared.settings.lookahead);
         let wanted = staged || queue.cold;
-        if wanted && queue.taken >= due {
+        if wanted && queue.taken >= due && *tick < shared.timeline.known() {
             return Some(queue.cold);
         }
         queue.fetcher_waits_for = wanted.then_some(due);

@@ -1,6 +1,7 @@
 //! Runs the stages on threads. The consumer measures a batch, lends buffers for it, and later waits for it, in order.
 
 mod fetcher;
+mod lists;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -8,7 +9,9 @@ mod timeline;
 mod tuner;
 mod workers;
 
+pub use lists::List;
 pub use queue::Status;
+pub use timeline::Share;
 
 use crate::{
     Error, Result,
@@ -35,10 +38,12 @@ use workers::Worker;
 /// How a pipeline runs, as a [`Budget`](crate::budget::Budget) has chosen. These change the speed and nothing else.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The number of threads that gather.
+    /// The number of threads that gather. With none, the consumer does it all.
     pub workers: usize,
     /// Whether the consumer gathers while it waits, which saves two context switches a batch.
     pub consumer_helps: bool,
+    /// The most samples that are made at once. A larger batch is handed over in pieces.
+    pub piece: u64,
     /// Whether mapped data is loaded in whole huge pages, and not just where it is needed.
     pub whole_pages: bool,
     /// How each field is read.
@@ -76,10 +81,15 @@ impl Shared {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A read from the disk may hang, and a consumer that has threads must stay able to see a signal.
+    fn consumer_helps(&self, queue: &Queue) -> bool {
+        self.settings.workers == 0 || (self.settings.consumer_helps && queue.is_warm())
+    }
+
     /// Unlocks, and wakes the threads that now have something to do.
     fn release(&self, mut queue: MutexGuard<'_, Queue>) {
         let (worker, taken) = (queue.idle_workers > 0 && queue.has_job(), queue.taken);
-        let consumer = self.settings.consumer_helps && queue.consumer_waits && queue.is_warm() && queue.has_job();
+        let consumer = queue.consumer_waits && self.consumer_helps(&queue) && queue.has_job();
         let fetcher = queue.fetcher_waits_for.take_if(|due| *due <= taken).is_some();
         drop(queue);
         for (wake, threads) in
@@ -113,9 +123,12 @@ pub struct NextBatch {
     ticks: Range<u64>,
     /// The buffers that it needs.
     pub layout: BatchLayout,
+    /// The samples of its batch that come in later pieces.
+    pub rest: u64,
 }
 
-/// Yields the rest of one epoch, and then the following ones, for as long as buffers are submitted.
+/// Yields the rest of one epoch, and then the following ones, for as long as buffers are submitted. Under
+/// [`Shuffle::Listed`](crate::order::Shuffle::Listed) it yields the lists that it is given.
 ///
 /// A forked child has neither the threads nor the staging memory, so it must forget a pipeline that it inherits.
 pub struct Pipeline {
@@ -133,6 +146,7 @@ impl Pipeline {
         order: Order,
         epoch: u64,
         past: Vec<RankProgress>,
+        share: Share,
         settings: Settings,
         counters: Arc<Counters>,
     ) -> Result<Self> {
@@ -141,12 +155,13 @@ impl Pipeline {
         require!(past.iter().all(|progress| progress.ranks > 0), "a part of the epoch was taken by no ranks");
         require!(
             settings.routes.len() == gatherer.view.selections.len()
-                && settings.workers.min(settings.readers) > 0
-                && settings.load_samples > 0
+                && settings.readers > 0
+                && settings.load_samples.min(settings.piece) > 0
+                && share.number < share.of.min(1 << 24)
                 && sys::is_usable_alignment(settings.alignment as usize),
             "impossible settings"
         );
-        let timeline = Timeline::new(order, epoch, past);
+        let timeline = Timeline::new(order, epoch, past, share);
         require!(!timeline.is_empty(), "an epoch has no batches");
         let staged = settings.routes.iter().any(FieldRoutes::is_staged);
         // A fault then reads nothing in vain, so it can be left to the first to show that the data is cold.
@@ -203,17 +218,33 @@ impl Pipeline {
         Ok(Groups::new(sender, share / readers))
     }
 
-    /// Measures the batch that is to be submitted next.
-    pub fn next_batch(&self) -> Result<NextBatch> {
+    /// Names one more batch, whose reads may then begin.
+    pub fn add(&self, list: List) -> Result<()> {
         let Shared { gatherer, timeline, .. } = &*self.shared;
-        let (epoch, turn) = timeline.at(self.submitted);
-        let count = timeline.order.batch.min(epoch.turns() - turn);
-        let mut samples = Samples::default();
+        let Timeline::Lists(lists) = timeline else { return Err(Error::Invalid("the order is not listed".into())) };
+        let in_range = list.indices.iter().all(|&index| index < gatherer.view.map.len);
+        require!(in_range && !list.indices.is_empty(), "a list is empty, or has an index that is out of range");
+        lists.add(list);
+        let queue = self.shared.lock();
+        lists.forget(queue.oldest().unwrap_or(self.submitted));
+        self.shared.release(queue);
+        Ok(())
+    }
+
+    /// Measures the batch, or the piece of one, that is to be submitted next. `None` if it has yet to be listed.
+    pub fn next_batch(&self) -> Result<Option<NextBatch>> {
+        let Shared { gatherer, timeline, settings, .. } = &*self.shared;
+        let left = timeline.left_in_batch(self.submitted);
+        if left == 0 {
+            return Ok(None);
+        }
+        let (count, mut samples) = (left.min(settings.piece), Samples::default());
+        let ticks = self.submitted..self.submitted + count;
         if gatherer.is_ragged() {
-            epoch.samples(turn..turn + count, &mut samples);
+            timeline.samples(ticks.clone(), &mut samples);
         }
         let layout = gatherer.layout_of(count as usize, &samples.indices)?;
-        Ok(NextBatch { ticks: self.submitted..self.submitted + count, layout })
+        Ok(Some(NextBatch { ticks, layout, rest: left - count }))
     }
 
     /// Lends the buffers for a batch, which the threads then fill.
@@ -247,9 +278,7 @@ impl Pipeline {
                 return status;
             }
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Status::Pending };
-            // A read from the disk may hang, and the consumer must stay able to see a signal.
-            let helps = shared.settings.consumer_helps && queue.is_warm();
-            if let Some(job) = helps.then(|| queue.take_job()).flatten() {
+            if let Some(job) = shared.consumer_helps(&queue).then(|| queue.take_job()).flatten() {
                 queue = self.helper.perform(shared, queue, job);
             } else {
                 queue.consumer_waits = true;

@@ -135,6 +135,11 @@ impl Queue {
         self.batches.is_empty()
     }
 
+    /// The first tick of the oldest batch.
+    pub fn oldest(&self) -> Option<u64> {
+        self.batches.front().map(|pending| pending.ticks.start)
+    }
+
     pub fn oldest_is_done(&self) -> bool {
         self.batches.front().is_some_and(|pending| pending.unfinished == 0)
     }

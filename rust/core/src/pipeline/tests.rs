@@ -20,6 +20,7 @@ fn without_fields() -> Pipeline {
     let settings = Settings {
         workers: 2,
         consumer_helps: false,
+        piece: u64::MAX,
         whole_pages: false,
         routes: Vec::new(),
         readers: 1,
@@ -29,7 +30,7 @@ fn without_fields() -> Pipeline {
         alignment: 512,
         gap: 0,
     };
-    Pipeline::start(Arc::new(gatherer), order, 0, Vec::new(), settings, Arc::default()).unwrap()
+    Pipeline::start(Arc::new(gatherer), order, 0, Vec::new(), Share::WHOLE, settings, Arc::default()).unwrap()
 }
 
 #[test]

@@ -58,12 +58,10 @@ impl Worker {
     }
 
     fn gather(&mut self, shared: &Shared, job: &Job) -> Result<()> {
-        let (epoch, turn) = shared.timeline.at(job.ticks.start);
         let count = job.ticks.end - job.ticks.start;
-        epoch.samples(turn..turn + count, &mut self.samples);
+        let own = shared.timeline.samples(job.ticks.clone(), &mut self.samples);
         // SAFETY: the queue gives each tick to one job, and `Pipeline::submit` has the caller keep the buffers for us.
         let slices = unsafe { job.batch.slices(job.offset..job.offset + count as usize, job.stream) };
-        let own = epoch.own_turns().saturating_sub(turn) as usize;
         let fetched = Fetched::new(&shared.settings.routes, job.load.as_deref(), &shared.counters);
         shared.gatherer.gather(&self.samples, own, fetched, slices, &mut self.scratch)
     }

@@ -1,0 +1,156 @@
+"""Takes the batches that workers make, in order, into the loader's own buffers."""
+
+import itertools
+import pickle
+import threading
+from collections import deque
+from collections.abc import Iterator
+from time import perf_counter
+
+from shardfeed import _native
+from shardfeed._batch.buffers import Allocate, Batch
+from shardfeed._batch.schedule import Schedule
+from shardfeed._errors import InvalidError
+from shardfeed._util.warn import warn
+
+from .arrays import with_buffers
+from .messages import Failed, Made
+from .processes import PATROL, Process, Workers
+from .shared import read_into
+from .work import Costs
+
+# A batch of so many bytes that is ready early is copied by a thread, while the trainer works on the one before.
+LARGE_BATCH = 2 << 20
+
+
+def _turns(schedule: Schedule, processes: list[Process]) -> Iterator[Process]:
+    """The worker of each batch. In each epoch the first one begins."""
+    if schedule.lists is not None:
+        yield from itertools.cycle(processes)
+    first, later = schedule.order.batches(schedule.past), schedule.order.batches()
+    for batches in itertools.chain([first], itertools.repeat(later)):
+        yield from itertools.islice(itertools.cycle(processes), batches)
+
+
+class _Arrival:
+    """A batch on its way out of a worker's memory."""
+
+    def __init__(self, process: Process, made: Made, allocate: Allocate, *, in_thread: bool) -> None:
+        self.process, self.made = process, made
+        self.batch, copies = with_buffers(made.batch, allocate)
+        self.failure: Exception | None = None
+        self.thread = threading.Thread(target=self._copy, args=[copies], name="sf-copy") if in_thread else None
+        if self.thread:
+            self.thread.start()
+        else:
+            self._copy(copies)
+
+    def _copy(self, copies: list[tuple[bytes | int, memoryview]]) -> None:
+        try:
+            for data, buffer in copies:
+                if isinstance(data, int):
+                    read_into(self.process.memory, data, buffer)
+                else:
+                    buffer[:] = data
+        except Exception as error:
+            self.failure = error
+
+    def wait(self) -> None:
+        if self.thread:
+            self.thread.join()
+
+
+class WorkerStream:
+    """The batches of a schedule, on through all later epochs. After any exception it must be closed."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        functions: bytes,
+        schedule: Schedule,
+        allocate: Allocate,
+        counters: _native.Counters,
+        costs: Costs,
+    ) -> None:
+        self._workers: Workers | None = workers
+        self.functions = functions
+        self._allocate, self._counters, self._costs = allocate, counters, costs
+        self._lists, self._list_turns = schedule.lists, itertools.cycle(workers.processes)
+        self._turns = _turns(schedule, workers.processes)
+        self._process = next(self._turns)
+        self._arrival: _Arrival | None = None
+        # It is raised when its batch's turn comes.
+        self._failure: Exception | None = None
+        # Until their first batch: when new workers were started.
+        self._started = None if workers.task else perf_counter()
+        workers.start(schedule._replace(lists=None if schedule.lists is None else deque()), functions)
+
+    def _receive(self, workers: Workers, block: bool) -> None:
+        """Begins to copy the next batch, if it is ready or if `block` is set."""
+        while not (self._arrival or self._failure):
+            if not self._process.has_sent(PATROL if block else 0):
+                if not block:
+                    return
+                workers.patrol()
+            elif isinstance(answer := self._process.receive(workers.task), Failed):
+                self._failure = answer.error()
+            elif answer:
+                in_thread = not block and answer.costs.bytes >= LARGE_BATCH
+                self._arrival = _Arrival(self._process, answer, self._allocate, in_thread=in_thread)
+                self._process = next(self._turns)
+
+    def _look_ahead(self, workers: Workers) -> None:
+        try:
+            self._receive(workers, block=False)
+        except Exception as error:
+            self._failure = error
+
+    def poll(self, block: bool = False) -> Batch | None:
+        """The next batch, if it is ready."""
+        if (workers := self._workers) is None:
+            raise InvalidError("the loader is closed. Make a new one.")
+        while self._lists:
+            next(self._list_turns).send(pickle.dumps(self._lists.popleft()))
+        if block:
+            workers.patrol()
+            self._receive(workers, block=True)
+            if self._failure and not self._arrival:
+                raise self._failure
+        else:
+            self._look_ahead(workers)
+        if not (arrival := self._arrival) or (not block and arrival.thread and arrival.thread.is_alive()):
+            return None
+        arrival.wait()
+        if arrival.failure:
+            raise arrival.failure
+        self._arrival = None
+        arrival.process.send(b"")
+        self._count(arrival.made)
+        if arrival.made.costs.bytes >= LARGE_BATCH:
+            self._look_ahead(workers)
+        return arrival.batch
+
+    def _count(self, made: Made) -> None:
+        self._costs.add(made.costs)
+        self._counters.add(made.disk_bytes, made.late_reads)
+        if self._started:
+            self._costs.starting += max(0, perf_counter() - self._started - made.costs.reading - made.costs.functions)
+            self._started = None
+        if made.warning:
+            warn(made.warning)
+
+    def take(self) -> Batch:
+        batch = self.poll(True)
+        assert batch is not None
+        return batch
+
+    def detach(self) -> Workers | None:
+        """Ends the stream, and leaves its workers running for another."""
+        if self._arrival:
+            self._arrival.wait()
+        workers, self._workers, self._arrival = self._workers, None, None
+        return workers
+
+    def close(self) -> None:
+        if workers := self.detach():
+            workers.close()
