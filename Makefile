@@ -58,7 +58,7 @@ lint: $(VENV)/.all build
 
 # Writes about 60 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
 bench: $(VENV)/.all build
-	for name in cached latency converting growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
+	for name in cached latency functions converting growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
 
 bench-gpu: $(VENV)/.all build
 	$(BIN)/python benchmarks/gpu.py $(BENCH)

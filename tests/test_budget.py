@@ -22,7 +22,7 @@ def test_batches_made_ahead_are_counted_at_their_real_size(skewed, memory, most)
     for step in range(39):
         x = next(batches)
         assert x[:, 0].tolist() == [*range(128 * step, 128 * step + 128)] and x[5, -1] == x[5, 0]
-        sizes.append(x.nbytes + sum(batch["x"].nbytes for batch in batches._batches._pending))
+        sizes.append(x.nbytes + sum(batch["x"].nbytes for batch, _ in batches._batches.source._pending))
     assert most * MIB / 2 < max(sizes) <= most * MIB
 
 

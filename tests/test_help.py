@@ -97,9 +97,9 @@ def test_the_repr_of_a_loader_shows_what_was_asked_for(make):
     ("keyword", "instead"),
     [
         ("num_workers", "threads="),
-        ("collate_fn", "pad_value=.*output="),
-        ("sampler", "shuffle=True.*weights=.*subset"),
-        ("transform", "transforms=.*sf.build"),
+        ("collate_fn", "pad_value=.*output=.*map_batch="),
+        ("sampler", "shuffle=True.*weights=.*batch_sampler="),
+        ("transform", "transforms=.*map="),
         ("shufle", r"Did you mean shuffle=\?"),
         ("zzz", r"help\(sf.Loader\)"),
     ],
@@ -111,7 +111,7 @@ def test_a_keyword_of_a_dataloader_gets_what_to_use_instead(dataset, keyword, in
 
 
 def test_other_functions_answer_such_keywords_before_any_work(here):
-    with pytest.raises(sf.Error, match=r"sf\.Dataset has no transform=\. Pass transforms= to sf\.Loader"):
+    with pytest.raises(sf.Error, match=r"sf\.Dataset has no transform=\. Pass transforms= or map= to sf\.Loader"):
         sf.Dataset("d", transform=print)
     for call in (lambda **more: sf.convert("a.h5", "d", **more), lambda **more: sf.build("d", [{"y": 1}], **more)):
         with pytest.raises(sf.Error, match=r"has no num_workers=\. Use workers="):

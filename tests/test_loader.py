@@ -128,7 +128,7 @@ def test_an_error_in_a_first_batch_leaves_the_state_at_its_epoch(make):
         ({"weights": [1, 2], "shuffle": True}, "each of the 1,003 samples"),
         ({"weights": np.ones(1003)}, "shuffle=True"),
         ({"weights": -np.ones(1003), "shuffle": True}, "negative"),
-        ({"transforms": {"x": abs}}, "sf.build"),
+        ({"transforms": {"x": abs}}, "map="),
     ],
 )
 def test_bad_arguments_fail_at_once(dataset, options, message):
@@ -165,6 +165,6 @@ def test_a_slow_trainer_gets_the_same_batches_with_few_made_ahead(dataset):
     feeder = loader(dataset, 20, shuffle=True)
     for batch in (batches := iter(feeder)):
         found += batch["y"].tolist()
-        most = max(most, len(batches._batches._pending) if batches._batches else 0)
+        most = max(most, len(batches._batches.source._pending) if batches._batches else 0)
         time.sleep(0.005)
     assert found == expected and most == feeder._engine.budget.supply.prefetch + 3

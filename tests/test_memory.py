@@ -65,10 +65,10 @@ def test_what_fits_stays_resident_and_labels_come_first(make, values):
 
 
 def test_windows_read_only_their_rows(make, monkeypatch):
-    def without_lookahead(reader, order, epoch, past, budget, counters):
+    def without_lookahead(reader, order, epoch, past, share, budget, counters):
         """Or the bytes would depend on how many later epochs were read before they are counted."""
         budget.set_lookahead(0)
-        return start(reader, order, epoch, past, budget, counters)
+        return start(reader, order, epoch, past, share, budget, counters)
 
     start = _native.Pipeline
     monkeypatch.setattr(_native, "Pipeline", without_lookahead)

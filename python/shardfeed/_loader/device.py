@@ -223,7 +223,7 @@ class _Overlapping:
             batch, copied = self._next_started()
             current.wait_event(copied)
             # The memory belongs to the side stream, which must not reuse it while the trainer's work is queued.
-            map_leaves(batch, lambda value: value.record_stream(current) if isinstance(value, torch.Tensor) else None)
+            map_leaves(batch, lambda value: value.record_stream(current) if hasattr(value, "record_stream") else None)
         return batch
 
     def close(self) -> None:
