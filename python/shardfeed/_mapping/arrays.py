@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,10 @@ from shardfeed._util.text import brief, quote
 
 # What a batch holds as it is.
 _PLAIN = (str, bytes, int, float, complex, np.number, np.bool_, type(None))
+# An array's shape in the order of its memory, its type, what puts the axes back in order, and where its bytes are.
+Described = tuple[tuple[int, ...], Any, list[int] | None, Any]
+# A batch with `...` for each array, and those in order. It has no classes, which would take far longer to pickle.
+Packed = tuple[Batch, list[Described]]
 
 
 class BadResultError(Exception):
@@ -26,80 +29,80 @@ class BadResultError(Exception):
 
 
 @functools.cache
-def _number_type(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+def _name_of(dtype: np.dtype[Any]) -> str | None:
+    """If it is a type of number that a batch can have."""
     try:
-        return None if dtype.kind in "UST" else as_dtype(dtype)
+        return None if dtype.kind in "UST" else as_dtype(dtype).name
     except InvalidError:
         return None
 
 
+_dtype_of = functools.cache(as_dtype)
+
+
 def as_numbers(value: Any) -> Array | None:
     """An array of a type that a batch can have, from a tensor or from whatever NumPy takes."""
-    try:
-        array = to_array(value) if is_tensor(value) else np.asarray(value)
-    except (TypeError, ValueError, RuntimeError):
+    if type(value) is not np.ndarray:
+        if hasattr(value, "_mask"):  # which would be lost
+            return None
+        try:
+            value = to_array(value) if is_tensor(value) else np.asarray(value)
+        except (TypeError, ValueError, RuntimeError):
+            return None
+    if (name := _name_of(value.dtype)) is None:
         return None
-    dtype = _number_type(array.dtype)
-    return None if dtype is None or isinstance(value, np.ma.MaskedArray) else array.astype(dtype, copy=False)
+    array: Array = value if value.dtype.isnative else value.astype(name)
+    return array
 
 
-@dataclass
-class Slot:
-    """Stands for an array in a batch that is being handed over. `data` says where its bytes are."""
-
-    # In the order of the axes in memory.
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    # What puts those axes back in the array's own order, if that is another.
-    axes: list[int] | None
-    data: Any
-
-
-def _slot(array: Array, put: Callable[[Array], Any]) -> Slot:
+def _describe(array: Array, put: Callable[[Array], Any]) -> Described:
     """An array that only has its axes in another order, such as channels last, stays so."""
     axes = None
     if not array.flags.c_contiguous:
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         if (turned := array.transpose(order)).flags.c_contiguous:
             array, axes = turned, [order.index(axis) for axis in range(array.ndim)]
-    return Slot(array.shape, array.dtype, axes, put(array))
+    return array.shape, _name_of(array.dtype), axes, put(array)
 
 
-def with_slots(batch: Batch, put: Callable[[Array], Any]) -> Batch:
-    """Replaces each array by a `Slot`, whose `data` is what `put` makes of it."""
+def pack(batch: Batch, put: Callable[[Array], Any]) -> Packed:
+    """`put` stores an array's bytes, and says where they are."""
+    arrays = []
 
     def replace(value: Any) -> Any:
         if isinstance(value, _PLAIN):
             return value
+        if (array := as_numbers(value)) is not None:
+            arrays.append(_describe(array, put))
+            return ...
         if isinstance(value, np.ndarray) and value.dtype.kind in "UST":
             return value.tolist()
-        if (array := as_numbers(value)) is None:
-            raise BadResultError(
-                f"{brief(value)} under {quote(name)}. A batch holds arrays and tensors of numbers, numbers, strings, "
-                "and dicts, lists and tuples of those"
-            )
-        return _slot(array, put)
+        raise BadResultError(
+            f"{brief(value)} under {quote(name)}. A batch holds arrays and tensors of numbers, numbers, strings, "
+            "and dicts, lists and tuples of those"
+        )
 
-    replaced = {}
+    rest = {}
     for name, value in batch.items():
-        replaced[name] = map_leaves(value, replace)
-    return replaced
+        rest[name] = map_leaves(value, replace)
+    return rest, arrays
 
 
-def with_buffers(batch: Batch, allocate: Allocate) -> tuple[Batch, list[tuple[Any, memoryview]]]:
-    """Replaces each `Slot` by an empty buffer. Also returns each one's `data`, with the bytes to fill from there."""
-    copies = []
+def unpack(packed: Packed, allocate: Allocate) -> tuple[Batch, list[tuple[Any, memoryview]]]:
+    """The batch with empty buffers. Also returns where each one's bytes are, with the memory to fill from there."""
+    arrays, copies = iter(packed[1]), []
 
-    def replace(slot: Any) -> Any:
-        if not isinstance(slot, Slot):
-            return slot
-        value, buffer = allocate(slot.shape, slot.dtype)
-        copies.append((slot.data, memoryview(buffer)))
-        if slot.axes:
-            return value.permute(slot.axes) if is_tensor(value) else value.transpose(slot.axes)
+    def replace(value: Any) -> Any:
+        if value is not ...:
+            return value
+        shape, dtype, axes, data = next(arrays)
+        value, buffer = allocate(shape, _dtype_of(dtype))
+        copies.append((data, memoryview(buffer)))
+        if axes:
+            return value.permute(axes) if is_tensor(value) else value.transpose(axes)
         return value
 
-    return map_leaves(batch, replace), copies
+    return map_leaves(packed[0], replace), copies
 
 
 def bytes_of(array: Array) -> Array:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from shardfeed._batch.buffers import Allocate, Batch, pooled_arrays
 from shardfeed._batch.stream import Stream
 
-from .arrays import bytes_of, with_buffers
+from .arrays import bytes_of, unpack
 from .generators import Generators
 from .mapper import Mapper
 from .work import Costs
@@ -40,10 +40,10 @@ class InlineStream:
     def take(self) -> Batch:
         with self._generators, _one_thread():
             made = self._mapper.make(self._stream, self._stack, bytes_of)
-        batch, copies = with_buffers(made, self._allocate)
+        batch, copies = unpack(made, self._allocate)
         for data, buffer in copies:
             buffer[:] = data
-            self._costs.bytes += len(buffer)
+            self._mapper.costs.bytes += len(buffer)
         self._costs.add(self._mapper.costs)
         return batch
 

@@ -1,5 +1,6 @@
 """Calls the user's functions on what a stream reads, and makes a batch of their results."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
 from typing import Any
@@ -16,7 +17,7 @@ from shardfeed._fields import INDEX, VALID, Array
 from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import brief, count_of, listing, printable, quote
 
-from .arrays import BadResultError, with_slots
+from .arrays import BadResultError, Packed, pack
 from .collate import Collation, Collator
 from .generators import Generators
 from .work import Costs, Functions, Work
@@ -31,12 +32,12 @@ class Mapper:
     def __init__(self, work: Work, reader: BatchReader, functions: Functions, generators: Generators) -> None:
         self._work, self._reader, self.functions, self._generators = work, reader, functions, generators
         self._collation = Collation(reader.fields, reader.channels_last, work.pad_value, work.wanted)
-        # The indices of the batch's samples, as far as they are read, and what it has cost.
-        self._indices: list[int] = []
+        # The indices of the batch's samples, piece by piece, and what it has cost.
+        self._indices: list[Array] = []
         self.costs = Costs()
 
-    def make(self, stream: Stream, allocate: Allocate, put: Callable[[Array], Any]) -> Batch:
-        """The stream's next batch, with a `Slot` for each array. `allocate` is for stacking samples."""
+    def make(self, stream: Stream, allocate: Allocate, put: Callable[[Array], Any]) -> Packed:
+        """The stream's next batch. `allocate` is for stacking samples, and `put` for packing."""
         start, self._indices, self.costs = perf_counter(), [], Costs()
         argument = "map"
         try:
@@ -47,18 +48,18 @@ class Mapper:
             if wanted := self._work.wanted:
                 require_fields(wanted, batch, f"output, after {self._name(argument)}")
                 batch = {name: batch[name] for name in wanted}
-            batch = with_slots(batch, put)
+            packed = pack(batch, put)
         except BadResultError as error:
             raise InvalidError(
                 f"for {self._place(error.row)}, {self._name(argument)} returned {error.fault}."
             ) from None
-        self.costs.samples, self.costs.functions = len(self._indices), perf_counter() - start - self.costs.reading
-        return batch
+        self.costs.samples, self.costs.functions = sum(map(len, self._indices)), perf_counter() - start - self.costs.reading
+        return packed
 
     def _read(self, stream: Stream) -> tuple[Batch, Array]:
         start, piece = perf_counter(), stream.take()
         self.costs.reading += perf_counter() - start
-        self._indices += (piece[INDEX] if self._work.with_index else piece.pop(INDEX)).tolist()
+        self._indices.append(piece[INDEX].copy() if self._work.with_index else piece.pop(INDEX))
         return piece, piece.pop(DRAW)
 
     def _whole(self, stream: Stream) -> tuple[Batch, int]:
@@ -72,7 +73,7 @@ class Mapper:
                 columns[name] = map(np.ascontiguousarray, columns[name])  # as OpenCV and others need them
         if INDEX in piece:
             columns[INDEX] = piece[INDEX]
-        return (dict(zip(columns, values, strict=False)) for values in zip(*columns.values(), strict=True))
+        return map(dict, map(zip, itertools.repeat(tuple(columns)), zip(*columns.values(), strict=True)))
 
     def _map_samples(self, stream: Stream, allocate: Allocate) -> tuple[Batch, int]:
         function: Any = self.functions.map
@@ -98,7 +99,7 @@ class Mapper:
         batch = collator.finish()
         require_fields(self._work.padded_names(), batch, f"pad_value, after {self._name('map')}")
         if self._work.with_index:
-            batch.setdefault(INDEX, np.array(self._indices))
+            batch.setdefault(INDEX, np.concatenate(self._indices))
         if self._work.pads:
             if VALID in batch:
                 raise BadResultError(f"{quote(VALID)}, which pad_last=True makes itself. Use another name")
@@ -122,10 +123,10 @@ class Mapper:
         return next(name for name in self.functions.named() if name.startswith(f"{argument}="))
 
     def _place(self, row: int | None) -> str:
-        indices = self._indices if row is None else [self._indices[row]]
-        sources = sources_of(self._work.view, np.array(indices))
+        indices = np.concatenate(self._indices)[slice(None) if row is None else [row]]
+        sources = sources_of(self._work.view, indices)
         if row is None:
-            return f"the batch of {count_of(len(indices), 'sample')} {brief(indices)}, from {listing(sources, 6)}"
+            return f"the batch of {count_of(len(indices), 'sample')} {brief(indices.tolist())}, from {listing(sources, 6)}"
         return f"sample {indices[0]}, from {printable(sources[0])}"
 
     def _blame(self, error: Exception, argument: str, row: int | None) -> None:

@@ -7,16 +7,15 @@ its messages into shared memory, and sends only a `HEADER`. So a worker never wa
 import pickle
 import struct
 import traceback
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from shardfeed._batch.budget import Machine
-from shardfeed._batch.buffers import Batch
 from shardfeed._batch.schedule import Schedule
 from shardfeed._errors import Error
 
-from .work import Costs
+from .arrays import Packed
 
 # The number of the task that a message answers, and the message's offset and length.
 HEADER = struct.Struct("qqq")
@@ -39,10 +38,12 @@ class Task(NamedTuple):
 
 
 class Made(NamedTuple):
-    """A batch of `Slot`s, whose `data` is the bytes themselves or their offset in shared memory."""
+    """It travels as a plain tuple."""
 
-    batch: Batch
-    costs: Costs
+    # The bytes of each array are there themselves, or at an offset in shared memory.
+    batch: Packed
+    # The members of its `Costs`.
+    costs: tuple[Any, ...]
     disk_bytes: int
     late_reads: int
     warning: str | None

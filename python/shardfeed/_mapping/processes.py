@@ -18,7 +18,7 @@ from shardfeed._errors import InvalidError, WorkerDiedError, from_os
 from shardfeed._util.machine import ONE_THREAD
 
 from .messages import HEADER, Failed, Made, Task
-from .shared import new_file, read_into
+from .shared import SharedFile
 from .work import Work
 
 # It finds shardfeed where the trainer did.
@@ -36,10 +36,10 @@ class Process:
     """One worker. It has a process group of its own, so Ctrl-C reaches only the trainer."""
 
     def __init__(self) -> None:
-        self.memory = new_file()
+        self.memory = SharedFile()
         own, theirs = socket.socketpair()
         with own, theirs:
-            descriptors = theirs.fileno(), self.memory.fileno()
+            descriptors = theirs.fileno(), self.memory.descriptor
             for end in (own, theirs):
                 end.setblocking(True)  # whatever `socket.setdefaulttimeout` was told
             self._child = subprocess.Popen(
@@ -72,9 +72,8 @@ class Process:
         number, offset, length = HEADER.unpack(header)
         if number != task:
             return None
-        read_into(self.memory, offset, message := memoryview(bytearray(length)))
-        answer: Made | Failed = pickle.loads(message)
-        return answer
+        answer = pickle.loads(self.memory.at(offset, length).data)
+        return answer if isinstance(answer, Failed) else Made._make(answer)
 
     def is_alive(self) -> bool:
         return self._child.poll() is None
@@ -96,7 +95,6 @@ class Process:
 
     def free(self) -> None:
         self._child.wait()
-        self.memory.truncate(0)  # a forked child may still have it open
         self.memory.close()
         self._connection.close()
 

@@ -1,7 +1,7 @@
 """Notices a function whose results do not follow from the seed, as when it draws from a generator of its own."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ def _digest(result: Any) -> str:
         array = None if isinstance(value, str | bytes) else as_numbers(value)
         return repr(value) if array is None else f"{array.shape} {hash(np.ascontiguousarray(array).tobytes())}"
 
-    return repr(map_leaves(result, plain))
+    return repr(map_leaves(dict(result) if isinstance(result, Mapping) else result, plain))
 
 
 class RepeatCheck:

@@ -7,16 +7,18 @@ from collections import deque
 from collections.abc import Iterator
 from time import perf_counter
 
+import numpy as np
+
 from shardfeed import _native
 from shardfeed._batch.buffers import Allocate, Batch
 from shardfeed._batch.schedule import Schedule
 from shardfeed._errors import InvalidError
+from shardfeed._fields import Array
 from shardfeed._util.warn import warn
 
-from .arrays import with_buffers
+from .arrays import unpack
 from .messages import Failed, Made
 from .processes import PATROL, Process, Workers
-from .shared import read_into
 from .work import Costs
 
 # A batch of so many bytes that is ready early is copied by a thread, while the trainer works on the one before.
@@ -32,28 +34,30 @@ def _turns(schedule: Schedule, processes: list[Process]) -> Iterator[Process]:
         yield from itertools.islice(itertools.cycle(processes), batches)
 
 
+def _copy(copies: list[tuple[Array, Array]]) -> None:
+    for target, source in copies:
+        np.copyto(target, source)
+
+
 class _Arrival:
     """A batch on its way out of a worker's memory."""
 
-    def __init__(self, process: Process, made: Made, allocate: Allocate, *, in_thread: bool) -> None:
-        self.process, self.made = process, made
-        self.batch, copies = with_buffers(made.batch, allocate)
-        self.failure: Exception | None = None
-        self.thread = threading.Thread(target=self._copy, args=[copies], name="sf-copy") if in_thread else None
-        if self.thread:
+    def __init__(self, process: Process, made: Made, allocate: Allocate, *, is_early: bool) -> None:
+        self.process, self.made, self.costs = process, made, Costs(*made.costs)
+        self.is_large = self.costs.bytes >= LARGE_BATCH
+        self.batch, slots = unpack(made.batch, allocate)
+        copies = []
+        for data, buffer in slots:
+            if isinstance(data, int):
+                copies.append((np.asarray(buffer), process.memory.at(data, len(buffer))))
+            else:
+                buffer[:] = data
+        self.thread = None
+        if is_early and self.is_large:
+            self.thread = threading.Thread(target=_copy, args=[copies], name="sf-copy")
             self.thread.start()
         else:
-            self._copy(copies)
-
-    def _copy(self, copies: list[tuple[bytes | int, memoryview]]) -> None:
-        try:
-            for data, buffer in copies:
-                if isinstance(data, int):
-                    read_into(self.process.memory, data, buffer)
-                else:
-                    buffer[:] = data
-        except Exception as error:
-            self.failure = error
+            _copy(copies)
 
     def wait(self) -> None:
         if self.thread:
@@ -95,8 +99,7 @@ class WorkerStream:
             elif isinstance(answer := self._process.receive(workers.task), Failed):
                 self._failure = answer.error()
             elif answer:
-                in_thread = not block and answer.costs.bytes >= LARGE_BATCH
-                self._arrival = _Arrival(self._process, answer, self._allocate, in_thread=in_thread)
+                self._arrival = _Arrival(self._process, answer, self._allocate, is_early=not block)
                 self._process = next(self._turns)
 
     def _look_ahead(self, workers: Workers) -> None:
@@ -121,20 +124,18 @@ class WorkerStream:
         if not (arrival := self._arrival) or (not block and arrival.thread and arrival.thread.is_alive()):
             return None
         arrival.wait()
-        if arrival.failure:
-            raise arrival.failure
         self._arrival = None
         arrival.process.send(b"")
-        self._count(arrival.made)
-        if arrival.made.costs.bytes >= LARGE_BATCH:
+        self._count(arrival.made, arrival.costs)
+        if arrival.is_large:
             self._look_ahead(workers)
         return arrival.batch
 
-    def _count(self, made: Made) -> None:
-        self._costs.add(made.costs)
+    def _count(self, made: Made, costs: Costs) -> None:
+        self._costs.add(costs)
         self._counters.add(made.disk_bytes, made.late_reads)
         if self._started:
-            self._costs.starting += max(0, perf_counter() - self._started - made.costs.reading - made.costs.functions)
+            self._costs.starting += max(0, perf_counter() - self._started - costs.reading - costs.functions)
             self._started = None
         if made.warning:
             warn(made.warning)

@@ -68,6 +68,11 @@ class Costs:
     # The seconds that the trainer has waited for workers to start.
     starting: float = 0.0
 
-    def add(self, other: "Costs") -> None:
-        for name, value in vars(other).items():
-            vars(self)[name] += value
+    def members(self) -> tuple[Any, ...]:
+        return tuple(vars(self).values())
+
+    def add(self, batch: "Costs") -> None:
+        self.samples += batch.samples
+        self.bytes += batch.bytes
+        self.reading += batch.reading
+        self.functions += batch.functions

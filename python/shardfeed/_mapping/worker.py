@@ -5,13 +5,12 @@ import pickle
 import select
 import sys
 from collections import deque
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
 from shardfeed import _native
-from shardfeed._batch.buffers import BYTE, pooled_arrays
+from shardfeed._batch.buffers import pooled_arrays
 from shardfeed._batch.schedule import IndexList
 from shardfeed._batch.stream import Stream
 from shardfeed._errors import InvalidError
@@ -123,16 +122,19 @@ class _Worker:
         before, self._counted = self._counted, (self._counters.disk_bytes, self._counters.late_reads)
         self._listed, self._batch_bytes = self._listed - 1, self._mapper.costs.bytes
         disk_bytes, late_reads = self._counted[0] - before[0], self._counted[1] - before[1]
-        self._send(Made(batch, self._mapper.costs, disk_bytes, late_reads, warning), held)
+        self._send(tuple(Made(batch, self._mapper.costs.members(), disk_bytes, late_reads, warning)), held)
 
     def _send(self, message: Any, held: list[Array]) -> None:
-        shared, offset = self._buffers.share(np.frombuffer(pickle.dumps(message, pickle.HIGHEST_PROTOCOL), BYTE))
+        shared, offset = self._buffers.share_bytes(pickle.dumps(message))
         self._unread.append([shared, *held])
         os.write(self._connection.fileno(), HEADER.pack(self._task.number, offset, len(shared)))
 
 
 def main(parent: int, socket: int, memory: int) -> None:
     _native.exit_with_parent(parent)
+    with suppress(AttributeError, OSError):  # so that a worker which is woken does not push the trainer off its core
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     for descriptor in (socket, memory):
         os.set_inheritable(descriptor, False)
     with Generators() as generators:
