@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Iterator
 from time import perf_counter
 
-import numpy as np
-
 from shardfeed import _native
 from shardfeed._batch.buffers import Allocate, Batch
 from shardfeed._batch.schedule import Schedule
@@ -34,9 +32,9 @@ def _turns(schedule: Schedule, processes: list[Process]) -> Iterator[Process]:
         yield from itertools.islice(itertools.cycle(processes), batches)
 
 
-def _copy(copies: list[tuple[Array, Array]]) -> None:
+def _copy(copies: list[tuple[memoryview, Array]]) -> None:
     for target, source in copies:
-        np.copyto(target, source)
+        _native.copy(target, source)
 
 
 class _Arrival:
@@ -49,7 +47,7 @@ class _Arrival:
         copies = []
         for data, buffer in slots:
             if isinstance(data, int):
-                copies.append((np.asarray(buffer), process.memory.at(data, len(buffer))))
+                copies.append((buffer, process.memory.at(data, len(buffer))))
             else:
                 buffer[:] = data
         self.thread = None

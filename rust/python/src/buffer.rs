@@ -3,7 +3,7 @@
 
 use crate::error::{Result, invalid};
 use pyo3::{buffer::PyUntypedBuffer, ffi, prelude::*};
-use shardfeed_core::{gather::Buffer, memory};
+use shardfeed_core::{gather::Buffer, memory, simd};
 use std::{
     ffi::c_int,
     sync::{Arc, Mutex, Weak},
@@ -40,6 +40,21 @@ impl BorrowedBuffer {
         }
         Ok(Buffer { start: self.0.buf_ptr().cast(), len: self.0.len_bytes() })
     }
+}
+
+/// Copies between two buffers of one length that do not overlap, without holding the GIL.
+#[pyfunction]
+pub fn copy(py: Python<'_>, target: BorrowedBuffer, source: BorrowedBuffer) -> Result<()> {
+    let (to, from) = (target.writable()?, source.bytes());
+    if to.len != from.len() || to.start.addr().abs_diff(from.as_ptr().addr()) < to.len {
+        return Err(invalid("the buffers differ in length, or overlap"));
+    }
+    if to.len > 0 {
+        // SAFETY: the export keeps these bytes alive, and the package passes a fresh buffer that nothing else uses.
+        let to = unsafe { std::slice::from_raw_parts_mut(to.start, to.len) };
+        py.detach(|| simd::copy(to, from));
+    }
+    Ok(())
 }
 
 /// The pool is only locked while the GIL is held, so a fork never finds it locked.

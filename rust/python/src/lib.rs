@@ -26,7 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         budget::{Budget, FieldGroup, Footprint, IoOptions, Machine, Need, Shortage, Supply, choose_budget},
-        buffer::{Pool, PooledBuffer},
+        buffer::{Pool, PooledBuffer, copy},
         gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},
         image::{CheckedFile, ImageForm},
         moments::{ChannelMoments, Moments},

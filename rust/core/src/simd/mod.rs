@@ -139,6 +139,24 @@ fn stream_avx2(to: &mut [u8], from: &[u8], ahead: Ahead) {
     }
 }
 
+/// Copies bytes that another core has written. A processor's own prefetching stops at the end of each small page.
+///
+/// # Panics
+/// If the lengths differ.
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    const PAGE: usize = 4096;
+    /// More bytes than this would only push others out of the cache.
+    const CACHED: usize = 8 << 20;
+    assert_eq!(to.len(), from.len());
+    let (head, around_cache) = (to.as_ptr().align_offset(64).min(to.len()), to.len() > CACHED);
+    to[..head].copy_from_slice(&from[..head]);
+    for (to, from) in to[head..].chunks_mut(PAGE).zip(from[head..].chunks(PAGE)) {
+        let next = from.as_ptr().wrapping_add(PAGE);
+        if around_cache { stream(to, from, Ahead { start: next, len: PAGE }) } else { copy_ahead(to, from, next) }
+    }
+    fence();
+}
+
 /// Orders earlier [`stream`] copies before later stores.
 #[inline]
 pub(crate) fn fence() {
