@@ -8,6 +8,7 @@ import shardfeed as sf
 from shardfeed import _native
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # `datasets` only writes files here
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it looks for a newer version
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)

@@ -35,6 +35,27 @@ def test_late_copies_deliver_right_values(gpu, dataset, copies_first, device):
     assert gpu.reused and len(gpu.sides) == bool(device)
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_mapped_batches_are_pinned_and_copied_as_any_other(gpu, make, workers):
+    def widen(sample):
+        return {"x": np.full(200_000, 1 // int(sample["y"] != 40) * sample["y"], "f4")}
+
+    feeder, results = sf.Loader(make({"y": np.arange(50)}), 4, device="cuda", map=widen, workers=workers), []
+    with pytest.raises(ZeroDivisionError):
+        for batch in feeder:
+            gpu.compute(batch["x"], results)
+    gpu.synchronize(copies_first=True)
+    assert torch.cat(results)[:, -1].tolist() == [*range(40)] and len(gpu.sides) == 1
+
+
+def test_arrays_that_map_batch_nests_reach_the_device(gpu, dataset):
+    feeder = sf.Loader(dataset, 4, device="cuda", map_batch=lambda b: {"all": [{"y": b["y"]}, "a"]}, workers=0)
+    (first, text), results = next(iter(feeder))["all"], []
+    gpu.compute(first["y"], results)
+    gpu.synchronize()
+    assert (results[0].tolist(), text) == ([0, 1, 2, 3], "a") and first["y"].users
+
+
 def test_the_simulation_notices_a_dropped_wait(gpu, dataset, monkeypatch):
     monkeypatch.setattr(simulated_gpu.Stream, "wait_event", lambda *arguments: None)
     assert not trains_on_right_values(gpu, dataset, copies_first=False)
@@ -160,6 +181,15 @@ def test_a_busy_gpu_gets_right_values(make, device, stream):
                 torch.cuda._sleep(50_000_000)  # the copy, or the reading of it, falls far behind the loader
             results.append(torch.stack(torch.aminmax(x.to("cuda", non_blocking=True), dim=1)))
     torch.cuda.synchronize()
+    assert torch.cat(results, 1).tolist() == [list(range(400))] * 2
+
+
+@pytest.mark.cuda
+def test_a_busy_gpu_gets_right_values_from_workers(make):
+    dataset, results = make({"y": np.arange(400)}), []
+    for x in sf.Loader(dataset, 8, device="cuda", map=lambda s: {"x": np.full(1 << 18, s["y"], "f4")}, output="x"):
+        torch.cuda._sleep(20_000_000)
+        results.append(torch.stack(torch.aminmax(x, dim=1)))
     assert torch.cat(results, 1).tolist() == [list(range(400))] * 2
 
 

@@ -1,11 +1,14 @@
 """Resumes in which Lightning's count of steps and the loader's state disagree. An epoch is 24 samples."""
 
+from pathlib import Path
+
 import lightning
 import numpy as np
 import pytest
 import shardfeed as sf
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
+from torch.utils.data import BatchSampler, RandomSampler
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore:::lightning")]
 
@@ -48,10 +51,10 @@ def loader(dataset, batch_size=4, shuffle=True):
     return sf.Loader(dataset, batch_size, shuffle=shuffle, output="y")
 
 
-def fit(model, data, checkpoint=None, callback=None):
+def fit(model, data, checkpoint=None, callback=None, **options):
     quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_model_summary"], False)
     trainer = lightning.Trainer(
-        accelerator="cpu", max_epochs=3, callbacks=callback, enable_checkpointing=bool(callback), **quiet
+        accelerator="cpu", max_epochs=3, callbacks=callback, enable_checkpointing=bool(callback), **quiet, **options
     )
     trainer.fit(model, data, ckpt_path=checkpoint)
     return model.seen
@@ -105,3 +108,47 @@ def test_a_shorter_loader_that_has_begun_again(numbers):
     whole = fit(Plain(), loaders(), callback=saving())
     for step in (1, 2, 3, 4, 11):
         assert fit(Plain(), loaders(), f"step={step}.ckpt") == whole[8 * step :], step
+
+
+class Reweighing(Plain):
+    def on_train_epoch_start(self):
+        self.trainer.train_dataloader.set_weights(weights_in(self.current_epoch))
+
+    on_train_start = on_train_epoch_start  # the other is not called for an epoch that is resumed
+
+
+def weights_in(epoch):
+    return [1 + 4 * epoch, 2]
+
+
+def mixed(numbers):
+    parts = sf.concat(numbers.split([17, 7], shuffle=False))
+    return sf.Loader(parts, 4, shuffle=True, weights=weights_in(0), replacement=False, output="y")
+
+
+def sampled(numbers):
+    sampler = BatchSampler(RandomSampler(numbers), 4, False)
+    return sf.Loader(
+        numbers, batch_sampler=sampler, output="y", map=lambda s: {"y": s["y"] + torch.rand(())}, workers=0
+    )
+
+
+def unsized(numbers):
+    class Lists:
+        def __iter__(self):
+            return iter(torch.randperm(24).view(6, 4))
+
+    return sf.Loader(numbers, batch_sampler=Lists(), output="y")
+
+
+@pytest.mark.parametrize("limit", [None, 4])
+@pytest.mark.parametrize(("kind", "made"), [(Plain, mixed), (Reweighing, mixed), (Plain, sampled), (Plain, unsized)])
+def test_mixes_and_batch_samplers(numbers, kind, made, limit):
+    steps, options = limit or 6, {"limit_train_batches": limit}
+    for when, saved in [({}, (2, steps, steps + 1)), ({"save_on_train_epoch_end": True}, (2 * steps,))]:
+        whole = fit(kind(), made(numbers), callback=saving(**when), **options)
+        assert len(whole) == 12 * steps and whole[: 4 * steps] != whole[4 * steps : 8 * steps]
+        for step in saved:
+            assert fit(kind(), made(numbers), f"step={step}.ckpt", **options) == whole[4 * step :], step
+        for path in Path().glob("*.ckpt"):
+            path.unlink()

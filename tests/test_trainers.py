@@ -156,6 +156,16 @@ def test_keras_and_tf_data_see_each_sample_once_an_epoch(dataset):
             with pytest.raises(sf.Error, match=next(iter(mistake))):
                 tf_dataset(dataset, 200, **mistake)
         assert batches.element_spec[0].shape.as_list() == [None, 5, 7]
+
+        mix = dict(shuffle=True, weights=[1, 3], replacement=False, map=lambda s: s | {"z": s["y"] + 0.5}, workers=1)
+        parts, lists = sf.concat(dataset.split([0.9, 0.1])), [[3, 1], [4], [1, 5, 9]]
+        reference = sf.Loader(parts, 200, to="numpy", output="z", **mix)
+        expected = [z for _ in range(3) for batch in reference for z in batch]
+        for adapter in (KerasDataset, tf_dataset):
+            seen.clear()
+            model.fit(adapter(parts, 200, output=("x", "z"), **mix), epochs=3, verbose=0)
+            model.fit(adapter(dataset, None, output=("x", "y"), batch_sampler=lists), epochs=2, verbose=0)
+            assert seen == expected + 2 * sum(lists, []), adapter
     """
     python(code, path_of(dataset))
 

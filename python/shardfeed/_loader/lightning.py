@@ -19,8 +19,15 @@ def _calling_loop(method: str) -> Any:
     return frame and frame.f_locals["self"]
 
 
-def is_loading() -> bool:
-    return _calling_loop("_load_combined_loader_states") is not None
+def loaded_point(engine: Engine, saved: ResumePoint) -> ResumePoint:
+    """Where a loader stands once it has loaded a state, which may be for Lightning."""
+    if (loop := _calling_loop("_load_combined_loader_states")) is None:
+        return saved
+    if engine.sampling.is_sized:  # it never asks past an epoch's last batch, and a hook may want to look at one
+        return engine.after(saved, 0)
+    # Without a length it keeps a batch in hand, which the state counts as taken, and asks for the next at once.
+    epoch, steps = loop.epoch_progress.current.processed, loop.epoch_loop.batch_progress.current.processed
+    return engine.after(ResumePoint(epoch), steps) if saved.epoch == epoch and saved.past else ResumePoint(epoch)
 
 
 def resuming_loop() -> Any:

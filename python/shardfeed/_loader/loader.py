@@ -236,10 +236,7 @@ class Loader:
         """
         if not isinstance(state, Mapping):
             raise WrongTypeError(f"this is not a state that Loader.state_dict made: {brief(state)}. Pass that dict.")
-        point = self._sampling.load(state)
-        if lightning.is_loading():  # it never asks past an epoch's last batch, and a hook may want to look at one
-            point = self._engine.after(point, 0)
-        self._engine.cursor.load(point)
+        self._engine.cursor.load(lightning.loaded_point(self._engine, self._sampling.load(state)))
 
     def report(self) -> Report:
         """Returns how fast the passes so far were, and what limited them. Print it, or read its attributes.
@@ -302,7 +299,7 @@ class _Sampler:
     def set_epoch(self, epoch: int) -> None:
         loader, loop = self._loader, lightning.resuming_loop()
         loader.set_epoch(epoch)
-        if loop:
+        if loop and loader._sampling.is_sized:
             loader._engine.cursor.move_to(
                 lightning.resumed_point(loop, loader._engine, epoch, loader._engine.cursor.loaded)
             )

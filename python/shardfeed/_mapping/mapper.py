@@ -53,7 +53,10 @@ class Mapper:
             raise InvalidError(
                 f"for {self._place(error.row)}, {self._name(argument)} returned {error.fault}."
             ) from None
-        self.costs.samples, self.costs.functions = sum(map(len, self._indices)), perf_counter() - start - self.costs.reading
+        self.costs.samples, self.costs.functions = (
+            sum(map(len, self._indices)),
+            perf_counter() - start - self.costs.reading,
+        )
         return packed
 
     def _read(self, stream: Stream) -> tuple[Batch, Array]:
@@ -126,7 +129,9 @@ class Mapper:
         indices = np.concatenate(self._indices)[slice(None) if row is None else [row]]
         sources = sources_of(self._work.view, indices)
         if row is None:
-            return f"the batch of {count_of(len(indices), 'sample')} {brief(indices.tolist())}, from {listing(sources, 6)}"
+            return (
+                f"the batch of {count_of(len(indices), 'sample')} {brief(indices.tolist())}, from {listing(sources, 6)}"
+            )
         return f"sample {indices[0]}, from {printable(sources[0])}"
 
     def _blame(self, error: Exception, argument: str, row: int | None) -> None:

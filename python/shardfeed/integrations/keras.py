@@ -78,7 +78,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     Args:
         dataset: An `sf.Dataset`.
-        batch_size: The samples in a batch.
+        batch_size: The samples in a batch; None with a `batch_sampler`.
         output: The names of `(inputs, targets)`. Each is a field's name, or a tuple or dict of them.
         options: Other arguments of `sf.Loader`.
 
@@ -88,7 +88,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         (5, (100, 8))
     """
 
-    def __init__(self, dataset: Dataset, batch_size: int, *, output: Any, **options: Any) -> None:
+    def __init__(self, dataset: Dataset, batch_size: int | None, *, output: Any, **options: Any) -> None:
         super().__init__()
         self.loader = numpy_loader(dataset, batch_size, output, options)
         self._prepare()

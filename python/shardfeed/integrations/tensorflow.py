@@ -5,8 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from shardfeed._dataset.dataset import Dataset
-from shardfeed._errors import WrongTypeError
+from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Field
+from shardfeed._loader.loader import Loader
 from shardfeed._loader.output import arrange
 from shardfeed._util.text import brief
 
@@ -19,6 +20,20 @@ def _spec(field: Field, batch: int | None) -> Any:
     return tf.TensorSpec((batch, *field.shape), tf.string if field.dtype.kind in "US" else tf.as_dtype(field.dtype))
 
 
+def _specs_of_first_batch(loader: Loader, batch: int | None) -> dict[str, Any]:
+    """Only a batch shows what the user's functions return. `loader` has no `output`, and is used up."""
+    with loader:
+        first = next(iter(loader), None)
+    if first is None:
+        raise InvalidError("the loader has no batch, so the shapes that its functions return are unknown.")
+    specs = {}
+    for name, value in first.items():
+        found = tf.convert_to_tensor(value)
+        sizes = [None] * len(found.shape) if f"{name}_lengths" in first else found.shape
+        specs[name] = tf.TensorSpec([batch, *sizes[1:]] if len(found.shape) else [], found.dtype)
+    return specs
+
+
 def _worker(strategy: Any) -> tuple[int, int]:
     """This process's place among a strategy's workers."""
     if not (resolver := strategy.cluster_resolver) or not (jobs := resolver.cluster_spec().as_dict()):
@@ -27,12 +42,14 @@ def _worker(strategy: Any) -> tuple[int, int]:
     return resolver.task_id + (chiefs if resolver.task_type == "worker" else 0), chiefs + len(jobs.get("worker", ()))
 
 
-def tf_dataset(dataset: Dataset, batch_size: int, *, output: Any = None, strategy: Any = None, **options: Any) -> Any:
+def tf_dataset(
+    dataset: Dataset, batch_size: int | None, *, output: Any = None, strategy: Any = None, **options: Any
+) -> Any:
     """Returns a `tf.data.Dataset` with known shapes and length. Each iteration over it is one epoch.
 
     Args:
         dataset: An `sf.Dataset`.
-        batch_size: The samples in a batch, on each worker.
+        batch_size: The samples in a batch, on each worker; None with a `batch_sampler`.
         output: A field's name, or nested tuples and dicts of names. By default a batch is a dict of all.
         strategy: A `tf.distribute.Strategy`; by default that of the current scope. This worker then gets its share.
         options: Other arguments of `sf.Loader`.
@@ -48,9 +65,14 @@ def tf_dataset(dataset: Dataset, batch_size: int, *, output: Any = None, strateg
         options["rank"], options["world_size"] = _worker(strategy)
     loader = numpy_loader(dataset, batch_size, output, options)
     full = loader.batch_size if options.get("drop_last") or options.get("pad_last") else None
-    specs = {name: _spec(field, full) for name, field in loader._engine.reader.entries.items()}
+    if loader._engine.settings.functions:
+        specs = _specs_of_first_batch(numpy_loader(dataset, batch_size, None, options | {"workers": 0}), full)
+    else:
+        specs = {name: _spec(field, full) for name, field in loader._engine.reader.entries.items()}
     signature = specs if output is None else arrange(output, specs)
     batches = tf.data.Dataset.from_generator(loader.__iter__, output_signature=signature)
     settings = tf.data.Options()
     settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return batches.apply(tf.data.experimental.assert_cardinality(len(loader))).with_options(settings)
+    if loader._sampling.is_sized:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(len(loader)))
+    return batches.with_options(settings)
