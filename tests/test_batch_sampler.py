@@ -150,7 +150,7 @@ def test_a_pass_that_is_interrupted_in_the_sampler_goes_on_exactly(dataset):
 
 def test_arguments_that_contradict_it_are_refused(dataset):
     for options in ({"batch_size": 4}, {"shuffle": True}, {"epoch_size": 4}, {"weights": [1]}, {"replacement": False}):
-        with pytest.raises(sf.Error, match=f"leave out {[*options][0]}"):
+        with pytest.raises(sf.Error, match=f"leave out {next(iter(options))}"):
             sf.Loader(dataset, batch_sampler=[[0]], **options)
     with pytest.raises(TypeError, match="needs a batch_size"):
         sf.Loader(dataset)

@@ -185,6 +185,7 @@ def test_results_of_every_kind_are_stacked_or_padded(few):
             "text": np.str_(n),
             "words": ["a"] * n,
             "boxes": np.full((n, 4), n, "f4") if n else [],
+            "points": np.ones((1, 2), "u1") if n else np.zeros((0, 4)),
             "mel": np.ones((2, 3 - n), "u1"),
             "listed": [n, n],
         }
@@ -203,6 +204,8 @@ def test_results_of_every_kind_are_stacked_or_padded(few):
         "words": [[], ["a"], ["a", "a"]],
         "boxes": ([[[-1] * 4] * 2, [[1] * 4, [-1] * 4], [[2] * 4] * 2], torch.float32),
         "boxes_lengths": ([0, 1, 2], torch.int64),
+        "points": ([[[0, 0]], [[1, 1]], [[1, 1]]], torch.uint8),
+        "points_lengths": ([0, 1, 1], torch.int64),
         "mel": ([[[1, 1, 1]] * 2, [[1, 1, 0]] * 2, [[1, 0, 0]] * 2], torch.uint8),
         "mel_lengths": ([3, 2, 1], torch.int64),
         "listed": ([[0, 0], [1, 1], [2, 2]], torch.int64),
@@ -217,6 +220,11 @@ def test_lengths_can_be_had_from_a_batch_whose_samples_are_alike(few):
     assert first(lambda s: {"mel": np.ones((2, 3)), "mel_lengths": 3}, "mel_lengths") == [3, 3]
     with pytest.raises(sf.Error, match='Return "mel_lengths" yourself'):
         first(lambda s: {"mel": np.ones((2, 3))}, "mel_lengths")
+
+
+def test_a_ragged_field_keeps_its_lengths_when_it_is_emptied(make):
+    boxes = make({"boxes": np.ones((2, 3, 4), "f4")}, fields={"boxes": sf.Field("float32", (None, 4))})
+    assert next(iter(loader(boxes, 2, map=lambda s: {"boxes": []}, workers=0)))["boxes_lengths"].tolist() == [0, 0]
 
 
 def test_map_batch_gets_tensors_and_may_return_nested_values(make):

@@ -67,7 +67,7 @@ def test_the_end_of_a_pass_or_of_the_loader_leaves_nothing(wide, end):
     try:
         try:
             for batch in feeder:
-                assert len(workers_of()) == 2 and shared_files()
+                assert len(workers_of()) == 2 and shared_files() and len(batch["x"]) == 8
                 if end == "break":
                     break
                 assert end != "error" or not 1 / 0

@@ -10,6 +10,7 @@ from typing import Any
 
 from .cursor import ResumePoint
 from .engine import Engine
+from .mixing import Mixing
 
 
 def _calling_loop(method: str) -> Any:
@@ -27,17 +28,39 @@ def loaded_point(engine: Engine, saved: ResumePoint) -> ResumePoint:
         return engine.after(saved, 0)
     # Without a length it keeps a batch in hand, which the state counts as taken, and asks for the next at once.
     epoch, steps = loop.epoch_progress.current.processed, loop.epoch_loop.batch_progress.current.processed
-    return engine.after(ResumePoint(epoch), steps) if saved.epoch == epoch and saved.past else ResumePoint(epoch)
+    if not saved.past:
+        return saved
+    return engine.after(ResumePoint(epoch), steps) if saved.epoch == epoch else ResumePoint(epoch)
 
 
-def resuming_loop() -> Any:
-    """Lightning's fit loop, if that is the caller and begins the first epoch after a checkpoint. It loads the states."""
-    loop = _calling_loop("on_advance_start")
-    if not (getattr(loop, "restarting", False) and hasattr(loop, "restarted_mid_epoch")):  # which came with 2.5
-        return None
-    # It forgets to if `estimated_stepping_batches` made it set up its data before it read the checkpoint.
-    loop._load_combined_loader_states()
-    return loop
+def set_epoch(loader: Any, epoch: int) -> None:
+    """For `loader.sampler.set_epoch`, which Lightning's fit loop calls before each epoch."""
+    loop, engine = _calling_loop("on_advance_start"), loader._engine
+    # `restarted_mid_epoch` came with 2.5.
+    if not hasattr(loop, "restarted_mid_epoch"):
+        loader.set_epoch(epoch)
+    elif not engine.sampling.is_sized:
+        if not (engine.cursor.latest and engine.cursor.latest.start.epoch == epoch):  # it may have begun this one
+            loader.set_epoch(epoch)
+    elif loop.restarting:
+        # It forgets to load the states if `estimated_stepping_batches` made it set up its data before.
+        loop._load_combined_loader_states()
+        loader.set_epoch(epoch)
+        engine.cursor.move_to(_resumed_point(loop, engine, epoch, engine.cursor.loaded))
+    else:
+        if isinstance(engine.sampling, Mixing):
+            _load_mix(loop, loader)
+        loader.set_epoch(epoch)
+
+
+def _load_mix(loop: Any, loader: Any) -> None:
+    """After a checkpoint from the end of an epoch, Lightning loads no state. A mix needs its own all the same."""
+    states = loop._combined_loader_states_to_load
+    stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "load_state_dict")]
+    for number, (each, state) in enumerate(zip(stateful, states, strict=False)):
+        if each is loader and "parts" in state:
+            loader.load_state_dict(state)
+            states[number] = {}
 
 
 def _recount(counts: Any, steps: int) -> None:
@@ -46,7 +69,7 @@ def _recount(counts: Any, steps: int) -> None:
         setattr(counts, name, getattr(counts, name) + change)
 
 
-def resumed_point(loop: Any, engine: Engine, epoch: int, loaded: ResumePoint) -> ResumePoint:
+def _resumed_point(loop: Any, engine: Engine, epoch: int, loaded: ResumePoint) -> ResumePoint:
     """Where the loader goes on in this epoch. Corrects Lightning's count where that would cut the epoch short."""
     progress, start = loop.epoch_loop.batch_progress, loaded.start_of(epoch)
     counts = progress.current

@@ -297,9 +297,4 @@ class _Sampler:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        loader, loop = self._loader, lightning.resuming_loop()
-        loader.set_epoch(epoch)
-        if loop and loader._sampling.is_sized:
-            loader._engine.cursor.move_to(
-                lightning.resumed_point(loop, loader._engine, epoch, loader._engine.cursor.loaded)
-            )
+        lightning.set_epoch(self._loader, epoch)

@@ -155,8 +155,10 @@ class Collator:
 
     def _pad(self, batch: Batch, column: _Column, model: int) -> None:
         values, like = column.values, column.values[model]
+        field = self._collation.fields.get(column.name)
+        is_list = not (field and None in field.shape[1:])
         for row, value in enumerate(values):
-            if not value.size and value.ndim != like.ndim:
+            if not value.size and (value.ndim != like.ndim or (is_list and not len(value) and like.size)):
                 values[row] = np.empty((0, *like.shape[1:]), like.dtype)
             elif value.size and (value.ndim, value.dtype) != (like.ndim, like.dtype):
                 raise column.unlike(row, model, "Return one type and one number of axes")
@@ -184,6 +186,8 @@ class Collator:
         field, axes = self._collation.fields.get(name), set(differing)
         if field and len(field.shape) == shapes.shape[1]:
             axes |= {axis for axis, size in enumerate(field.shape) if size is None}
+        elif field and None in field.shape and not shapes.any():
+            axes = {0}
         if not axes and key in self._collation.wanted:
             if shapes.shape[1] > 1:
                 raise BadResultError(
