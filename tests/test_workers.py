@@ -175,6 +175,14 @@ def test_a_killed_worker_is_an_error_even_while_another_is_waited_for(dataset, t
     assert order([*seen, *batches]) == [*range(1003)]
 
 
+def test_closing_from_another_thread_ends_the_wait(dataset):
+    feeder = loader(dataset, 100, map=lambda sample: time.sleep(600), workers=1)
+    (closer := threading.Timer(0.5, feeder.close)).start()
+    with pytest.raises(sf.Error, match="the loader is closed"):
+        list(feeder)
+    closer.join()
+
+
 def test_a_function_that_exits_is_an_error(dataset):
     with pytest.raises(sf.Error, match=r"ended with the status 3\. .*workers=0"):
         list(loader(dataset, 100, map=lambda sample: sys.exit(3), workers=1))

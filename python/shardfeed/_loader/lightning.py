@@ -40,8 +40,11 @@ def set_epoch(loader: Any, epoch: int) -> None:
     if not hasattr(loop, "restarted_mid_epoch"):
         loader.set_epoch(epoch)
     elif not engine.sampling.is_sized:
-        if not (engine.cursor.latest and engine.cursor.latest.start.epoch == epoch):  # it may have begun this one
+        # It has taken a batch of its first pass already. After a checkpoint from an epoch's end, that is the wrong pass.
+        if not ((begun := engine.cursor.latest) and begun.start.epoch == epoch):
             loader.set_epoch(epoch)
+            if begun and getattr(loop, "is_resuming", False) and len(loop._combined_loader.flattened) == 1:
+                iter(loop._data_fetcher)
     elif loop.restarting:
         # It forgets to load the states if `estimated_stepping_batches` made it set up its data before.
         loop._load_combined_loader_states()

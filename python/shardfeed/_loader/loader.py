@@ -236,7 +236,9 @@ class Loader:
         """
         if not isinstance(state, Mapping):
             raise WrongTypeError(f"this is not a state that Loader.state_dict made: {brief(state)}. Pass that dict.")
-        self._engine.cursor.load(lightning.loaded_point(self._engine, self._sampling.load(state)))
+        point = self._sampling.load(state)
+        self._sampling.announce(point.epoch)
+        self._engine.cursor.load(lightning.loaded_point(self._engine, point))
 
     def report(self) -> Report:
         """Returns how fast the passes so far were, and what limited them. Print it, or read its attributes.

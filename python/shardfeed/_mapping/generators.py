@@ -35,7 +35,8 @@ def _unlock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_unlock)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
 
 
 def _memory_at(address: int, expected: Any) -> Array | None:
@@ -82,6 +83,7 @@ class Generators:
 
     def __enter__(self) -> Self:
         with ExitStack() as restore:
+            self._restore = restore
             restore.enter_context(_lock)
             restore.callback(random.setstate, random.getstate())
             # A normal number that NumPy has made ahead is the only state that lies outside the bit generator.
@@ -90,12 +92,12 @@ class Generators:
             restore.callback(set_bit_generator, get_bit_generator())
             _in_use.append(self)
             restore.callback(_in_use.pop)
-            if "torch" not in sys.modules:
+            if torch := sys.modules.get("torch"):
+                self._take_torch(torch)
+            else:
                 sys.meta_path.insert(0, finder := _AfterImport("torch", self._take_torch))
                 restore.callback(sys.meta_path.remove, finder)
             self._restore = restore.pop_all()
-        if torch := sys.modules.get("torch"):
-            self._take_torch(torch)
         return self
 
     def __exit__(self, *exception: object) -> None:

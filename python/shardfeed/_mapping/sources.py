@@ -1,5 +1,7 @@
 """Starts a loader's streams of mapped batches, here or in workers."""
 
+import os
+
 from shardfeed import _native
 from shardfeed._batch.budget import Machine
 from shardfeed._batch.buffers import Allocate, pooled_arrays
@@ -21,6 +23,8 @@ MOST_BY_DEFAULT = 16
 
 def count_workers(asked: int | None, cores: int, order: Order) -> int:
     """By default a core is left to the trainer, unless there are few. None is started that would get no batch."""
+    if os.name != "posix":  # a child cannot be given its socket and its memory as descriptors
+        return 0
     count = asked if asked is not None else cores if cores <= 4 else min(cores - 1, MOST_BY_DEFAULT)
     return count if order.shuffle.kind == "listed" else min(count, max(1, order.batches()))
 

@@ -106,10 +106,7 @@ class WorkerStream:
         except Exception as error:
             self._failure = error
 
-    def poll(self, block: bool = False) -> Batch | None:
-        """The next batch, if it is ready."""
-        if (workers := self._workers) is None:
-            raise InvalidError("the loader is closed. Make a new one.")
+    def _hand_out(self, workers: Workers, block: bool) -> Batch | None:
         while self._lists:
             next(self._list_turns).send(pickle.dumps(self._lists.popleft()))
         if block:
@@ -128,6 +125,16 @@ class WorkerStream:
         if arrival.is_large:
             self._look_ahead(workers)
         return arrival.batch
+
+    def poll(self, block: bool = False) -> Batch | None:
+        """The next batch, if it is ready."""
+        try:
+            if self._workers:
+                return self._hand_out(self._workers, block)
+        except Exception:
+            if self._workers:  # or else another thread has closed it meanwhile
+                raise
+        raise InvalidError("the loader is closed. Make a new one.")
 
     def _count(self, made: Made, costs: Costs) -> None:
         self._costs.add(costs)

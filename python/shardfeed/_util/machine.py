@@ -10,7 +10,7 @@ from . import launchers
 
 ROOT = Path("/")
 # The environment of a worker process, in which libraries would otherwise each start a thread for every core.
-_POOLS = "OMP_NUM OPENBLAS_NUM MKL_NUM VECLIB_MAXIMUM NUMEXPR_NUM NUMBA_NUM RAYON_NUM POLARS_MAX"
+_POOLS = "OMP_NUM OPENBLAS_NUM MKL_NUM VECLIB_MAXIMUM NUMEXPR_NUM RAYON_NUM POLARS_MAX"
 ONE_THREAD = {f"{pool}_THREADS": "1" for pool in _POOLS.split()} | {"OPENCV_FOR_THREADS_NUM": "1"}
 
 

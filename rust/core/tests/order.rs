@@ -1,7 +1,9 @@
 //! The order is a permutation, is uniform, and shares each epoch out exactly.
 
 use proptest::prelude::*;
-use shardfeed_core::order::{Epoch, Order, Permutation, RankProgress, Samples, Shuffle, Tail};
+use shardfeed_core::order::{
+    Epoch, Interleaving, Mix, Order, Part, PartOrder, Permutation, RankProgress, Samples, Shuffle, Tail,
+};
 
 fn order(samples: u64, shuffle: Shuffle) -> Order {
     Order { samples, epoch_size: samples, seed: 7, shuffle, batch: 1, tail: Tail::Even, rank: 0, ranks: 1 }
@@ -75,6 +77,36 @@ proptest! {
         Permutation::new(len, key).apply(&mut values);
         values.sort_unstable();
         prop_assert!(values.into_iter().eq(0..len));
+    }
+
+    #[test]
+    fn a_mix_gives_each_part_its_count_of_steps_in_whole_cycles(
+        parts in prop::collection::vec((1..60u64, 0.1..9.0f64, -99..99i64, 1..9u64, 1..30u64), 1..7),
+        start in prop_oneof![0..999u64, 0..1u64 << 61],
+    ) {
+        let weights: Vec<f64> = parts.iter().map(|part| part.1).collect();
+        let parts: Vec<Part> = (parts.into_iter().zip(0..))
+            .map(|((samples, weight, lead, block, window), key)| {
+                Part { samples, weight, key, lead, order: PartOrder::Blocks { block, window } }
+            })
+            .collect();
+        let mix = Shuffle::Mixed(Mix::new(parts.clone(), Some(50)).unwrap().into());
+        let order = Order { epoch_size: 400, batch: 7, ..order(parts.iter().map(|part| part.samples).sum(), mix) };
+        let drawn = indices(&Epoch::new(&order, start, &[]), 0..400);
+        let [before, after] = [start, start + 400].map(|steps| Interleaving::new(&weights).unwrap().counts(steps));
+        let mut first = 0;
+        for (number, part) in parts.iter().enumerate() {
+            let own: Vec<u64> = drawn.iter().copied().filter(|index| index.wrapping_sub(first) < part.samples).collect();
+            prop_assert_eq!(own.len() as u64, after[number] - before[number]);
+            prop_assert!((own.len() as f64 - 400.0 * part.weight / weights.iter().sum::<f64>()).abs() < 3.0);
+            let to_next_cycle = (-(before[number] as i64) - part.lead).rem_euclid(part.samples as i64) as usize;
+            for cycle in own.get(to_next_cycle..).unwrap_or_default().chunks_exact(part.samples as usize) {
+                let mut sorted = cycle.to_vec();
+                sorted.sort_unstable();
+                prop_assert!(sorted.into_iter().eq(first..first + part.samples));
+            }
+            first += part.samples;
+        }
     }
 
     #[test]
