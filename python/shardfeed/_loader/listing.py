@@ -172,11 +172,9 @@ class _Dealer:
             lists.append(drawn)
         if not lists or (len(lists) < ranks and self._order.tail == "drop"):
             return None
-        return (
-            lists[rank]
-            if rank < len(lists)
-            else self._first[(rank - len(lists)) % len(self._first)]._replace(is_repeat=True)
-        )
+        if rank < len(lists):
+            return lists[rank]
+        return self._first[(rank - len(lists)) % len(self._first)]._replace(is_repeat=True)
 
 
 class ListedSteps(Steps):

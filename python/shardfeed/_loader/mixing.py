@@ -41,17 +41,7 @@ class Mixing(Sampling):
 
     _MADE_WITH = "replacement=False"
 
-    def __init__(
-        self,
-        view: View,
-        batch: int,
-        shuffle: Any,
-        seed: int,
-        window: int | str,
-        tail: str,
-        epoch_size: int | None,
-        weights: Any,
-    ) -> None:
+    def __init__(self, view: View, batch: int, shuffle: Any, seed: int, window: int | str, *others: Any) -> None:
         if view.node.kind != "concat":
             raise InvalidError(
                 "replacement=False mixes the parts of an sf.concat, and this dataset is not one. "
@@ -68,7 +58,7 @@ class Mixing(Sampling):
             }
             for part, name in zip(parts, self._names, strict=True)
         ]
-        super().__init__(view, batch, shuffle, seed, window, tail, epoch_size, weights)
+        super().__init__(view, batch, shuffle, seed, window, *others)
 
     def _check_weights(self, weights: Any) -> tuple[Array, list[int]]:
         if weights is None or not (parsed := self._parse_weights(weights))[1]:
