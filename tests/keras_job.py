@@ -100,6 +100,20 @@ for each in (copy.deepcopy(data), data, resumed):
 assert fit(data).trained == STREAM[18:24]
 assert fit(batches(), initial_epoch=4, epochs=7, steps_per_epoch=2).trained == STREAM[8:14]
 
+
+def mix(batch_size):
+    parts = sf.concat(dataset.split([6, 6], shuffle=False))
+    return KerasDataset(parts, batch_size, output=("x", "y"), shuffle=True, weights=[1, 1], replacement=False)
+
+
+# A mix gives each sample once through new weights, and through a resume with another batch size.
+data, resumed, log = mix(2), mix(2 if replicas > 1 else 1), Log()
+weigh = keras.callbacks.LambdaCallback(on_epoch_end=lambda *arguments: data.loader.set_weights([2, 2]))
+model.fit(data, epochs=2, steps_per_epoch=2, verbose=0, callbacks=[log, weigh])
+resumed.loader.load_state_dict(data.loader.state_dict())
+rest = fit(resumed, initial_epoch=2, epochs=3, steps_per_epoch=4 // resumed.loader.batch_size)
+assert sum(log.trained + rest.trained) == 2**12 - 1
+
 # Keras cuts every second epoch short.
 assert fit(batches(), epochs=4, steps_per_epoch=4).trained == STREAM[:12]
 assert fit(batches(), initial_epoch=3, epochs=4, steps_per_epoch=4).trained == STREAM[10:14]

@@ -121,9 +121,9 @@ def weights_in(epoch):
     return [1 + 4 * epoch, 2]
 
 
-def mixed(numbers):
+def mixed(numbers, **options):
     parts = sf.concat(numbers.split([17, 7], shuffle=False))
-    return sf.Loader(parts, 4, shuffle=True, weights=weights_in(0), replacement=False, output="y")
+    return sf.Loader(parts, 4, shuffle=True, weights=weights_in(0), replacement=False, output="y", **options)
 
 
 def sampled(numbers):
@@ -152,3 +152,15 @@ def test_mixes_and_batch_samplers(numbers, kind, made, limit):
             assert fit(kind(), made(numbers), f"step={step}.ckpt", **options) == whole[4 * step :], step
         for path in Path().glob("*.ckpt"):
             path.unlink()
+
+
+def test_a_mix_goes_on_under_a_shorter_epoch(numbers):
+    whole = fit(Plain(), mixed(numbers), callback=saving())
+    for step in (1, 2, 3, 5):
+        rest = fit(Plain(), mixed(numbers, epoch_size=8), f"step={step}.ckpt")
+        assert rest == whole[4 * step :][: 16 + 4 * (step == 1)], step
+
+
+def test_a_mix_that_is_the_shorter_of_two_loaders_is_not_rewound(numbers):
+    seen = fit(Plain(), [loader(numbers), mixed(numbers, epoch_size=8)])
+    assert np.reshape(seen, (-1, 2, 4))[:, 1].ravel().tolist() == fit(Plain(), mixed(numbers))

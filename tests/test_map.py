@@ -1,5 +1,6 @@
 """What `map=` and `map_batch=` get and return, and that neither workers nor resumes nor ranks change it."""
 
+import functools
 import json
 import random
 import warnings
@@ -220,6 +221,35 @@ def test_lengths_can_be_had_from_a_batch_whose_samples_are_alike(few):
     assert first(lambda s: {"mel": np.ones((2, 3)), "mel_lengths": 3}, "mel_lengths") == [3, 3]
     with pytest.raises(sf.Error, match='Return "mel_lengths" yourself'):
         first(lambda s: {"mel": np.ones((2, 3))}, "mel_lengths")
+
+
+def test_lengths_follow_axes_that_have_been_moved(ragged):
+    def lengths(batch_size):
+        feeder = loader(ragged, batch_size, map=lambda s: {"image": s["image"].transpose(2, 0, 1)}, workers=0)
+        return next(iter(feeder)).get("image_lengths")
+
+    assert lengths(2).tolist() == [[2, 3], [3, 4]] and lengths(1) is None
+
+
+def test_names_from_the_generators_modules_cached_helpers_and_torchs_type_reach_the_workers(few):
+    from random import choice
+
+    from numpy.random import uniform
+
+    @functools.cache
+    def letters():
+        return "abcdefgh"
+
+    def draw(sample):
+        return {"drawn": [uniform(), ord(choice(letters()))], "hash": hash(letters())}
+
+    found, expected = (joined(loader(few, 8, map=draw, workers=workers)) for workers in (2, 0))
+    assert (found["drawn"] == expected["drawn"]).all() and len(set(found["hash"])) == 1
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert next(iter(loader(few, 8, map=lambda s: {"x": torch.ones(1)}, workers=1)))["x"].dtype == "f8"
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_ragged_field_keeps_its_lengths_when_it_is_emptied(make):

@@ -160,6 +160,16 @@ def test_a_new_run_that_counts_its_epochs_from_0_does_not_rewind_a_loaded_mix(pa
     assert sum(second.state_dict()["parts"].values()) == len(seen) == 190
 
 
+def test_counting_epochs_from_0_after_set_weights_does_not_rewind(parts):
+    feeder, seen = mix(parts[:2], [1, 1], epoch_size=40), []
+    for weights, epoch in itertools.product(([1, 1], [1, 3]), range(3)):
+        feeder.set_weights(weights)
+        feeder.set_epoch(epoch)
+        seen += flat(feeder)
+    check_cycles(seen, parts)
+    assert list(feeder.state_dict()["parts"].values()) == [90, 150]
+
+
 def test_a_samples_result_does_not_depend_on_where_ranks_cut_the_epochs(parts):
     def results(ranks):
         options = {"map": lambda s: {"y": s["y"] + np.random.rand()}, "workers": 0, "epoch_size": 25}

@@ -166,6 +166,12 @@ def test_keras_and_tf_data_see_each_sample_once_an_epoch(dataset):
             model.fit(adapter(parts, 200, output=("x", "z"), **mix), epochs=3, verbose=0)
             model.fit(adapter(dataset, None, output=("x", "y"), batch_sampler=lists), epochs=2, verbose=0)
             assert seen == expected + 2 * sum(lists, []), adapter
+
+        cut = lambda batch: {"x": {"cut": batch["x"][:, : batch["y"][0]]}}
+        found = tf_dataset(dataset, None, batch_sampler=iter(lists), map_batch=cut, workers=0)
+        assert [tuple(batch["x"]["cut"].shape) for batch in found] == [(2, 3, 7), (1, 4, 7), (3, 1, 7)]
+        model.compile("sgd", "mse")
+        model.fit(tf_dataset(dataset, 200, output=("x", "y"), map=dict, workers=0), verbose=0)
     """
     python(code, path_of(dataset))
 

@@ -196,10 +196,13 @@ def test_a_function_that_cannot_be_sent_is_refused_when_the_loader_is_made(datas
 
 
 SCRIPT = """
-    import multiprocessing, os, sys, shardfeed as sf
+    import functools, multiprocessing, os, sys, shardfeed as sf
+    @functools.cache
+    def factor():
+        return FACTOR
     class Double:
         def __call__(self, sample):
-            return {"y": sample["y"] * FACTOR}
+            return {"y": sample["y"] * factor()}
     FACTOR = 2
     def train():
         loader = sf.Loader(sf.Dataset(os.environ["DATA"]), 600, map=Double(), workers=1, to="numpy")

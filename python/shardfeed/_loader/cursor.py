@@ -101,11 +101,12 @@ class Cursor:
         self.move_to(point)
         self.loaded = point
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, epoch: int, *, may_rewind: bool = True) -> None:
+        """Where a mix cannot or may not go back, it only takes the new number."""
         point = self.point()
         if epoch == self.upcoming.epoch:
             self.move_to(self.upcoming)
-        elif point.mix and epoch < point.mix.since:  # it cannot go back that far, and only takes the new number
+        elif point.mix and epoch < (point.mix.since if may_rewind else self.upcoming.epoch):
             step = point.step() if point.past else point.mix.step
             self.move_to(ResumePoint(epoch, (), point.mix._replace(epoch=epoch, step=step, since=epoch)))
         else:

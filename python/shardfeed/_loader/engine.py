@@ -108,6 +108,10 @@ class Engine:
 
         return Placement(*self.rank(), current_target(self.settings.device, self.settings.pin_memory))
 
+    def set_epoch(self, epoch: int) -> None:
+        self.cursor.set_epoch(epoch, may_rewind=not self.sampling.has_changed_since(self.cursor.point()))
+        self.sampling.announce(epoch)
+
     def save(self) -> dict[str, Any]:
         """The state after the latest batch, with the weights of the pass that it was from."""
         sampling: Sampling = (self.cursor.latest and self.cursor.latest.sampling) or self.sampling

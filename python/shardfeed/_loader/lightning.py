@@ -53,6 +53,8 @@ def set_epoch(loader: Any, epoch: int) -> None:
     else:
         if isinstance(engine.sampling, Mixing):
             _load_mix(loop, loader)
+            if len(loop._combined_loader.flattened) > 1:  # the shorter of several loaders has run through more epochs
+                engine.cursor.set_epoch(epoch, may_rewind=not epoch)
         loader.set_epoch(epoch)
 
 
@@ -76,7 +78,9 @@ def _resumed_point(loop: Any, engine: Engine, epoch: int, loaded: ResumePoint) -
     """Where the loader goes on in this epoch. Corrects Lightning's count where that would cut the epoch short."""
     progress, start = loop.epoch_loop.batch_progress, loaded.start_of(epoch)
     counts = progress.current
-    if progress.is_last_batch and counts.processed == counts.ready:
+    # A mix may have been given shorter epochs, of which it has already taken a whole one.
+    has_ended = progress.is_last_batch or (loaded.mix and loaded[:2] == (epoch + 1, ()))
+    if has_ended and counts.processed == counts.ready:
         _recount(counts, loop.max_batches)
     elif loop.restarted_mid_epoch:
         left = engine.batches_left(loaded)

@@ -194,8 +194,7 @@ class Loader:
             >>> loader.state_dict()["epoch"]
             7
         """
-        self._engine.cursor.set_epoch(integer(epoch, "epoch", 0))
-        self._sampling.announce(self._engine.cursor.upcoming.epoch)
+        self._engine.set_epoch(integer(epoch, "epoch", 0))
 
     def set_weights(self, weights: Any) -> None:
         """Gives the loader other `weights`, from the next pass on. Call it on every rank.

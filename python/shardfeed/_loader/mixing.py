@@ -104,6 +104,9 @@ class Mixing(Sampling):
         leads = self._leads(_positions(mix, point.step()), point.step())
         return point._replace(mix=mix._replace(weights=self._shares, leads=leads, since=point.epoch))
 
+    def has_changed_since(self, point: ResumePoint) -> bool:
+        return point.mix is not None and point.mix.weights != self._shares
+
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"replacement": False}
 

@@ -149,6 +149,10 @@ class Sampling:
         """The point, in the form in which a pass starts from it."""
         return point
 
+    def has_changed_since(self, point: ResumePoint) -> bool:
+        """Whether a mix has other weights than it had at this point."""
+        return False
+
     def steps(self, point: ResumePoint, rank: int, ranks: int) -> Steps:
         return Steps(self, point, rank, ranks)
 

@@ -95,6 +95,14 @@ def _has_rounded(numbers: Array, values: list[Any]) -> bool:
     )
 
 
+def _fits(field: Field, shapes: Array) -> bool:
+    """Whether results have a field's axes, as far as its fixed sizes tell. Those of empty results do not count."""
+    filled = shapes[shapes.all(axis=1)]
+    return len(field.shape) == shapes.shape[1] and all(
+        size is None or (filled[:, axis] == size).all() for axis, size in enumerate(field.shape)
+    )
+
+
 class Collator:
     """Makes one batch of `size` samples."""
 
@@ -184,9 +192,10 @@ class Collator:
         if (key := f"{name}_lengths") in self._columns:
             return
         field, axes = self._collation.fields.get(name), set(differing)
-        if field and len(field.shape) == shapes.shape[1]:
+        field = field if field and None in field.shape else None
+        if field and _fits(field, shapes):
             axes |= {axis for axis, size in enumerate(field.shape) if size is None}
-        elif field and None in field.shape and not shapes.any():
+        elif field and not shapes.any():
             axes = {0}
         if not axes and key in self._collation.wanted:
             if shapes.shape[1] > 1:

@@ -1,8 +1,11 @@
 """Pickles the user's functions for workers, which never run the user's script."""
 
+import functools
 import io
 import linecache
 import marshal
+import pickle
+import pkgutil
 import sys
 from contextlib import ExitStack
 from types import CodeType, FunctionType, ModuleType
@@ -13,6 +16,11 @@ import cloudpickle
 from shardfeed._errors import InvalidError
 
 from .work import Functions
+
+
+# The generators that are seeded for each call. `from random import choice` refers to one, which must not be copied.
+_SEEDED = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch": "default_generator"}
+_CACHED = type(functools.cache(abs))
 
 
 def _is_script(module: ModuleType) -> bool:
@@ -33,33 +41,65 @@ def _code(marshalled: bytes, cell: Any) -> CodeType:
     return code
 
 
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle sends the code of `__main__` and of lambdas. This has it do so for other scripts too."""
 
     def __init__(self, file: io.BytesIO, undo: ExitStack) -> None:
         super().__init__(file)
         self._undo, self._seen = undo, cloudpickle.list_registry_pickle_by_value() | {"__main__"}
+        self._by_value = set(self._seen)
+        self._seeded = {
+            id(generator): f"{module}:{name}"
+            for module, name in _SEEDED.items()
+            if (generator := getattr(sys.modules.get(module), name, None)) is not None
+        }
 
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._seeded:
+            return pkgutil.resolve_name, (self._seeded[id(value)],)
         if isinstance(value, CodeType):
             entry: Any = linecache.cache.get(value.co_filename, ())
             is_cell = len(entry) == 4 and entry[1] is None  # it has no time of change, as a file would
             return _code, (marshal.dumps(value, 2), entry if is_cell else None)  # later versions vary with refcounts
-        if isinstance(value, FunctionType | type) and value.__module__ not in self._seen:
+        if isinstance(value, (FunctionType, type, _CACHED)) and value.__module__ not in self._seen:
             self._seen.add(value.__module__)
             if (module := sys.modules.get(value.__module__)) and _is_script(module):
                 cloudpickle.register_pickle_by_value(module)
                 self._undo.callback(cloudpickle.unregister_pickle_by_value, module)
+                self._by_value.add(value.__module__)
+        if isinstance(value, _CACHED) and (value.__module__ in self._by_value or "<locals>" in value.__qualname__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
 
 def pickled(functions: Functions) -> bytes:
+    """With torch's default type, if that is not the usual one, since it decides what they compute."""
+    torch = sys.modules.get("torch")
+    dtype = torch.get_default_dtype() if torch and torch.get_default_dtype() != torch.float32 else None
     with io.BytesIO() as file, ExitStack() as undo:
         try:
-            _Pickler(file, undo).dump(functions)
+            _Pickler(file, undo).dump((functions, dtype))
         except Exception as error:
             raise InvalidError(
                 f"cannot send {' and '.join(functions.named())} to worker processes ({type(error).__name__}: {error}). "
                 "Open files, locks and connections inside the function, or pass workers=0."
             ) from error
         return file.getvalue()
+
+
+def unpickled(data: bytes) -> Functions:
+    functions: Functions
+    try:
+        functions, dtype = pickle.loads(data)
+    except Exception as error:
+        raise InvalidError(
+            f"a worker process cannot load the loader's functions ({type(error).__name__}: {error}). Keep them free of "
+            "models and of tensors on a GPU, put their modules where Python can import them, or pass workers=0."
+        ) from error
+    if torch := sys.modules.get("torch"):
+        torch.set_default_dtype(dtype or torch.float32)
+    return functions

@@ -45,7 +45,7 @@ class Process:
             self._child = subprocess.Popen(
                 [sys.executable, "-u", "-c", _PROGRAM.format(os.getpid(), *descriptors), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
-                env=os.environ | _ENVIRONMENT,
+                env={"PYTHONHASHSEED": "0"} | os.environ.copy() | _ENVIRONMENT,  # so that all hash strings alike
                 pass_fds=descriptors,
                 process_group=0,
             )

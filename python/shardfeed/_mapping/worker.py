@@ -13,29 +13,18 @@ from shardfeed import _native
 from shardfeed._batch.buffers import pooled_arrays
 from shardfeed._batch.schedule import IndexList
 from shardfeed._batch.stream import Stream
-from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
 
 from .generators import Generators
 from .mapper import Mapper
 from .messages import HEADER, Failed, Made, Task
+from .pickling import unpickled
 from .repeats import RepeatCheck
 from .shared import SMALLEST_SHARED, SharedBuffers
-from .work import Functions, Work
+from .work import Work
 
 # Batches are made ahead up to the first number whatever their size, and up to the second within so many bytes.
 AHEAD, AHEAD_BYTES = (2, 4), 16 << 20
-
-
-def _load_functions(pickled: bytes) -> Functions:
-    try:
-        functions: Functions = pickle.loads(pickled)
-    except Exception as error:
-        raise InvalidError(
-            f"a worker process cannot load the loader's functions ({type(error).__name__}: {error}). Keep them free of "
-            "models and of tensors on a GPU, put their modules where Python can import them, or pass workers=0."
-        ) from error
-    return functions
 
 
 class _Worker:
@@ -95,7 +84,7 @@ class _Worker:
             self._work: Work = pickle.loads(task.work)
             self._reader = self._work.reader()
         if task.functions:
-            self._functions = _load_functions(task.functions)
+            self._functions = unpickled(task.functions)
             self._check = None if number else RepeatCheck(self._functions, self._generators)
         functions = self._check.functions if self._check else self._functions
         self._mapper = Mapper(self._work, self._reader, functions, self._generators)

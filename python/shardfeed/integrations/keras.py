@@ -32,12 +32,12 @@ class _Reader:
 
     def __init__(self, loader: Loader, start: ResumePoint) -> None:
         self.start, self.taken = start, 0
-        self._loader, self._cursor = loader, Cursor(start)
-        self._batches: Iterator[Any] = EpochIterator(loader, self._cursor)
+        self._loader, self.cursor = loader, Cursor(start)
+        self._batches: Iterator[Any] = EpochIterator(loader, self.cursor)
 
     def take(self) -> Any:
         if (batch := next(self._batches, None)) is None:
-            self._batches = EpochIterator(self._loader, self._cursor)
+            self._batches = EpochIterator(self._loader, self.cursor)
             batch = next(self._batches)
         self.taken += 1
         return batch
@@ -65,6 +65,14 @@ class _Run:
         if key and reader.taken == batches:
             del self.readers[key]
         return batch
+
+    def reweigh(self, loader: Loader, point: ResumePoint) -> ResumePoint:
+        """Gives a mix its new weights from where the reader is, which on TensorFlow is a batch past `point`."""
+        if not (point.mix and loader._sampling.has_changed_since(point) and (reader := self.readers.get(None))):
+            return point
+        self.readers[None] = _Reader(loader, ahead := loader._engine.settled(reader.cursor.point()))
+        assert ahead.mix
+        return point._replace(mix=ahead.mix._replace(epoch=point.mix.epoch, step=point.mix.step))
 
 
 class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
@@ -160,14 +168,16 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         if run is None or run.adapter() is not call.adapter:
             run = None
             self._runs.clear()
-            if call.fit and call.fit.initial_epoch and batches:
+            # A mix that has a position goes on from there.
+            if call.fit and call.fit.initial_epoch and batches and not loader._engine.cursor.upcoming.mix:
                 # Keras cuts an epoch short where its iterator ends.
                 epoch, within = divmod(call.fit.initial_epoch, -(-batches // (steps or batches)))
                 start = loader._engine.cursor.upcoming.start_of(epoch)
                 loader._engine.cursor.move_to(loader._engine.after(start, within * (steps or 0)))
         point = loader._engine.cursor.upcoming if steps else _whole(loader._engine.cursor.upcoming)
-        point = loader._engine.settled(point)
-        if run is None or not steps or point != self._left_at:
+        if run and steps and point == self._left_at:
+            point = run.reweigh(loader, point)
+        else:
             run = self._runs[True] = _Run(weakref.ref(call.adapter), point, bool(steps), run.steps if run else 0)
         taken = min(steps or batches, batches - run.steps)
         run.steps = (run.steps + taken) % max(1, batches)

@@ -7,7 +7,6 @@ import tensorflow as tf
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Field
-from shardfeed._loader.loader import Loader
 from shardfeed._loader.output import arrange
 from shardfeed._util.text import brief
 
@@ -20,18 +19,23 @@ def _spec(field: Field, batch: int | None) -> Any:
     return tf.TensorSpec((batch, *field.shape), tf.string if field.dtype.kind in "US" else tf.as_dtype(field.dtype))
 
 
-def _specs_of_first_batch(loader: Loader, batch: int | None) -> dict[str, Any]:
-    """Only a batch shows what the user's functions return. `loader` has no `output`, and is used up."""
-    with loader:
-        first = next(iter(loader), None)
-    if first is None:
-        raise InvalidError("the loader has no batch, so the shapes that its functions return are unknown.")
-    specs = {}
-    for name, value in first.items():
-        found = tf.convert_to_tensor(value)
-        sizes = [None] * len(found.shape) if f"{name}_lengths" in first else found.shape
-        specs[name] = tf.TensorSpec([batch, *sizes[1:]] if len(found.shape) else [], found.dtype)
-    return specs
+def _spec_like(value: Any) -> Any:
+    """Of what the user's functions have returned once. Any size may be another in the next batch."""
+    if isinstance(value, dict):
+        return {name: _spec_like(each) for name, each in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_spec_like, value))
+    found = tf.convert_to_tensor(value)
+    return tf.TensorSpec([None] * len(found.shape), found.dtype)
+
+
+def _first_batch(dataset: Dataset, batch_size: int | None, output: Any, options: dict[str, Any]) -> Any:
+    """It leaves a batch sampler alone, which may give its batches only once."""
+    lists = {"batch_sampler": [range(min(2, len(dataset)))]} if batch_size is None else {}
+    with numpy_loader(dataset, batch_size, output, options | lists | {"workers": 0}) as loader:
+        for batch in loader:
+            return batch
+    raise InvalidError("the loader has no batch, so the types that its functions return are unknown.")
 
 
 def _worker(strategy: Any) -> tuple[int, int]:
@@ -66,10 +70,10 @@ def tf_dataset(
     loader = numpy_loader(dataset, batch_size, output, options)
     full = loader.batch_size if options.get("drop_last") or options.get("pad_last") else None
     if loader._engine.settings.functions:
-        specs = _specs_of_first_batch(numpy_loader(dataset, batch_size, None, options | {"workers": 0}), full)
+        signature = _spec_like(_first_batch(dataset, batch_size, output, options))
     else:
         specs = {name: _spec(field, full) for name, field in loader._engine.reader.entries.items()}
-    signature = specs if output is None else arrange(output, specs)
+        signature = specs if output is None else arrange(output, specs)
     batches = tf.data.Dataset.from_generator(loader.__iter__, output_signature=signature)
     settings = tf.data.Options()
     settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
