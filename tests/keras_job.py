@@ -136,7 +136,7 @@ for epoch in range(2):
     assert [int((2 ** data[n][1]).sum()) for n in (5, 2, 0, 1, 4, 3)] == STREAM[6 * epoch :][:6]
     data.on_epoch_end()
 
-for mistake in (lambda: data["x"], lambda: data[6], lambda: KerasDataset(dataset, 2, output="x", workers=2)):
+for mistake in (lambda: data["x"], lambda: data[6], lambda: KerasDataset(dataset, 2, output="x", num_workers=2)):
     with pytest.raises(sf.Error):
         mistake()
 spread = types.SimpleNamespace(auto_shard_dataset=True, num_data_shards=2)

@@ -158,7 +158,7 @@ def test_a_mix_goes_on_under_a_shorter_epoch(numbers):
     whole = fit(Plain(), mixed(numbers), callback=saving())
     for step in (1, 2, 3, 5):
         rest = fit(Plain(), mixed(numbers, epoch_size=8), f"step={step}.ckpt")
-        assert rest == whole[4 * step :][: 16 + 4 * (step == 1)], step
+        assert rest == whole[4 * step :][: 20 if step == 1 else 24], step
 
 
 def test_a_mix_that_is_the_shorter_of_two_loaders_is_not_rewound(numbers):

@@ -225,10 +225,12 @@ def test_lengths_can_be_had_from_a_batch_whose_samples_are_alike(few):
 
 def test_lengths_follow_axes_that_have_been_moved(ragged):
     def lengths(batch_size):
-        feeder = loader(ragged, batch_size, map=lambda s: {"image": s["image"].transpose(2, 0, 1)}, workers=0)
+        feeder = loader(
+            ragged.subset([1, 2]), batch_size, map=lambda s: {"image": s["image"].transpose(2, 0, 1)}, workers=0
+        )
         return next(iter(feeder)).get("image_lengths")
 
-    assert lengths(2).tolist() == [[2, 3], [3, 4]] and lengths(1) is None
+    assert lengths(2).tolist() == [[3, 4], [4, 5]] and lengths(1) is None
 
 
 def test_names_from_the_generators_modules_cached_helpers_and_torchs_type_reach_the_workers(few):

@@ -78,11 +78,13 @@ def _resumed_point(loop: Any, engine: Engine, epoch: int, loaded: ResumePoint) -
     """Where the loader goes on in this epoch. Corrects Lightning's count where that would cut the epoch short."""
     progress, start = loop.epoch_loop.batch_progress, loaded.start_of(epoch)
     counts = progress.current
-    # A mix may have been given shorter epochs, of which it has already taken a whole one.
-    has_ended = progress.is_last_batch or (loaded.mix and loaded[:2] == (epoch + 1, ()))
-    if has_ended and counts.processed == counts.ready:
+    if progress.is_last_batch and counts.processed == counts.ready:
         _recount(counts, loop.max_batches)
     elif loop.restarted_mid_epoch:
+        if loaded.mix and loaded[:2] == (epoch + 1, ()) and counts.processed == counts.ready:
+            # Its epochs have become shorter than what this one has taken, so this one begins again from here.
+            _recount(counts, 0)
+            return ResumePoint(epoch, (), loaded.mix._replace(epoch=epoch, since=epoch))
         left = engine.batches_left(loaded)
         by_count = engine.batches_left(start) - counts.ready
         if loaded.epoch != epoch or (counts.processed < counts.ready and left == by_count):

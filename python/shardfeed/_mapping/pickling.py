@@ -17,7 +17,6 @@ from shardfeed._errors import InvalidError
 
 from .work import Functions
 
-
 # The generators that are seeded for each call. `from random import choice` refers to one, which must not be copied.
 _SEEDED = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch": "default_generator"}
 _CACHED = type(functools.cache(abs))
@@ -92,7 +91,6 @@ def pickled(functions: Functions) -> bytes:
 
 
 def unpickled(data: bytes) -> Functions:
-    functions: Functions
     try:
         functions, dtype = pickle.loads(data)
     except Exception as error:
@@ -102,4 +100,4 @@ def unpickled(data: bytes) -> Functions:
         ) from error
     if torch := sys.modules.get("torch"):
         torch.set_default_dtype(dtype or torch.float32)
-    return functions
+    return Functions(*functions)
