@@ -1,4 +1,4 @@
-"""The user's own functions and order: `map=`, `map_batch=`, `batch_sampler=` and mixing, on cached data."""
+"""The user's own functions and order: `map=`, `map_batch=`, `batch_sampler=` and mixing."""
 
 import functools
 import itertools
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import data
+import disk
 import measure
 import numpy as np
 import shardfeed as sf
@@ -154,6 +155,25 @@ def order(given: Any) -> None:
     compare("records in another order", runs, workload.arrays["x"][0].nbytes + 8, given.rounds)
 
 
+def streamed(given: Any) -> None:
+    """One cold epoch of each, on records four times the size of the free memory."""
+    size = 8 * measure.GIB * given.scale
+    dataset = sf.Dataset(path := disk.written(given.data, "records", data.RECORD, size))
+    mix = {"weights": [5, 3, 2], "replacement": False}
+    runs = {
+        '"block"': (dataset, {}),
+        '"block", with map_batch': (dataset, {"map_batch": lambda batch: batch, "to": "numpy"}),
+        '"block", replacement=False': (sf.concat(dataset.split([0.5, 0.3, 0.2], shuffle=False)), mix),
+    }
+    measure.header("records from disk", "GB/s", "bytes read for each one delivered")
+    with disk.only_free(size / 4):
+        for name, (view, options) in runs.items():
+            measure.evict(path)
+            with sf.Loader(view, 256, shuffle="block", shuffle_window=int(size / 32), output="x", **options) as loader:
+                speed = disk.timed(loader).bytes_per_second
+            measure.row(name, f"{speed / measure.GB:.2f}", f"{loader.report().disk_bytes / size:.2f}")
+
+
 def memory(given: Any) -> None:
     dataset = WORKLOADS["records"](given.data, given.scale).dataset.subset(range(int(50_000 * given.scale)))
     used = []
@@ -167,7 +187,7 @@ def memory(given: Any) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (memory, photos, records, python, identity, order)}
+    parts = {each.__name__: each for each in (memory, photos, records, python, identity, order, streamed)}
     given = measure.arguments(__doc__, parts, scale=1.0, rounds=3, seconds=2.0)
     warnings.filterwarnings("ignore", "This DataLoader will create|The given NumPy array is not writable")
     for name in given.names:
