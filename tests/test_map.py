@@ -342,6 +342,16 @@ def test_workers_read_ahead_exactly_their_own_samples(dataset, columns, io, shuf
         assert feeder._engine.meter.counters.late_reads == 0
 
 
+def test_workers_share_streamed_blocks_through_the_page_cache_and_share_out_the_memory(make):
+    large = make({"x": np.zeros((4000, 10_000), "u1")})
+    options = {"shuffle": "block", "shuffle_window": "1MiB", "map": dict}
+    assert loader(large, 8, workers=1, memory="30MiB", **options).report().io == "mmap+direct"
+    assert loader(large, 8, workers=2, memory="30MiB", **options).report().io == "pread"
+    assert loader(large, 8, workers=4, memory="60MiB", **options).report().io == "mmap"
+    with pytest.raises(sf.Error, match="for each of 4 workers"):
+        loader(large, 8, workers=4, memory="30MiB", **options)
+
+
 def test_albumentations_repeats_once_it_is_seeded_from_the_call(make):
     code = """
         import sys, warnings

@@ -199,8 +199,9 @@ impl Planner<'_> {
         let batches = self.batches(self.workers()).map_err(Refusal::Memory)?;
         let fits = self.fits(&batches);
         let mut routes = Routes::choose(&gatherer.view.stores(), self.options.io, !fits).map_err(Refusal::Storage)?;
-        if self.shares_blocks && matches!(self.options.io, Io::Auto | Io::Pread) {
-            routes.streamed = Route::Cached; // so that the disk gives each block once
+        if self.shares_blocks && !fits && matches!(self.options.io, Io::Auto | Io::Pread) {
+            // So that the disk gives each block once. That evicts a mapped part, which would come back in huge pages.
+            (routes.resident, routes.streamed) = (Route::Cached, Route::Cached);
         }
         let shares = if routes.resident == Route::Mapped && (fits || routes.streamed == Route::Mapped) {
             Shares { staging: 0.0, resident: self.data_bytes }
