@@ -87,7 +87,8 @@ def test_the_end_of_a_pass_or_of_the_loader_leaves_nothing(wide, end):
 
 
 TRAINER = """
-    import sys, time, shardfeed as sf
+    import signal, sys, shardfeed as sf
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts out ignoring it
     def stuck(sample):
         return {"n": sum(range(10**15 if sample["y"] > 50 else 1))}  # and it holds the GIL
     batches = iter(sf.Loader(sf.Dataset(sys.argv[1]), 10, map=stuck, workers=2, to="numpy"))
@@ -109,7 +110,10 @@ def test_the_end_of_the_trainer_ends_even_stuck_workers(dataset, end):
         if end != "exit":
             time.sleep(0.2)
             os.killpg(trainer.pid, signal.SIGINT if end == "Ctrl-C" else signal.SIGKILL)
-        errors = trainer.communicate(timeout=30)[1]  # the workers have these pipes too
+        try:
+            errors = trainer.communicate(timeout=30)[1]  # the workers have these pipes too
+        finally:
+            trainer.kill()
     assert len(workers) == 2 and errors.count("Traceback") == (end == "Ctrl-C") and os.listdir("/dev/shm") == before
     assert all(each.status() in ("zombie", "dead") for each in psutil.wait_procs(workers, 1)[1])
 
