@@ -24,6 +24,8 @@ _NAMES = [*_NUMBERS.split(), "str", "bytes"]
 # The library's own fields: each sample's key in its source, and its number before a shuffling conversion.
 KEY, ORIGIN = "sf:key", "sf:origin"
 INDEX, VALID = "_index", "_valid"
+# The fields that packing adds.
+POSITIONS, SEGMENTS = "position_ids", "segment_ids"
 # As in docs/format.md.
 LARGEST_SAMPLE = 1 << 40
 # The encoding of a field whose samples are stored as JPEG or PNG files, and what such a field can be.

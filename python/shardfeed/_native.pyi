@@ -12,6 +12,10 @@ __all__ = [
     "ORDER_VERSION",
     "AxisCut",
     "BatchLayout",
+    "Batching",
+    "BucketBatch",
+    "BucketEpoch",
+    "Buckets",
     "Budget",
     "BufferSpec",
     "ChannelMoments",
@@ -21,6 +25,7 @@ __all__ = [
     "Counters",
     "Cut",
     "Digests",
+    "DocumentSource",
     "Extent",
     "Field",
     "FieldGroup",
@@ -41,6 +46,8 @@ __all__ = [
     "Need",
     "Order",
     "Origin",
+    "Packed",
+    "Packing",
     "Part",
     "Piece",
     "Pipeline",
@@ -289,6 +296,33 @@ class IndexMap:
     def locations(self, indices: Any) -> Locations: ...
     def __len__(self) -> int: ...
 
+# pack
+
+@final
+class DocumentSource:
+    def __new__(cls, store: Store, column: int, first_row: int) -> Self: ...
+
+@final
+class Packed: ...
+
+@final
+class Packing:
+    def __new__(
+        cls,
+        documents: IndexMap,
+        sources: list[DocumentSource],
+        *,
+        length: int,
+        whole: bool,
+        eos: bool,
+        seed: int | None,
+    ) -> Self: ...
+    def map(self) -> IndexMap: ...
+    def first_documents(self, rows: Any) -> Locations: ...
+    def values(self, eos: bytes, pad: bytes) -> Packed: ...
+    def positions(self) -> Packed: ...
+    def segments(self) -> Packed: ...
+
 # transform
 
 @final
@@ -302,9 +336,9 @@ class Move:
     @staticmethod
     def window(size: int, boundary: str, first: int, stride: int, count: int, radix: int) -> Move: ...
     @staticmethod
-    def center_crop(size: int, pad_if_needed: bool) -> Move: ...
+    def center_crop(size: int, short: str) -> Move: ...
     @staticmethod
-    def random_crop(size: int, pad: int, pad_if_needed: bool, key: int) -> Move: ...
+    def random_crop(size: int, pad: int, short: str, key: int) -> Move: ...
     @staticmethod
     def flip(chance: float, key: int) -> Move: ...
 
@@ -350,12 +384,15 @@ class Transform:
 
 @final
 class FieldSource:
-    def __new__(cls, store: Store, column: int, first_row: int, rows: int, transform: Transform) -> Self: ...
+    def __new__(
+        cls, store: Store, column: int, first_row: int, rows: int, packed: Packed | None, transform: Transform
+    ) -> Self: ...
 
 @final
 class Content:
     VALUES: ClassVar[Content]
     LENGTHS: ClassVar[Content]
+    MASK: ClassVar[Content]
     INDEX: ClassVar[Content]
     VALID: ClassVar[Content]
     DRAW: ClassVar[Content]
@@ -379,12 +416,45 @@ class BatchLayout:
 @final
 class Gatherer:
     def __new__(
-        cls, map: IndexMap, fields: list[list[FieldSource]], *, index: bool, valid: bool, draw: bool, verify: bool
+        cls,
+        map: IndexMap,
+        fields: list[list[FieldSource]],
+        *,
+        masks: list[int],
+        index: bool,
+        valid: bool,
+        draw: bool,
+        verify: bool,
     ) -> Self: ...
     def buffers(self) -> list[BufferSpec]: ...
     def layout(self, indices: Any) -> BatchLayout: ...
     def lengths(self, field: int, indices: Any) -> bytes: ...
     def read(self, indices: Any, buffers: list[Any]) -> None: ...
+
+# buckets
+
+@final
+class Batching:
+    def __new__(cls, *, batch: int, room: int, tail: str, ranks: int) -> Self: ...
+
+@final
+class BucketBatch:
+    indices: Final[bytes]
+    position: Final[int]
+    own: Final[int]
+
+@final
+class BucketEpoch:
+    steps: Final[int]
+    def batch(self, step: int, rank: int) -> BucketBatch: ...
+    def after(self, steps: int, batching: Batching) -> BucketEpoch: ...
+
+@final
+class Buckets:
+    longest: Final[int]
+    total: Final[int]
+    def __new__(cls, gatherer: Gatherer) -> Self: ...
+    def epoch(self, seed: int | None, number: int, batching: Batching) -> BucketEpoch: ...
 
 # budget
 
@@ -474,7 +544,7 @@ class Pipeline:
         budget: Budget,
         counters: Counters,
     ) -> Self: ...
-    def add(self, indices: Any, position: int, is_repeat: bool) -> None: ...
+    def add(self, indices: Any, position: int, own: int) -> None: ...
     def next_layout(self) -> BatchLayout | None: ...
     def submit(self, buffers: list[Any]) -> None: ...
     def wait(self, block: bool) -> float | None: ...

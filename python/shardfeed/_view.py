@@ -27,7 +27,7 @@ class Node:
     A view that was built in a loop is as deep as the loop was long, so nothing may recurse over nodes.
     """
 
-    kind: Literal["rows", "runs", "table", "pick", "windows", "concat"]
+    kind: Literal["rows", "runs", "table", "pick", "windows", "concat", "pack"]
     children: tuple["Node", ...]
     arguments: tuple[Any, ...]
     # Whether a sample also reads the rows around its own.
@@ -41,6 +41,9 @@ class Node:
     def native(self) -> _native.IndexMap:
         if self.kind == "rows":
             return _native.IndexMap(*self.arguments)
+        if self.kind == "pack":
+            packing: Packing = self.arguments[0]
+            return packing.native.map()
         if self.kind == "concat":
             return _native.IndexMap.concat([part.native for part in self._parts()])
         made: _native.IndexMap = getattr(self.children[0].native, self.kind)(*self.arguments)
@@ -96,12 +99,14 @@ class Node:
             pending += reversed(node.children)
 
     def reach(self) -> list[int]:
-        """For each leaf, at most how many of its stored rows are read."""
+        """For each leaf, at most how many of its stored rows are read; under a packing, about how many."""
         found, pending = [], [(self, MOST_SAMPLES)]
         while pending:
             node, most = pending.pop()
             if not (node.spreads or node.kind == "windows"):
                 most = min(most, len(node))
+            if node.kind == "pack":
+                most = -(-most * len(node.children[0]) // max(1, len(node)))
             if not node.children:
                 found.append(most)
             pending += [(child, most) for child in reversed(node.children)]
@@ -136,6 +141,56 @@ def _from_entries(entries: list[tuple[Any, list[int], tuple[Any, ...], bool]]) -
     return nodes[-1]
 
 
+class Documents(NamedTuple):
+    """The arguments of `_native.DocumentSource`."""
+
+    store: Store
+    column: int
+    first_row: int
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """The arguments of `_native.Packing`. Each process that reads the rows works them out for itself."""
+
+    node: Node
+    # By leaf.
+    documents: tuple[Documents, ...]
+    length: int
+    whole: bool
+    eos: bool
+    seed: int | None
+
+    @cached_property
+    def native(self) -> _native.Packing:
+        sources = [_native.DocumentSource(store.native, column, first) for store, column, first in self.documents]
+        return _native.Packing(
+            self.node.native, sources, length=self.length, whole=self.whole, eos=self.eos, seed=self.seed
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "native"}
+
+    def __str__(self) -> str:
+        """A view's digest has this, so it must never change."""
+        return json.dumps([self.length, self.whole, self.eos, self.seed])
+
+
+class Packed(NamedTuple):
+    """One field of packed rows. Values have an element to end each document with, if any, and one to pad with."""
+
+    packing: Packing
+    holds: Literal["values", "positions", "segments"]
+    eos: bytes = b""
+    pad: bytes = b""
+
+    def native(self) -> _native.Packed:
+        packing = self.packing.native
+        if self.holds == "values":
+            return packing.values(self.eos, self.pad)
+        return packing.positions() if self.holds == "positions" else packing.segments()
+
+
 @dataclass(frozen=True)
 class Axis:
     """An axis of a sample on its way from the store. One that is not `shown` is 1 long."""
@@ -150,13 +205,19 @@ class Axis:
 class Selection:
     """A field of a leaf: `rows` rows of a column, from `first_row` rows after the sample's, cut by `axes`.
 
-    Axis 0 counts those rows.
+    Axis 0 counts those rows. If it is `packed`, the axes cut a packed row in their place.
     """
 
     column: int
     axes: tuple[Axis, ...]
     first_row: int = 0
     rows: int = 1
+    packed: Packed | None = None
+
+    @property
+    def reads(self) -> bool:
+        """Whether it has the column's values, and does not just number the places of packed rows."""
+        return self.packed is None or self.packed.holds == "values"
 
 
 @dataclass(frozen=True)
@@ -166,6 +227,11 @@ class Leaf:
     # If samples are windows: the coordinates of the centres along each axis.
     centres: tuple[range, ...] = ()
     sequenced: bool = False
+
+    @property
+    def packing(self) -> Packing | None:
+        packed = next(iter(self.selections.values())).packed
+        return packed and packed.packing
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles from 0.1.0 call the selections "taps"."""
@@ -178,6 +244,10 @@ class Locations(NamedTuple):
     leaves: Array
     rows: Array
     centres: Array
+
+    @staticmethod
+    def of(found: _native.Locations) -> "Locations":
+        return Locations(*(np.frombuffer(each, np.int64) for each in (found.leaves, found.rows, found.centres)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,25 +284,36 @@ class View:
         ]
 
     def locations(self, indices: Array) -> Locations:
-        found = self.node.native.locations(np.ascontiguousarray(indices, np.uint64))
-        return Locations(*(np.frombuffer(each, np.int64) for each in (found.leaves, found.rows, found.centres)))
+        """A packed row lies where its first document does."""
+        found = Locations.of(self.node.native.locations(np.ascontiguousarray(indices, np.uint64)))
+        if not any(leaf.packing for leaf in self.leaves):
+            return found
+        leaves, rows = found.leaves.copy(), found.rows.copy()
+        for leaf in np.unique(found.leaves):
+            if packing := self.leaves[leaf].packing:
+                here = found.leaves == leaf
+                first = Locations.of(packing.native.first_documents(rows[here]))
+                leaves[here], rows[here] = leaf + first.leaves, first.rows
+        return Locations(leaves, rows, found.centres)
 
     @property
     def stores(self) -> list[Store]:
         return list({id(leaf.store): leaf.store for leaf in self.leaves}.values())
 
     def sample_bytes(self, name: str) -> int:
-        """Logical bytes in one sample of a field; the mean, for a ragged one."""
+        """Logical bytes that are read for one sample of a field, or 1 if none are; the mean, for a ragged one."""
+        if not any(leaf.selections[name].reads for leaf in self.leaves):
+            return 1
         if not is_ragged(self.fields[name]):
             return unit_bytes(self.fields[name])
         total = sum(leaf.store.native.logical_bytes(leaf.selections[name].column) for leaf in self.leaves)
         return max(1, total // max(1, sum(leaf.store.rows for leaf in self.leaves)))
 
     def decoded_bytes(self, name: str) -> int:
-        """The same as `sample_bytes`, unless the field's logical bytes are image files."""
+        """The same as `sample_bytes`, unless the field is made from image files or from nothing."""
         sizes = (leaf.store.native.typical_image(leaf.selections[name].column) for leaf in self.leaves)
         pixels = max((height * width for height, width in filter(None, sizes)), default=0)
-        return max(self.sample_bytes(name), pixels * unit_bytes(self.fields[name]))
+        return max(self.sample_bytes(name), max(1, pixels) * unit_bytes(self.fields[name]))
 
     def digest(self) -> str:
         """Differs if the order or the stored bytes do, and not with the place or the shard size of the stores.
@@ -269,6 +350,6 @@ def view_meanings(view: View) -> dict[str, Meaning]:
     by_store = {id(store): stored_meanings(store) for store in view.stores}
     for leaf in {id(leaf): leaf for leaf in view.leaves if by_store[id(leaf.store)]}.values():
         stored, columns = by_store[id(leaf.store)], list(leaf.store.columns)
-        names = {name: columns[leaf.selections[name].column] for name in view.fields}
+        names = {name: columns[leaf.selections[name].column] for name in view.fields if leaf.selections[name].reads}
         found.append({name: stored[column] for name, column in names.items() if column in stored})
     return merged(found)

@@ -23,16 +23,17 @@ class Group:
 
 
 def _is_unordered(view: View) -> bool:
-    return any(node.kind == "table" for node in view.node.walk())
+    is_permuted = any(leaf.packing and leaf.packing.seed is not None for leaf in view.leaves)
+    return is_permuted or any(node.kind == "table" for node in view.node.walk())
 
 
 def _is_scattered(view: View) -> bool:
     """Whether neighbouring samples may lie apart."""
     for node in view.node.walk():
         strided = node.kind == "runs" and node.arguments[2] != 1 and not node.spreads
-        if strided or node.kind in ("pick", "table"):
+        if strided or node.kind == "pick" or (node.kind == "pack" and node.arguments[0].whole):
             return True
-    return False
+    return _is_unordered(view)
 
 
 def _is_dense(view: View) -> bool:

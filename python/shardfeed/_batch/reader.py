@@ -1,6 +1,6 @@
 """A view with its transforms, compiled for Rust, and the batch that Rust's buffers make."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -32,10 +32,15 @@ def lengths_key(name: str, field: Field) -> str:
     return f"sf:lengths of {name}" if is_string(field) else f"{name}_lengths"
 
 
+def mask_key(name: str) -> str:
+    return f"{name}_mask"
+
+
 class BatchReader:
     """Rust decides which buffers a batch has, and their shapes. This gives them memory and names.
 
     `only` names the fields to read, if not all. `index`, `valid` and `draw` add `INDEX`, `VALID` and `DRAW`.
+    A ragged field gets its mask if `wanted` has that name, and no field does.
     """
 
     def __init__(
@@ -46,6 +51,7 @@ class BatchReader:
         *,
         verify: bool = False,
         only: Sequence[str] = (),
+        wanted: Collection[str] = (),
         index: bool = False,
         valid: bool = False,
         draw: bool = False,
@@ -54,8 +60,10 @@ class BatchReader:
         compiled = CompiledFields(view, transforms, pad_value, only)
         self.fields, self.shared_draws = compiled.fields, compiled.shared
         self.channels_last = compiled.channels_last
+        asked = set(wanted) - set(view.fields)
+        masks = [number for number, name in enumerate(self.fields) if mask_key(name) in asked]
         self.native = _native.Gatherer(
-            view.node.native, compiled.sources, index=index, valid=valid, draw=draw, verify=verify
+            view.node.native, compiled.sources, masks=masks, index=index, valid=valid, draw=draw, verify=verify
         )
         # Of a sample, without its ragged fields.
         self.fixed_bytes = sum(unit_bytes(field) for field in self.fields.values() if not is_ragged(field))
@@ -76,6 +84,8 @@ class BatchReader:
         if name is None:
             key = {Content.INDEX: INDEX, Content.VALID: VALID, Content.DRAW: DRAW}[spec.content]
             is_private = key == DRAW
+        elif spec.content == Content.MASK:
+            key, is_private = mask_key(name), False
         else:
             key, is_private = lengths_key(name, self.fields[name]), is_string(self.fields[name])
         self._buffers.append(_Buffer(key, np.dtype(spec.dtype), is_private))

@@ -1,13 +1,13 @@
 """Reads samples on the calling thread, in the forms that views and conversions need."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardfeed._errors import InvalidError
-from shardfeed._fields import KEY, ORIGIN, Array, Field, describe, is_ragged, is_string, unit_bytes
+from shardfeed._fields import KEY, ORIGIN, Array, describe, is_ragged, is_string, unit_bytes
 from shardfeed._images.encoder import EncodedImage
 from shardfeed._storage.encoding import Encoded, encode
 from shardfeed._storage.origins import BY_FILE, BY_KEY, BY_ROW, Origin
@@ -20,6 +20,8 @@ from .buffers import Batch
 from .reader import BatchReader, lengths_key
 
 MOST_PADDED = 16 << 20
+# Samples are measured so many at a time.
+MEASURED = 1 << 16
 
 
 def bounded_batches(reader: BatchReader, indices: Array) -> Iterator[Array]:
@@ -35,6 +37,23 @@ def bounded_batches(reader: BatchReader, indices: Array) -> Iterator[Array]:
         yield indices
 
 
+def length_chunks(reader: BatchReader) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """All samples, some at a time: their indices, and their `BatchReader.lengths`."""
+    for start in range(0, len(reader.view), MEASURED):
+        indices = np.arange(start, min(start + MEASURED, len(reader.view)))
+        yield indices, reader.lengths(indices)
+
+
+def all_lengths(view: View, name: str) -> Array:
+    require_fields([name], view.fields, "lengths")
+    if not is_ragged(field := view.fields[name]):
+        raise InvalidError(f"field {quote(name)} is {describe(field)} in every sample, so it has no lengths.")
+    lengths = np.empty((len(view), field.shape.count(None) or 1), np.int64)
+    for indices, found in length_chunks(BatchReader(view.select(name))):
+        lengths[indices[0] : indices[-1] + 1] = found[name]
+    return lengths if lengths.shape[1] > 1 else lengths[:, 0]
+
+
 def read_encoded(reader: BatchReader, indices: Array) -> dict[str, Encoded]:
     """As the samples are written, without a Python object for each."""
     batch = reader.read_unfinished(indices)
@@ -48,7 +67,10 @@ def read_encoded(reader: BatchReader, indices: Array) -> dict[str, Encoded]:
             sizes = lengths
         else:
             lengths = batch[f"{name}_lengths"].reshape(len(indices), -1)
-            values = batch[name][_filled(field, batch[name].shape, lengths)].reshape(-1).view(np.uint8)
+            axes = [axis for axis, size in enumerate(field.shape) if size is None]
+            values = (
+                batch[name][within(lengths.T, batch[name].shape[1 : axes[-1] + 2], axes)].reshape(-1).view(np.uint8)
+            )
             sizes = unit_bytes(field) * lengths.prod(axis=1)
         columns[name] = Encoded(values, np.concatenate([[0], np.cumsum(sizes)]), lengths.astype(np.uint64))
     return columns
@@ -71,13 +93,13 @@ def stored_images(view: View, name: str, indices: Array) -> list[EncodedImage | 
     return found
 
 
-def _filled(field: Field, shape: tuple[int, ...], lengths: Array) -> Array:
-    """Where a padded batch of this shape holds values, as a mask up to its last varying axis."""
-    axes = [axis for axis, size in enumerate(field.shape, 1) if size is None]
-    rank = axes[-1] + 1
-    mask = np.ones(shape[:rank], bool)
-    for axis, length in zip(axes, lengths.T, strict=True):
-        mask &= np.arange(shape[axis]).reshape(-1, *[1] * (rank - 1 - axis)) < length.reshape(-1, *[1] * (rank - 1))
+def within(lengths: Array, shape: Sequence[int], axes: Iterable[int]) -> Array:
+    """A mask with this `shape` for each sample, set up to its lengths. Those have a row for each of the `axes`."""
+    mask = np.ones((lengths.shape[1], *shape), bool)
+    for axis, length in zip(axes, lengths, strict=True):
+        mask &= np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis)) < length.reshape(
+            -1, *[1] * len(shape)
+        )
     return mask
 
 

@@ -57,12 +57,13 @@ class Order(NamedTuple):
 
 
 class IndexList(NamedTuple):
-    """One batch of a batch sampler."""
+    """One batch of a batch sampler, or of buckets."""
 
     indices: Array
     # Of its first sample in the epoch, over all ranks.
     position: int
-    is_repeat: bool = False
+    # How many of its samples come before the first repeat.
+    own: int
 
 
 class Schedule(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from shardfeed._batch.reader import BatchReader
-from shardfeed._batch.rows import sources_of, unpadded
+from shardfeed._batch.rows import all_lengths, sources_of, unpadded
 from shardfeed._errors import InvalidError, OutOfMemoryError, RangeError, WrongTypeError
 from shardfeed._fields import Array, Field, describe
 from shardfeed._storage.agreement import Schema, differences
@@ -25,6 +25,7 @@ from shardfeed._util.text import brief, count_of, format_bytes, listing, printab
 from shardfeed._util.warn import warn
 from shardfeed._view import Node, View, view_meanings
 
+from .packing import pack
 from .sequences import sequences
 from .split import split
 from .stats import Stats, stats
@@ -47,7 +48,7 @@ class Dataset:
     """The samples in a dataset folder, as they were when it was opened.
 
     An integer index gives one sample, as a dict of NumPy arrays. A slice, a list of indices or a mask gives a batch.
-    `select`, `subset`, `split`, `windows` and `sequences` give *views*: datasets that copy nothing.
+    `select`, `subset`, `split`, `windows`, `sequences` and `pack` give *views*: datasets that copy nothing.
 
     Args:
         path: A folder that `sf.convert`, `sf.build` or `sf.Writer` made.
@@ -175,6 +176,8 @@ class Dataset:
     def source_of(self, indices: int | Indices) -> str | list[str]:
         """Returns where the samples at `indices` came from: each a file, a key, or `file:row`. One index gives one text.
 
+        For a packed row, it is where its first document came from.
+
         Example:
             >>> sf.Dataset("data.sf").subset([7, 3]).source_of([0, 1])
             ['data.h5:7', 'data.h5:3']
@@ -205,6 +208,19 @@ class Dataset:
                 digit = numbers[here] // math.prod(map(len, grid[axis + 1 :])) % len(along)
                 centres[here, axis] = along.start + along.step * digit
         return Location(rows, centres) if checked.ndim else Location(int(rows[0]), centres[0])
+
+    def lengths(self, field: str) -> Array:
+        """Returns each sample's length in a ragged `field`, without reading values. That of a string is its bytes.
+
+        If several axes vary, each sample has a row with the lengths of those.
+
+        Example:
+            >>> documents = sf.Dataset("text.sf")
+            >>> lengths = documents.lengths("tokens")
+            >>> lengths[:4], len(documents.subset(lengths <= 10))
+            (array([1, 2, 3, 4]), 10)
+        """
+        return all_lengths(self._view, field)
 
     def stats(self, field: str, channel_axis: int | None = None) -> Stats:
         """Returns the `min`, `max`, `mean` and `std` of a field's finite values, their `count`, and the `nonfinite` rest.
@@ -303,6 +319,37 @@ class Dataset:
             <Dataset of 496 samples; x: float32 (4, 8), y: int64, next: float32 (8,)>
         """
         return self._of(sequences(self._view, offsets, stride, within))
+
+    def pack(
+        self,
+        fields: str | Sequence[str],
+        length: int,
+        *,
+        whole: bool = False,
+        eos: float | Mapping[str, float] | None = None,
+        seed: int | None = None,
+        pad_value: float | Mapping[str, float] = 0,
+    ) -> "Dataset":
+        """Returns a view whose samples are rows of one length, which hold all the documents of this one between them.
+
+        A row also has int64 "position_ids", which count from 0 in each piece of a document, and "segment_ids", which
+        number the pieces from 1. Both are 0 in padding.
+
+        Args:
+            fields: The name of a ragged field, or several that are equally long in each sample. Others are left out.
+            length: The length of a row.
+            whole: False lays the documents end to end, cuts wherever a row is full, and pads the last row. True fits
+                whole documents into rows and pads each, and splits only a document that is longer than a row.
+            eos: A value to put after each document; one number, or a dict by field.
+            seed: Permutes the documents first.
+            pad_value: What rows are padded with; one number, or a dict by field.
+
+        Example:
+            >>> row = sf.Dataset("text.sf").pack("tokens", 8, eos=99)[0]
+            >>> row["tokens"].tolist(), row["segment_ids"].tolist()
+            ([1, 99, 2, 2, 99, 3, 3, 3], [1, 1, 2, 2, 2, 3, 3, 3])
+        """
+        return self._of(pack(self._view, fields, length, whole, eos, seed, pad_value))
 
 
 def warn_if_overridden(dataset: Dataset, reader: str) -> None:

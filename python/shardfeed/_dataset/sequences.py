@@ -24,9 +24,9 @@ Offsets = int | range | list[int]
 
 def sequences(view: View, specs: Mapping[str, Any], stride: int, within: str | None) -> View:
     sources = resolve_specs(view, specs, "sequences")
-    if any(leaf.centres or leaf.sequenced for leaf in view.leaves):
+    if any(leaf.centres or leaf.sequenced or leaf.packing for leaf in view.leaves):
         raise InvalidError(
-            "sequences need consecutive stored rows, and this view's samples are windows or sequences. "
+            "sequences need consecutive stored rows, and this view's samples are windows, sequences or packed. "
             "Take the sequences once, and first: ds.sequences(...).windows(...)."
         )
     offsets = {name: _offsets(name, source.spec) for name, source in sources.items()}

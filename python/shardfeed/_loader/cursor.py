@@ -23,10 +23,18 @@ class MixPoint(NamedTuple):
     most: int | None = None
 
 
+class Batching(NamedTuple):
+    """Under `bucket_by=`, what decides the steps. With the ranks, these are the arguments of `_native.Batching`."""
+
+    batch: int
+    room: int
+    tail: str
+
+
 class ResumePoint(NamedTuple):
     """An epoch, and what is behind us in it: for each number of ranks in turn, how many turns each rank took.
 
-    A turn is a sample, or a batch of a batch sampler.
+    A turn is a sample, or a whole batch of a batch sampler or of buckets.
     """
 
     epoch: int
@@ -34,6 +42,8 @@ class ResumePoint(NamedTuple):
     mix: MixPoint | None = None
     # Of the batches that a batch sampler has given in this epoch, if it is known.
     checksum: int | None = None
+    # Those of the first entries of `past`, up to the last that had another than this loader.
+    batchings: tuple[Batching, ...] = ()
 
     def taken(self) -> int:
         """The turns of all ranks together."""
@@ -47,9 +57,9 @@ class ResumePoint(NamedTuple):
     def after(self, ranks: int, turns: int, checksum: int | None = None) -> "ResumePoint":
         if not turns:
             return self
-        if self.past and self.past[-1][0] == ranks:
-            return ResumePoint(self.epoch, (*self.past[:-1], (ranks, self.past[-1][1] + turns)), self.mix, checksum)
-        return ResumePoint(self.epoch, (*self.past, (ranks, turns)), self.mix, checksum)
+        if len(self.past) > len(self.batchings) and self.past[-1][0] == ranks:
+            return self._replace(past=(*self.past[:-1], (ranks, self.past[-1][1] + turns)), checksum=checksum)
+        return self._replace(past=(*self.past, (ranks, turns)), checksum=checksum)
 
     def next_epoch(self) -> "ResumePoint":
         """A mix goes on from here, even if this epoch was left early."""

@@ -12,7 +12,7 @@ from shardfeed._native import Budget
 from shardfeed._view import View
 
 from .cursor import Cursor, ResumePoint
-from .output import fields_needed, names_in
+from .output import fields_needed
 from .ranks import current_rank, warn_if_one_of_many
 from .report import Meter
 from .sampling import Sampling, Steps
@@ -33,7 +33,7 @@ def _make_work(view: View, sampling: Sampling, settings: Settings) -> Work | Non
         pads=sampling.pads,
         by_sample=settings.functions.map is not None,
         tensors=settings.to == "torch",
-        wanted=() if settings.output is None else tuple(names_in(settings.output)),
+        wanted=settings.wanted,
         io_options=settings.io_options,
     )
 
@@ -42,13 +42,11 @@ def _make_reader(view: View, sampling: Sampling, settings: Settings) -> BatchRea
     """Fields that `output=` leaves out are checked, but never read, and so do not count towards memory."""
 
     def reader(*only: str) -> BatchReader:
-        index, valid = settings.with_index, sampling.pads
-        return BatchReader(
-            view, settings.transforms, settings.pad_value, verify=settings.verify, only=only, index=index, valid=valid
-        )
+        extras = {"index": settings.with_index, "valid": sampling.pads, "verify": settings.verify}
+        return BatchReader(view, settings.transforms, settings.pad_value, only=only, wanted=settings.wanted, **extras)
 
     whole = reader()
-    if settings.output is not None and (needed := fields_needed(settings.output, view.fields, whole.entries)):
+    if settings.output is not None and (needed := fields_needed(settings.wanted, view.fields, whole.entries)):
         return reader(*needed)
     return whole
 

@@ -3,10 +3,11 @@
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from shardfeed import _native
-from shardfeed._batch.schedule import IndexList, Schedule, Shuffle
+from shardfeed._batch.schedule import IndexList, Order, Schedule, Shuffle
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import Error, InvalidError, WrongTypeError
 from shardfeed._mapping.generators import Generators
@@ -71,7 +72,15 @@ class Listing(Sampling):
         return lists
 
     def steps(self, point: ResumePoint, rank: int, ranks: int) -> Steps:
-        return ListedSteps(self, _Dealer(self, self._view, point, rank, ranks), rank, ranks)
+        steps = ListedSteps(self, _Dealer(self, self._view, point, rank, ranks), self.order(rank, ranks))
+        # The budget takes the first batch for a typical one.
+        size = steps.next_size()
+        steps.order = steps.order._replace(batch=size or 1, epoch_size=size * ranks)
+        return steps
+
+    @property
+    def batch_size(self) -> None:
+        return None
 
     @property
     def is_sized(self) -> bool:  # type: ignore[override]
@@ -86,7 +95,7 @@ class Listing(Sampling):
         return left // ranks if self._tail == "drop" else -(-left // ranks)
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {"batch_size": None, "batch_sampler": _Brief(self.batch_sampler)}
+        return super().arguments() | {"batch_sampler": _Brief(self.batch_sampler)}
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -157,7 +166,7 @@ class _Dealer:
         if not (indices.ndim and indices.size):
             remedy = "Leave out empty batches" if indices.ndim else "Wrap a sampler in a torch BatchSampler"
             raise InvalidError(f"{where} is {brief(given)}, and not a list of indices. {remedy}.")
-        drawn = IndexList(indices, self._position)
+        drawn = IndexList(indices, self._position, len(indices))
         self._count, self._position = self._count + 1, self._position + len(indices)
         self.checksum = zlib.crc32(indices.data, zlib.crc32(len(indices).to_bytes(8), self.checksum))
         if len(self._first) < self._order.ranks:
@@ -174,23 +183,30 @@ class _Dealer:
             return None
         if rank < len(lists):
             return lists[rank]
-        return self._first[(rank - len(lists)) % len(self._first)]._replace(is_repeat=True)
+        return self._first[(rank - len(lists)) % len(self._first)]._replace(own=0)
+
+
+class Dealer(Protocol):
+    """Gives one rank's lists in one epoch, while `generators` is entered."""
+
+    @property
+    def generators(self) -> AbstractContextManager[Any]: ...
+    @property
+    def checksum(self) -> int | None: ...
+    def deal(self) -> IndexList | None: ...
 
 
 class ListedSteps(Steps):
     runs_on = False
 
-    def __init__(self, listing: Listing, dealer: _Dealer, rank: int, ranks: int) -> None:
-        self.sampling, self._dealer, self._ahead = listing, dealer, (2, 2)
+    def __init__(self, sampling: Sampling, dealer: Dealer, order: Order) -> None:
+        self.sampling, self.order, self._dealer, self._ahead = sampling, order, dealer, (2, 2)
         # Each list that is drawn and not handed out, with the checksum after its round; and those that the stream lacks.
-        self._pending: deque[tuple[IndexList, int]] = deque()
+        self._pending: deque[tuple[IndexList, int | None]] = deque()
         self._unsent: deque[IndexList] = deque()
         self._has_ended = False
         # From drawing a list. It is raised when that batch's turn comes.
         self._failure: Exception | None = None
-        # The budget takes the first batch for a typical one.
-        size = self.next_size()
-        self.order = listing.order(rank, ranks)._replace(batch=size or 1, epoch_size=size * ranks)
 
     def _draw_ahead(self) -> None:
         if self._has_ended or self._failure or len(self._pending) >= self._ahead[0]:

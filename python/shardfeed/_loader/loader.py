@@ -16,6 +16,7 @@ from shardfeed._util.warn import warn
 from shardfeed._view import View
 
 from . import lightning
+from .bucketing import bucketing_of
 from .checks import check_rows
 from .cursor import START, Cursor
 from .engine import Engine
@@ -36,7 +37,7 @@ class Loader:
 
     Args:
         dataset: An `sf.Dataset`, or a view of one.
-        batch_size: The samples in a batch, on each rank. Leave it out with `batch_sampler`.
+        batch_size: The samples in a batch, on each rank. With `max_elements` it is their most, and may be left out.
         shuffle: True for a uniform shuffle. "block" is far faster for small samples that do not fit in memory.
         seed: With the epoch, it decides the order and the random transforms. torch's own seed plays no part.
         shuffle_window: The bytes that "block" mixes at a time, as a number or as text such as "1GiB".
@@ -48,13 +49,16 @@ class Loader:
             before it has given all. Its state loads into a loader with other weights or parts.
         batch_sampler: An iterable of lists of indices, in place of `batch_size` and `shuffle`. It must be the same on
             every rank, and its batches are dealt out to them.
+        bucket_by: The name of a ragged field. Each batch then has samples of like length in it, after the transforms.
+        max_elements: With `bucket_by`, a batch has as many samples as fit in so many elements of that field, padded.
         transforms: By field, a transform such as `sf.RandomCrop` or a list of them. The fields of a tuple key share
             their random draws.
         map: A function from a sample, as a dict of NumPy arrays after the transforms, to a dict of arrays, tensors,
             numbers or strings. `random`, `numpy.random`, torch and `sf.rng()` are seeded for each call.
         map_batch: A function from a whole batch, as a dict, to the dict that takes its place.
         workers: The processes that run those two; by default about one for each core. 0 runs them on your thread.
-        output: A field's name, or nested tuples and dicts of names, to get in place of the dict.
+        output: A field's name, or nested tuples and dicts of names, to get in place of the dict. It may name
+            "<name>_mask", which is true where that ragged field is not padding.
         pad_value: What ragged fields are padded with: a number, or a dict by field.
         to: "torch" for tensors, or "numpy" for arrays.
         device: Where batches should arrive, such as "cuda". They are copied while you compute.
@@ -91,6 +95,8 @@ class Loader:
         weights: Any = None,
         replacement: bool = True,
         batch_sampler: Iterable[Any] | None = None,
+        bucket_by: str | None = None,
+        max_elements: int | None = None,
         transforms: Transforms | None = None,
         map: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
         map_batch: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
@@ -161,8 +167,8 @@ class Loader:
 
     @property
     def batch_size(self) -> Any:
-        """Samples in a batch, on each rank. It is None with a `batch_sampler`."""
-        return self._sampling.batch if self._sampling.batch_sampler is None else None
+        """Samples in a batch, on each rank. It is None if the loader was made without one."""
+        return self._sampling.batch_size
 
     @property
     def sampler(self) -> "_Sampler":
@@ -274,12 +280,17 @@ def _choose_sampling(view: View, tail: str, given: Mapping[str, Any]) -> Samplin
     """`given` has the arguments of `Loader`."""
     replaces = flag(given["replacement"], "replacement")
     if given["batch_sampler"] is not None:
-        set_too = [name for name in ("batch_size", "epoch_size", "weights") if given[name] is not None]
+        others = ("batch_size", "epoch_size", "weights", "bucket_by", "max_elements")
+        set_too = [name for name in others if given[name] is not None]
         if set_too := set_too + ["shuffle"] * bool(given["shuffle"]) + ["replacement"] * (not replaces):
             raise InvalidError(f"batch_sampler= decides each batch, so leave out {' and '.join(set_too)}.")
         return Listing(view, given["batch_sampler"], given["seed"], tail)
-    if given["batch_size"] is None:
+    if given["max_elements"] is not None and given["bucket_by"] is None:
+        raise InvalidError("max_elements counts the elements of one ragged field. Name it with bucket_by=.")
+    if given["batch_size"] is None and given["max_elements"] is None:
         raise WrongTypeError("a Loader needs a batch_size, as in sf.Loader(dataset, 64), or a batch_sampler=.")
+    if given["bucket_by"] is not None:
+        return bucketing_of(view, tail, given, replaces=replaces)
     batch, shuffle, seed, window = (given[name] for name in ("batch_size", "shuffle", "seed", "shuffle_window"))
     return (Sampling if replaces else Mixing)(
         view, batch, shuffle, seed, window, tail, given["epoch_size"], given["weights"]

@@ -1,8 +1,9 @@
 """Reads the `output=` argument, and puts a batch into the form that it asks for."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from shardfeed._batch.reader import mask_key
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import brief
@@ -26,10 +27,11 @@ def names_in(output: Any) -> list[str]:
     return names
 
 
-def fields_needed(output: Any, fields: Iterable[str], entries: Collection[str]) -> list[str]:
-    """Those of `fields` that it names, by themselves or by their lengths. It may name any of a batch's `entries`."""
-    require_fields(wanted := names_in(output), entries, "output")
-    return [name for name in fields if name in wanted or f"{name}_lengths" in wanted]
+def fields_needed(wanted: Collection[str], fields: Collection[str], entries: Collection[str]) -> list[str]:
+    """Those of `fields` that are wanted, or whose lengths or masks are. Any of a batch's `entries` may be."""
+    require_fields(wanted, entries, "output")
+    made = set(wanted) - set(fields)
+    return [name for name in fields if name in wanted or f"{name}_lengths" in made or mask_key(name) in made]
 
 
 def arrange(output: Any, batch: Mapping[str, Any]) -> Any:

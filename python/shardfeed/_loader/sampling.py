@@ -19,6 +19,7 @@ from shardfeed._view import View
 from .cursor import START, Progress, ResumePoint
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 256 << 10, 4 << 20
+LARGEST_BATCH = 2**35
 # Gives the rank and the number of ranks, to the one kind of sampling whose state needs them.
 FindRank = Callable[[], tuple[int, int]]
 
@@ -80,7 +81,7 @@ class Sampling:
     ) -> None:
         choice(bool(shuffle) if isinstance(shuffle, np.bool_) else shuffle, "shuffle", (False, True, "block"))
         self._view, self._tail, self._seed = view, tail, seed_of(seed)
-        self.batch = integer(batch, "batch_size", 1, 2**35)
+        self.batch = integer(batch, "batch_size", 1, LARGEST_BATCH)
         self.shuffle = shuffle if shuffle == "block" else bool(shuffle)
         self._epoch_size = len(view) if epoch_size is None else integer(epoch_size, "epoch_size", 1)
         if self._epoch_size and not len(view):
@@ -141,6 +142,16 @@ class Sampling:
         return Order(len(self._view), self._epoch_size, self._seed, self._shuffle, self.batch, self._tail, rank, ranks)
 
     @property
+    def batch_size(self) -> int | None:
+        """As the loader was given it."""
+        return self.batch
+
+    @property
+    def full_size(self) -> int | None:
+        """The samples in each batch, if all have as many."""
+        return None if self._tail == "even" else self.batch_size
+
+    @property
     def pads(self) -> bool:
         """Whether the last batch is filled with repeats."""
         return self._tail == "pad"
@@ -180,7 +191,7 @@ class Sampling:
     def arguments(self) -> dict[str, Any]:
         """For a `repr`. Those that were left at their defaults are None."""
         return {
-            "batch_size": self.batch,
+            "batch_size": self.batch_size,
             "shuffle": self.shuffle or None,
             "seed": self._seed or None,
             "drop_last": self._tail == "drop" or None,

@@ -12,6 +12,8 @@ from shardfeed._util.arguments import choice, flag, integer, parse_bytes
 from shardfeed._util.extras import import_extra
 from shardfeed._util.text import brief
 
+from .output import names_in
+
 _TRANSFORMS = (
     'Use transforms= for those that are built in, as in transforms={"image": sf.RandomFlip(1)}, and map= for a '
     "function of your own."
@@ -55,6 +57,11 @@ class Settings:
     io_options: IoOptions
     functions: Functions | None = None
     workers: int | None = None
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The names in `output`, if it is given."""
+        return () if self.output is None else tuple(names_in(self.output))
 
     def arguments(self) -> dict[str, Any]:
         """For a `repr`. Those that were left at their defaults are None."""

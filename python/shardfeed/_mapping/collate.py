@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardfeed._batch.buffers import Allocate, Batch
+from shardfeed._batch.reader import mask_key
+from shardfeed._batch.rows import within
 from shardfeed._fields import Array, Field
 from shardfeed._storage.encoding import BadValueError, as_array, convert
 from shardfeed._util.text import brief, listing, quote
@@ -188,21 +190,23 @@ class Collator:
             ) from None
 
     def _add_lengths(self, batch: Batch, name: str, shapes: Array, differing: list[int]) -> None:
-        """A field that was ragged stays so, whether or not this batch's samples differ."""
-        if (key := f"{name}_lengths") in self._columns:
-            return
-        field, axes = self._collation.fields.get(name), set(differing)
+        """Also adds the mask, if that is wanted. A field that was ragged stays so, whether or not these samples differ."""
+        lengths, mask = f"{name}_lengths", mask_key(name)
+        asked = [key for key in (lengths, mask) if key in self._collation.wanted and key not in self._columns]
+        field, found = self._collation.fields.get(name), set(differing)
         field = field if field and None in field.shape else None
         if field and _fits(field, shapes):
-            axes |= {axis for axis, size in enumerate(field.shape) if size is None}
+            found |= {axis for axis, size in enumerate(field.shape) if size is None}
         elif field and not shapes.any():
-            axes = {0}
-        if not axes and key in self._collation.wanted:
+            found = {0}
+        if not found and asked:
             if shapes.shape[1] > 1:
                 raise BadResultError(
-                    f"one shape under {quote(name)} for a whole batch, so it is unclear which axis {quote(key)} is for. "
-                    f"Return {quote(key)} yourself"
+                    f"one shape under {quote(name)} for a whole batch, so it is unclear which axis {quote(asked[0])} is "
+                    f"for. Return {quote(asked[0])} yourself"
                 )
-            axes = {0}
-        if axes:
-            batch[key] = shapes[:, sorted(axes) if len(axes) > 1 else axes.pop()].astype(np.int64, order="C")
+            found = {0}
+        if (axes := sorted(found)) and lengths not in self._columns:
+            batch[lengths] = shapes[:, axes if len(axes) > 1 else axes[0]].astype(np.int64, order="C")
+        if mask in asked:
+            batch[mask] = within(shapes[:, axes].T, shapes[:, axes].max(axis=0).tolist(), range(len(axes)))

@@ -42,10 +42,9 @@ class Work:
     io_options: IoOptions
 
     def reader(self) -> BatchReader:
-        pad_value = 0 if self.by_sample else self.pad_value
-        return BatchReader(
-            self.view, self.transforms, pad_value, verify=self.verify, index=True, valid=self.pads, draw=True
-        )
+        pad_value, wanted = (0, ()) if self.by_sample else (self.pad_value, self.wanted)
+        extras = {"index": True, "valid": self.pads, "draw": True, "verify": self.verify}
+        return BatchReader(self.view, self.transforms, pad_value, only=(), wanted=wanted, **extras)
 
     def budget(self, reader: BatchReader, order: Order, machine: Machine, processes: int) -> _native.Budget:
         """For workers, `prefetch=` counts the finished batches, and not those that are read ahead of the functions."""

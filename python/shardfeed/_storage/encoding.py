@@ -100,6 +100,13 @@ def convert(array: Array, dtype: np.dtype[Any], *, rounding: bool) -> Array:
     return result
 
 
+def element(value: Any, dtype: np.dtype[Any]) -> bytes:
+    """One number as this type, to pad with."""
+    if isinstance(value, range) or (array := as_array(value)).ndim:
+        raise BadValueError(0, "is not one number")
+    return convert(array, dtype, rounding=True).tobytes()
+
+
 def _refuse(array: Array, bad: Array, dtype: np.dtype[Any]) -> None:
     if bad.any():
         place = np.unravel_index(np.argmax(bad), bad.shape)

@@ -5,10 +5,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from shardfeed import _native
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Field, check_sample_size, is_string
-from shardfeed._storage.encoding import BadValueError, as_array, convert
+from shardfeed._storage.encoding import BadValueError, element
 from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import brief, quote
 from shardfeed._view import Selection, View, view_meanings
@@ -48,11 +50,7 @@ def _chains(view: View, transforms: Transforms | None) -> dict[str, Chain]:
 
 
 def _padding(field: Field, value: Any) -> bytes:
-    if None not in field.shape:
-        return bytes(field.dtype.itemsize or 1)
-    if isinstance(value, range) or (array := as_array(value)).ndim:
-        raise BadValueError(0, "is not one number")
-    return convert(array, field.dtype, rounding=True).tobytes()
+    return element(value, field.dtype) if None in field.shape else bytes(field.dtype.itemsize or 1)
 
 
 class CompiledFields:
@@ -84,11 +82,10 @@ class CompiledFields:
             selection = leaf.selections[name]
             if (axes := repr(selection.axes)) not in compiled:
                 compiled[axes] = self._compile(name, view.fields[name], selection, chain, pad)
-            sources.append(
-                _native.FieldSource(
-                    leaf.store.native, selection.column, selection.first_row, selection.rows, compiled[axes]
-                )
-            )
+            if (packed := selection.packed) and np.any(pad):
+                raise InvalidError(f"field {quote(name)} is packed, and so padded already. Pass pad_value= to ds.pack.")
+            place = selection.column, selection.first_row, selection.rows
+            sources.append(_native.FieldSource(leaf.store.native, *place, packed and packed.native(), compiled[axes]))
         self.sources.append(sources)
         if chain:
             check_sample_size(name, self.fields[name])

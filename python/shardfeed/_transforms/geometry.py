@@ -55,17 +55,19 @@ class Permute(Transform):
 
 
 class _Crop(Transform):
-    # Pickles from earlier releases lack these two.
-    pad_if_needed = False
+    # Pickles from earlier releases lack these.
+    pad_if_needed = keep_short = False
     fill: Fill = 0
 
-    def __init__(self, size: Ints, axes: Ints, pad: Ints, pad_if_needed: bool, fill: Fill) -> None:
+    def __init__(self, size: Ints, axes: Ints, pad: Ints, pad_if_needed: bool, fill: Fill, keep_short: bool) -> None:
         self.axes = _axes(axes)
         self.size = per_axis(size, "size", 1, count=len(self.axes))
         self._pad = per_axis(pad, "pad", 0, count=len(self.axes))
         if not len(self.axes) == len(self.size) == len(self._pad):
             raise InvalidError(f"size={size} and pad={pad} do not fit axes={axes}. Give one number, or one per axis.")
-        self.pad_if_needed = flag(pad_if_needed, "pad_if_needed")
+        self.pad_if_needed, self.keep_short = flag(pad_if_needed, "pad_if_needed"), flag(keep_short, "keep_short")
+        if self.pad_if_needed and self.keep_short:
+            raise InvalidError("pad_if_needed and keep_short are two answers to one question. Pass one of them.")
         self.fill = dict(fill) if isinstance(fill, Mapping) else fill
         for each in fill.values() if isinstance(fill, Mapping) else [fill]:
             if not isinstance(each, numbers.Number | np.bool_):
@@ -73,7 +75,17 @@ class _Crop(Transform):
 
     def _arguments(self) -> dict[str, Any]:
         padding = {"pad": self._pad if any(self._pad) else 0, "pad_if_needed": self.pad_if_needed, "fill": self.fill}
+        padding["keep_short"] = self.keep_short
         return {"size": self.size, "axes": self.axes} | {name: value for name, value in padding.items() if value}
+
+    @property
+    def _short(self) -> str:
+        """What becomes of an axis that is too short, as `_native.Move` names it."""
+        return "pad" if self.pad_if_needed else "keep" if self.keep_short else "refuse"
+
+    def _kept(self, length: int | None, size: int, pad: int) -> int | None:
+        """What is left of an axis's length."""
+        return length and min(size, length + 2 * pad) if self.keep_short else size
 
     def _named_fields(self) -> Iterable[str]:
         return self.fill if isinstance(self.fill, dict) else ()
@@ -83,7 +95,7 @@ class _Crop(Transform):
         too_short = (
             (length := compiler.shape[axis]) is not None and size > length + 2 * pad for axis, size, pad in cuts
         )
-        if not self.pad_if_needed and any(too_short):
+        if self._short == "refuse" and any(too_short):
             raise InvalidError(
                 f"that crop does not fit a sample of shape {compiler.shape}. "
                 "Check the axes, crop less, or pass pad_if_needed=True"
@@ -108,6 +120,7 @@ class CenterCrop(_Crop):
         axes: An axis of one sample, or several. Negative ones count from the end.
         pad_if_needed: A sample that is too short is padded on both sides, and not refused.
         fill: The value of that padding; one number, or a dict by field.
+        keep_short: A sample that is too short stays as it is, so `size` is a maximum and a ragged axis stays ragged.
 
     Example:
         >>> transforms = {"grid": sf.CenterCrop(8, axes=(1, 2))}
@@ -116,13 +129,15 @@ class CenterCrop(_Crop):
         torch.Size([2, 3, 8, 8])
     """
 
-    def __init__(self, size: Ints, axes: Ints, *, pad_if_needed: bool = False, fill: Fill = 0) -> None:
-        super().__init__(size, axes, 0, pad_if_needed, fill)
+    def __init__(
+        self, size: Ints, axes: Ints, *, pad_if_needed: bool = False, fill: Fill = 0, keep_short: bool = False
+    ) -> None:
+        super().__init__(size, axes, 0, pad_if_needed, fill, keep_short)
 
     def _apply(self, compiler: Compiler, key: int) -> None:
         for axis, size, _ in self._cuts(compiler):
-            move = {"size": size, "pad_if_needed": self.pad_if_needed}
-            compiler.move(axis, {"center_crop": move}, size, fill=self._fill(compiler))
+            move, kept = {"size": size, "short": self._short}, self._kept(compiler.shape[axis], size, 0)
+            compiler.move(axis, {"center_crop": move}, kept, fill=self._fill(compiler))
 
 
 class RandomCrop(_Crop):
@@ -134,6 +149,7 @@ class RandomCrop(_Crop):
         pad: The padding that is first added at both ends; one number, or one for each of `axes`.
         pad_if_needed: A sample that is still too short is put at a random place within padding, and not refused.
         fill: The value of padding; one number, or a dict by field.
+        keep_short: A sample that is too short stays as it is, so `size` is a maximum and a ragged axis stays ragged.
 
     Example:
         >>> transforms = {"grid": sf.RandomCrop(12, axes=(1, 2), pad=2)}
@@ -144,16 +160,26 @@ class RandomCrop(_Crop):
 
     _needs_equal_lengths = True
 
-    def __init__(self, size: Ints, axes: Ints, *, pad: Ints = 0, pad_if_needed: bool = False, fill: Fill = 0) -> None:
-        super().__init__(size, axes, pad, pad_if_needed, fill)
+    def __init__(
+        self,
+        size: Ints,
+        axes: Ints,
+        *,
+        pad: Ints = 0,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+        keep_short: bool = False,
+    ) -> None:
+        super().__init__(size, axes, pad, pad_if_needed, fill, keep_short)
 
     def _drawn_axes(self) -> tuple[int, ...]:
         return self.axes
 
     def _apply(self, compiler: Compiler, key: int) -> None:
         for number, (axis, size, pad) in enumerate(self._cuts(compiler)):
-            move = {"size": size, "pad": pad, "pad_if_needed": self.pad_if_needed, "key": key + number}
-            compiler.move(axis, {"random_crop": move}, size, fill=self._fill(compiler))
+            move = {"size": size, "pad": pad, "short": self._short, "key": key + number}
+            kept = self._kept(compiler.shape[axis], size, pad)
+            compiler.move(axis, {"random_crop": move}, kept, fill=self._fill(compiler))
 
 
 class RandomFlip(Transform):

@@ -31,7 +31,7 @@ def _spec_like(value: Any) -> Any:
 
 def _first_batch(dataset: Dataset, batch_size: int | None, output: Any, options: dict[str, Any]) -> Any:
     """It leaves a batch sampler alone, which may give its batches only once."""
-    lists = {"batch_sampler": [range(min(2, len(dataset)))]} if batch_size is None else {}
+    lists = {"batch_sampler": [range(min(2, len(dataset)))]} if options.get("batch_sampler") is not None else {}
     with numpy_loader(dataset, batch_size, output, options | lists | {"workers": 0}) as loader:
         for batch in loader:
             return batch
@@ -68,7 +68,7 @@ def tf_dataset(
     if strategy is not None and "rank" not in options:
         options["rank"], options["world_size"] = _worker(strategy)
     loader = numpy_loader(dataset, batch_size, output, options)
-    full = loader.batch_size if options.get("drop_last") or options.get("pad_last") else None
+    full = loader._sampling.full_size
     if loader._engine.settings.functions:
         signature = _spec_like(_first_batch(dataset, batch_size, output, options))
     else:

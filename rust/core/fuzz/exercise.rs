@@ -92,11 +92,17 @@ fn read_all(folder: &Path) -> Result<()> {
     let indices: Vec<u64> = (0..rows.min(8)).collect();
     indices.iter().try_for_each(|&row| store.origin(row).map(drop))?;
     for (column, field) in store.manifest().fields.iter().enumerate() {
-        let source =
-            FieldSource { store: store.clone(), column, first_row: 0, rows: 1, transform: unchanged(field)?.into() };
+        let source = FieldSource {
+            store: store.clone(),
+            column,
+            first_row: 0,
+            rows: 1,
+            packed: None,
+            transform: unchanged(field)?.into(),
+        };
         for verify in [false, true] {
             let map = Arc::new(IndexMap::rows(rows));
-            read(&Gatherer::new(map, vec![vec![source.clone()]], Extras::default(), verify)?, &indices)?;
+            read(&Gatherer::new(map, vec![vec![source.clone()]], &Extras::default(), verify)?, &indices)?;
         }
     }
     Ok(())

@@ -11,6 +11,8 @@ pub enum Purpose {
     Split = 6,
     Part = 7,
     Functions = 8,
+    Documents = 9,
+    Buckets = 10,
 }
 
 /// The `n`-th number of the stream named by `key` (SplitMix64).

@@ -12,10 +12,18 @@ pub struct Lookup {
 
 impl Lookup {
     /// `starts` must ascend. Equal neighbours are empty intervals.
-    pub fn new(mut starts: Vec<u64>) -> Self {
+    pub fn new(starts: Vec<u64>) -> Self {
+        Self::with_buckets(2 * starts.len() as u64, starts)
+    }
+
+    /// For many intervals: it takes hardly more memory than `starts`, and searches a few of them.
+    pub fn compact(starts: Vec<u64>) -> Self {
+        Self::with_buckets(starts.len() as u64 / 8, starts)
+    }
+
+    fn with_buckets(most: u64, mut starts: Vec<u64>) -> Self {
         let last = starts.last().copied().unwrap_or(0);
-        let wanted = (2 * starts.len() as u64).max(2);
-        let shift = (last / wanted + 1).next_power_of_two().trailing_zeros();
+        let shift = (last / most.max(2) + 1).next_power_of_two().trailing_zeros();
         starts.push(u64::MAX);
         let mut interval = 0;
         let buckets = (0..=last >> shift).map(|bucket| {
@@ -83,7 +91,7 @@ mod tests {
         #[test]
         fn agrees_with_a_scan(sizes in prop::collection::vec(prop_oneof![0..3u64, 0..5000u64], 1..60), first in 0..900u64) {
             let starts: Vec<u64> = sizes.iter().scan(first, |at, size| Some(std::mem::replace(at, *at + size))).collect();
-            let lookup = Lookup::new(starts.clone());
+            let lookup = if first % 2 == 0 { Lookup::new(starts.clone()) } else { Lookup::compact(starts.clone()) };
             for at in starts.iter().flat_map(|&start| [start.saturating_sub(1), start, start + 1, start + 9999]) {
                 prop_assert_eq!(lookup.find(at), starts.iter().rposition(|&start| start <= at).unwrap_or(0));
             }

@@ -114,8 +114,8 @@ fn in_memory(folder: &Path) -> Arc<dyn Storage> {
 fn epoch(store: Store, stages: &[Stage], verify: bool) -> Result<Vec<Vec<u8>>> {
     let (samples, batch) = (ROWS - 1, 8);
     let transform = Transform::new(DType::UInt8, stages, Presentation { pad: vec![0], ..Default::default() })?.into();
-    let source = FieldSource { store: store.into(), column: 0, first_row: 0, rows: 2, transform };
-    let extras = Extras { index: true, ..Extras::default() };
+    let source = FieldSource { store: store.into(), column: 0, first_row: 0, rows: 2, packed: None, transform };
+    let extras = &Extras { index: true, ..Extras::default() };
     let gatherer = Arc::new(Gatherer::new(IndexMap::rows(samples).into(), vec![vec![source]], extras, verify)?);
     let order = Order {
         samples,
@@ -194,12 +194,13 @@ fn a_batch_costs_what_all_its_passes_write() {
     let folder = tempfile::tempdir().unwrap();
     write(folder.path(), &values(), 0);
     let store = Arc::new(Store::open(Arc::new(LocalStorage), folder.path()).unwrap());
-    let crop = AxisCut { source: 1, moves: vec![Move::CenterCrop { size: 2, pad_if_needed: false }] };
+    let crop = AxisCut { source: 1, moves: vec![Move::CenterCrop { size: 2, short: Short::Refuse }] };
     let cut = Stage::Cut(Cut { axes: vec![AxisCut { source: 0, moves: Vec::new() }, crop], fill: vec![0] }.into());
     let cast = Stage::Cast(DType::Float32);
     for (stages, cost) in [([cut.clone(), cast.clone()], 3 * 8), ([cast, cut], 3 * (24 + 8))] {
         let transform = Transform::new(DType::UInt8, &stages, Presentation { pad: vec![0; 4], ..Default::default() });
         let source = FieldSource {
+            packed: None,
             store: store.clone(),
             column: 0,
             first_row: 0,
@@ -207,7 +208,7 @@ fn a_batch_costs_what_all_its_passes_write() {
             transform: transform.unwrap().into(),
         };
         let gatherer =
-            Gatherer::new(IndexMap::rows(ROWS).into(), vec![vec![source]], Extras::default(), false).unwrap();
+            Gatherer::new(IndexMap::rows(ROWS).into(), vec![vec![source]], &Extras::default(), false).unwrap();
         let layout = gatherer.layout(&[4, 0, 9]).unwrap();
         assert_eq!((layout.cost, layout.shapes().collect::<Vec<_>>()), (cost, vec![vec![3, 1, 2]]));
     }

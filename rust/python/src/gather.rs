@@ -3,6 +3,7 @@
 use crate::{
     buffer::BorrowedBuffer,
     error::Result,
+    pack::Packed,
     store::Store,
     transform::Transform,
     view::{IndexMap, in_range},
@@ -17,8 +18,16 @@ pub struct FieldSource(gather::FieldSource);
 #[pymethods]
 impl FieldSource {
     #[new]
-    fn new(store: &Store, column: usize, first_row: i64, rows: u64, transform: &Transform) -> Self {
-        Self(gather::FieldSource { store: store.0.clone(), column, first_row, rows, transform: transform.0.clone() })
+    fn new(
+        store: &Store,
+        column: usize,
+        first_row: i64,
+        rows: u64,
+        packed: Option<&Packed>,
+        transform: &Transform,
+    ) -> Self {
+        let (store, packed, transform) = (store.0.clone(), packed.map(|packed| packed.0.clone()), transform.0.clone());
+        Self(gather::FieldSource { store, column, first_row, rows, packed, transform })
     }
 }
 
@@ -27,6 +36,7 @@ impl FieldSource {
 pub enum Content {
     Values,
     Lengths,
+    Mask,
     Index,
     Valid,
     Draw,
@@ -46,6 +56,7 @@ impl From<&gather::BufferSpec> for BufferSpec {
         let (content, field) = match spec.content {
             gather::Content::Values(field) => (Content::Values, Some(field)),
             gather::Content::Lengths(field) => (Content::Lengths, Some(field)),
+            gather::Content::Mask(field) => (Content::Mask, Some(field)),
             gather::Content::Index => (Content::Index, None),
             gather::Content::Valid => (Content::Valid, None),
             gather::Content::Draw => (Content::Draw, None),
@@ -79,17 +90,18 @@ pub struct Gatherer(pub Arc<gather::Gatherer>);
 #[pymethods]
 impl Gatherer {
     #[new]
-    #[pyo3(signature = (map, fields, *, index, valid, draw, verify))]
+    #[pyo3(signature = (map, fields, *, masks, index, valid, draw, verify))]
     fn new(
         map: &IndexMap,
         fields: Vec<Vec<PyRef<'_, FieldSource>>>,
+        masks: Vec<usize>,
         index: bool,
         valid: bool,
         draw: bool,
         verify: bool,
     ) -> Result<Self> {
         let fields = fields.iter().map(|leaves| leaves.iter().map(|source| source.0.clone()).collect()).collect();
-        Ok(Self(gather::Gatherer::new(map.0.clone(), fields, Extras { index, valid, draw }, verify)?.into()))
+        Ok(Self(gather::Gatherer::new(map.0.clone(), fields, &Extras { masks, index, valid, draw }, verify)?.into()))
     }
 
     fn buffers(&self) -> Vec<BufferSpec> {

@@ -2,6 +2,7 @@
 //!
 //! Each record crosses as a class with named members, and `_native.pyi` declares them all. Only the manifest is JSON.
 
+mod buckets;
 mod budget;
 mod buffer;
 mod error;
@@ -9,6 +10,7 @@ mod gather;
 mod image;
 mod moments;
 mod order;
+mod pack;
 mod pipeline;
 mod store;
 mod transform;
@@ -25,12 +27,14 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        buckets::{Batching, BucketBatch, BucketEpoch, Buckets},
         budget::{Budget, FieldGroup, Footprint, IoOptions, Machine, Need, Shortage, Supply, choose_budget},
         buffer::{Pool, PooledBuffer, copy},
         gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},
         image::{CheckedFile, ImageForm},
         moments::{ChannelMoments, Moments},
         order::{Order, Part, RankProgress, Shuffle, mix_counts, permute},
+        pack::{DocumentSource, Packed, Packing},
         pipeline::{Counters, Pipeline},
         store::{Digests, Extent, File, ImageFile, Origin, Store},
         transform::{AxisCut, Cut, Move, Region, Run, Stage, Transform},

@@ -110,8 +110,8 @@ impl Pipeline {
         })
     }
 
-    fn add(&mut self, indices: BorrowedBuffer, position: u64, is_repeat: bool) -> Result<()> {
-        Ok(self.running()?.add(List { indices: indices.to_vec(), position, is_repeat })?)
+    fn add(&mut self, indices: BorrowedBuffer, position: u64, own: usize) -> Result<()> {
+        Ok(self.running()?.add(List { indices: indices.to_vec(), position, own })?)
     }
 
     /// The layout of the batch that is to be submitted next, unless it has yet to be listed.

@@ -36,13 +36,13 @@ impl Move {
     }
 
     #[staticmethod]
-    fn center_crop(size: u64, pad_if_needed: bool) -> Self {
-        Self(view::Move::CenterCrop { size, pad_if_needed })
+    fn center_crop(size: u64, short: &str) -> Result<Self> {
+        Ok(Self(view::Move::CenterCrop { size, short: named(short)? }))
     }
 
     #[staticmethod]
-    fn random_crop(size: u64, pad: u64, pad_if_needed: bool, key: u64) -> Self {
-        Self(view::Move::RandomCrop { size, pad, pad_if_needed, key })
+    fn random_crop(size: u64, pad: u64, short: &str, key: u64) -> Result<Self> {
+        Ok(Self(view::Move::RandomCrop { size, pad, short: named(short)?, key }))
     }
 
     #[staticmethod]

@@ -16,6 +16,13 @@ pub struct Locations {
     centres: Vec<u8>,
 }
 
+impl Locations {
+    pub fn of(found: &[Location]) -> Self {
+        let column = |part: fn(&Location) -> u64| found.iter().flat_map(|each| part(each).to_le_bytes()).collect();
+        Self { leaves: column(|at| at.leaf.into()), rows: column(|at| at.row), centres: column(|at| at.centre) }
+    }
+}
+
 #[pyclass(frozen)]
 pub struct IndexMap(pub Arc<view::IndexMap>);
 
@@ -60,11 +67,6 @@ impl IndexMap {
     fn locations(&self, indices: BorrowedBuffer) -> Result<Locations> {
         let mut found = Vec::new();
         self.0.locations(&in_range(&self.0, &indices)?, &mut found);
-        let column = |part: fn(&Location) -> u64| found.iter().flat_map(|each| part(each).to_le_bytes()).collect();
-        Ok(Locations {
-            leaves: column(|at| at.leaf.into()),
-            rows: column(|at| at.row),
-            centres: column(|at| at.centre),
-        })
+        Ok(Locations::of(&found))
     }
 }

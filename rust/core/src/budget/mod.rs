@@ -163,6 +163,10 @@ fn batch_bytes(
         Content::Values(_) | Content::Lengths(_) => {
             buffer.sample_shape.iter().flatten().fold(buffer.dtype.size() as f64, |bytes, &len| bytes * len as f64)
         }
+        Content::Mask(field) => {
+            let element = gatherer.view.selections[field][0].column().field.unit_bytes();
+            2.0 * decoding.output_bytes[field].unwrap_or(footprint.sample_bytes[field]) / element as f64
+        }
         Content::Index | Content::Valid | Content::Draw => 0.0,
     };
     let sizes = gatherer.buffers().iter().map(|buffer| (samples * sample_bytes(buffer)).floor());

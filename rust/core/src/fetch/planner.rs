@@ -9,7 +9,7 @@ use crate::{
     lookup::Lookup,
     order::Samples,
     sys,
-    view::{Location, Selection, View, Walk},
+    view::{Location, Pieces, Selection, View, Walk},
 };
 use std::{
     ops::Range,
@@ -33,6 +33,7 @@ pub struct ReadPlanner<'a> {
     current: Option<(Arc<Chunk>, usize)>,
     lists: Vec<Ranges>,
     locations: Vec<Location>,
+    pieces: Pieces,
     walk: Walk,
 }
 
@@ -46,22 +47,37 @@ impl<'a> ReadPlanner<'a> {
         staging: &'a Arc<Staging>,
     ) -> Self {
         let lists = (0..view.slots() * ROUTES).map(|_| Ranges::default()).collect();
-        let (locations, walk) = Default::default();
-        Self { view, routes, verify, alignment, gap, staging, current: None, lists, locations, walk }
+        let (locations, pieces, walk) = Default::default();
+        Self { view, routes, verify, alignment, gap, staging, current: None, lists, locations, pieces, walk }
     }
 
     /// Notes what these samples read. Mapped bytes are noted only if `mapped` is set.
     pub fn add(&mut self, samples: &Samples, mapped: bool) {
         self.view.map.locations(&samples.indices, &mut self.locations);
+        // Gathering a sample meets the same errors as this does, and reports them.
+        if self.view.pieces(&self.locations, &mut self.pieces).is_err() {
+            return;
+        }
         for (selections, routes) in self.view.selections.iter().zip(self.routes) {
             for (sample, (&location, &index)) in self.locations.iter().zip(&samples.indices).enumerate() {
                 let selection = &selections[location.leaf as usize];
-                let (route, list) = routes.of(index, selection.slot);
-                if mapped || route != Route::Mapped {
-                    let (list, verify) = (&mut self.lists[list], self.verify || selection.has_images);
-                    let add = |range| list.add(if verify { selection.column().whole_strides(range) } else { range });
-                    // Gathering the sample meets the same error, and reports it.
-                    let _ = selection.stored_ranges(location, samples.draw(sample), &mut self.walk, add);
+                let (route, _) = routes.of(index, selection.slot);
+                if !(selection.reads() && (mapped || route != Route::Mapped)) {
+                    continue;
+                }
+                let mut add = |selection: &Selection, range| {
+                    let verify = self.verify || selection.has_images;
+                    let (_, list) = routes.of(index, selection.slot);
+                    self.lists[list].add(if verify { selection.column().whole_strides(range) } else { range });
+                };
+                if selection.packed.is_none() {
+                    let draw = samples.draw(sample);
+                    let _ = selection.stored_ranges(location, draw, &mut self.walk, |range| add(selection, range));
+                    continue;
+                }
+                for piece in self.pieces.of(sample) {
+                    let selection = &selections[piece.location.leaf as usize];
+                    let _ = selection.piece(piece).map(|range| add(selection, selection.column().stored(range)));
                 }
             }
         }

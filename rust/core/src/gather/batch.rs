@@ -38,6 +38,7 @@ pub(super) struct OutputSlice<'a> {
     pub layout: &'a FieldLayout,
     pub values: &'a mut [u8],
     pub lengths: &'a mut [u8],
+    pub mask: &'a mut [u8],
     /// Whether to write the values around the cache.
     pub around_cache: bool,
 }
@@ -56,7 +57,8 @@ impl Batch {
     /// # Safety
     /// The buffers must be alive and distinct, and nothing else may use these samples' bytes while the slices live.
     pub(crate) unsafe fn slices(&self, samples: Range<usize>, around_cache: bool) -> OutputSlices<'_> {
-        let empty = |layout| OutputSlice { layout, values: &mut [], lengths: &mut [], around_cache: false };
+        let empty =
+            |layout| OutputSlice { layout, values: &mut [], lengths: &mut [], mask: &mut [], around_cache: false };
         let mut slices = OutputSlices {
             fields: self.layout.fields.iter().map(empty).collect(),
             index: &mut [],
@@ -77,6 +79,7 @@ impl Batch {
                     slices.fields[field].values = bytes;
                 }
                 Content::Lengths(field) => slices.fields[field].lengths = bytes,
+                Content::Mask(field) => slices.fields[field].mask = bytes,
                 Content::Index => slices.index = bytes,
                 Content::Valid => slices.valid = bytes,
                 Content::Draw => slices.draws = bytes,

@@ -11,8 +11,10 @@ use crate::{
 use std::{ops::Range, sync::Arc};
 
 /// The buffers that a batch has beside those of its fields.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Extras {
+    /// The numbers of the ragged fields that have a [`Content::Mask`].
+    pub masks: Vec<usize>,
     /// Whether it has [`Content::Index`].
     pub index: bool,
     /// Whether it has [`Content::Valid`].
@@ -28,6 +30,8 @@ pub enum Content {
     Values(usize),
     /// The true lengths of that field's varying axes, or of its strings.
     Lengths(usize),
+    /// Where that field is not padding. It has the varying axes alone.
+    Mask(usize),
     /// Each sample's index in the view.
     Index,
     /// Whether each sample is not a repeat.
@@ -94,7 +98,7 @@ impl FieldOutput {
     }
 }
 
-pub(super) fn buffers(fields: &[FieldOutput], extras: Extras) -> Vec<BufferSpec> {
+pub(super) fn buffers(fields: &[FieldOutput], extras: &Extras) -> Vec<BufferSpec> {
     let mut buffers = Vec::new();
     let mut add = |content, dtype, sample_shape| buffers.push(BufferSpec { content, dtype, sample_shape });
     for (number, field) in fields.iter().enumerate() {
@@ -103,6 +107,9 @@ pub(super) fn buffers(fields: &[FieldOutput], extras: Extras) -> Vec<BufferSpec>
             0 => {}
             1 => add(Content::Lengths(number), DType::Int64, Vec::new()),
             axes => add(Content::Lengths(number), DType::Int64, vec![Some(axes as u64)]),
+        }
+        if extras.masks.contains(&number) && field.varying() > 0 && !field.dtype.is_string() {
+            add(Content::Mask(number), DType::Bool, vec![None; field.varying()]);
         }
     }
     if extras.index {
@@ -124,7 +131,7 @@ pub(super) enum FieldLayout {
     /// Each is padded to the batch's longest on each varying axis.
     Padded { bytes: usize, longest: Vec<u64> },
     /// Strings lie end to end, each from its offset.
-    Packed(Vec<usize>),
+    Strings(Vec<usize>),
 }
 
 /// The buffers of one batch.
@@ -141,8 +148,8 @@ impl BatchLayout {
     /// The shape of each buffer. That of strings is their total length.
     pub fn shapes(&self) -> impl Iterator<Item = Vec<u64>> {
         self.buffers.iter().map(|buffer| {
-            let mut longest = match self.values_of(buffer) {
-                Some(FieldLayout::Packed(offsets)) => return vec![offsets[self.samples] as u64],
+            let mut longest = match self.layout_of(buffer) {
+                Some(FieldLayout::Strings(offsets)) => return vec![offsets[self.samples] as u64],
                 Some(FieldLayout::Padded { longest, .. }) => longest.iter().copied(),
                 _ => [].iter().copied(),
             };
@@ -158,16 +165,23 @@ impl BatchLayout {
 
     /// Where some samples lie in a buffer.
     pub(super) fn bytes(&self, buffer: &BufferSpec, samples: Range<usize>) -> Range<usize> {
-        let each = match self.values_of(buffer) {
-            Some(FieldLayout::Packed(offsets)) => return offsets[samples.start]..offsets[samples.end],
+        let each = match self.layout_of(buffer) {
+            Some(FieldLayout::Strings(offsets)) => return offsets[samples.start]..offsets[samples.end],
+            Some(FieldLayout::Padded { longest, .. }) if matches!(buffer.content, Content::Mask(_)) => {
+                longest.iter().product::<u64>() as usize
+            }
             Some(&(FieldLayout::Fixed(bytes) | FieldLayout::Padded { bytes, .. })) => bytes,
             None => buffer.dtype.size() * buffer.sample_shape.iter().flatten().product::<u64>() as usize,
         };
         samples.start.saturating_mul(each)..samples.end.saturating_mul(each)
     }
 
-    fn values_of(&self, buffer: &BufferSpec) -> Option<&FieldLayout> {
-        if let Content::Values(field) = buffer.content { Some(&self.fields[field]) } else { None }
+    fn layout_of(&self, buffer: &BufferSpec) -> Option<&FieldLayout> {
+        if let Content::Values(field) | Content::Mask(field) = buffer.content {
+            Some(&self.fields[field])
+        } else {
+            None
+        }
     }
 }
 
@@ -243,7 +257,7 @@ impl Gatherer {
                 offsets.push(offsets[offsets.len() - 1] + shape[varying[0]] as usize)
             };
             let cost = self.measure_each(field, locations, add)?;
-            return Ok((FieldLayout::Packed(offsets), cost));
+            return Ok((FieldLayout::Strings(offsets), cost));
         }
         let mut longest = vec![0; output.varying()];
         let cost = self.measure_each(field, locations, |shape, varying| {

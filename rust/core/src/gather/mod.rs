@@ -2,6 +2,7 @@
 
 mod batch;
 mod layout;
+mod packed;
 mod rows;
 mod sample;
 mod task;
@@ -19,11 +20,11 @@ use crate::{
     store::Store,
     sys::MapGuard,
     transform::{self, Transform},
-    view::{IndexMap, Location, Selection, View},
+    view::{IndexMap, Location, Packed, Pieces, Selection, View},
 };
 use batch::OutputSlices;
 use layout::FieldOutput;
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 use task::Task;
 
 /// Where one field of one of a view's leaves comes from.
@@ -37,6 +38,8 @@ pub struct FieldSource {
     pub first_row: i64,
     /// How many rows a sample is made from.
     pub rows: u64,
+    /// If the rows are documents, what a sample holds of them.
+    pub packed: Option<Packed>,
     /// What is made of those rows.
     pub transform: Arc<Transform>,
 }
@@ -56,9 +59,10 @@ pub struct Gatherer {
 #[derive(Default)]
 pub(crate) struct Scratch {
     locations: Vec<Location>,
+    pieces: Pieces,
     ranges: Ranges,
     shape: Vec<u64>,
-    /// A sample that has yet to be padded.
+    /// A sample that has yet to be padded, or a packed one that has yet to be transformed.
     unpadded: Vec<u8>,
     decode: decode::Scratch,
     transform: transform::Scratch,
@@ -66,12 +70,13 @@ pub(crate) struct Scratch {
 
 impl Gatherer {
     /// `fields` has a source for each field and leaf.
-    pub fn new(map: Arc<IndexMap>, fields: Vec<Vec<FieldSource>>, extras: Extras, verify: bool) -> Result<Self> {
+    pub fn new(map: Arc<IndexMap>, fields: Vec<Vec<FieldSource>>, extras: &Extras, verify: bool) -> Result<Self> {
         let select = |source: &FieldSource| {
             let cut = source.transform.leading_cut.clone();
             let selection = Selection::new(source.store.clone(), source.column, source.first_row, source.rows, cut)?;
+            let selection = selection.with_packing(source.packed.clone())?;
             let column = selection.column();
-            require!(column.field.dtype == source.transform.from, "the transform is for another type");
+            require!(selection.dtype() == source.transform.from, "the transform is for another type");
             require!(
                 !verify || column.extents.iter().all(|extent| extent.stride > 0),
                 "field {:?} is linked, so it has no checksums. Leave out verify=True, or convert without --link.",
@@ -126,15 +131,18 @@ impl Gatherer {
         }
 
         MapGuard::arm();
-        let mut locations = std::mem::take(&mut scratch.locations);
+        let (mut locations, mut pieces) = (take(&mut scratch.locations), take(&mut scratch.pieces));
         self.view.map.locations(&samples.indices, &mut locations);
+        self.view.pieces(&locations, &mut pieces)?;
         let done = slices.fields.into_iter().enumerate().try_for_each(|(field, output)| {
             let (selections, transforms) = (&self.view.selections[field][..], &self.transforms[field][..]);
-            let verify = self.verify;
-            Task { field, selections, transforms, samples, locations: &locations, fetched, verify }.run(output, scratch)
+            let (locations, pieces, verify) = (&locations[..], &pieces, self.verify);
+            let addresses = &packed::addresses(selections, pieces)?;
+            Task { field, selections, transforms, samples, locations, pieces, addresses, fetched, verify }
+                .run(output, scratch)
         });
         simd::fence();
-        scratch.locations = locations;
+        (scratch.locations, scratch.pieces) = (locations, pieces);
         done
     }
 }

@@ -24,7 +24,7 @@ impl Task<'_> {
         let rows = selection.rows(location, &mut walk.shape)?;
         let size = match *output.layout {
             FieldLayout::Fixed(bytes) | FieldLayout::Padded { bytes, .. } => bytes,
-            FieldLayout::Packed(_) => (rows.end - rows.start) as usize,
+            FieldLayout::Strings(_) => (rows.end - rows.start) as usize,
         };
         let bytes = output.values.split_off_mut(..size).expect("the layout was measured on these samples");
 
@@ -33,6 +33,10 @@ impl Task<'_> {
         if !varying.is_empty() {
             padded.clone_from(&walk.shape);
             transform.measure(padded);
+            if let (FieldLayout::Padded { longest, .. }, false) = (output.layout, output.mask.is_empty()) {
+                let mask = output.mask.split_off_mut(..longest.iter().product::<u64>() as usize);
+                fill_mask(mask.expect("a mask per sample"), padded, varying, longest);
+            }
             for (number, &axis) in varying.iter().enumerate() {
                 output
                     .lengths
@@ -63,6 +67,17 @@ impl Task<'_> {
         copy_padded(&scratch.unpadded, &scratch.transform.work.walk.shape, bytes, padded, pad);
         Ok(())
     }
+}
+
+/// `mask` has the shape `longest`. It is set within the lengths that `shape` has on these `axes`, and cleared elsewhere.
+fn fill_mask(mask: &mut [u8], shape: &[u64], axes: &[usize], longest: &[u64]) {
+    let inner = mask.len() / longest[0] as usize;
+    let (filled, padding) = mask.split_at_mut(shape[axes[0]] as usize * inner);
+    match axes {
+        [_] => filled.fill(1),
+        _ => filled.chunks_mut(inner).for_each(|mask| fill_mask(mask, shape, &axes[1..], &longest[1..])),
+    }
+    padding.fill(0);
 }
 
 /// Writes an array of `shape` into the corner of one of `padded`, and `pad`, one element, everywhere else.

@@ -6,9 +6,9 @@ use crate::{
     fetch::{Fetched, FetchedColumn},
     order::Samples,
     transform::{Chain, Transform},
-    view::{Location, Selection},
+    view::{Location, Pieces, Selection},
 };
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 pub(super) struct Task<'a> {
     pub field: usize,
@@ -17,6 +17,9 @@ pub(super) struct Task<'a> {
     pub transforms: &'a [Arc<Transform>],
     pub samples: &'a Samples,
     pub locations: &'a [Location],
+    /// Those of packed samples, and the logical addresses of each in this field.
+    pub pieces: &'a Pieces,
+    pub addresses: &'a [Range<u64>],
     pub fetched: Fetched<'a>,
     pub verify: bool,
 }
@@ -37,7 +40,7 @@ impl<'a> Task<'a> {
         let alike = |(each, other): (&Selection, &Arc<Transform>)| {
             let same_rows =
                 (each.row_bytes, each.first_row, each.rows) == (first.row_bytes, first.first_row, first.rows);
-            same_rows && each.is_flat && Arc::ptr_eq(transform, other)
+            same_rows && each.is_flat && each.packed.is_none() && Arc::ptr_eq(transform, other)
         };
         (!self.locations.is_empty() && self.selections.iter().zip(self.transforms).all(alike))
             .then_some((row_bytes, chain))
@@ -45,7 +48,11 @@ impl<'a> Task<'a> {
 
     fn one_by_one(&self, mut output: OutputSlice, scratch: &mut Scratch) -> Result<()> {
         (0..self.locations.len()).try_for_each(|sample| {
-            self.one(sample, &mut output, scratch).map_err(|error| match error {
+            let done = match &self.selections[self.locations[sample].leaf as usize].packed {
+                Some(packed) => self.packed(sample, &packed.filling, &mut output, scratch),
+                None => self.one(sample, &mut output, scratch),
+            };
+            done.map_err(|error| match error {
                 Error::Invalid(fault) => {
                     let name = &self.selections[0].column().field.name;
                     Error::Invalid(format!("field {name:?} of sample {}: {fault}.", self.samples.indices[sample]))

@@ -6,6 +6,7 @@ use crate::{
     fetch::{FetchedColumn, Reader},
     format::Extent,
     sys::MapGuard,
+    view::Location,
 };
 use std::ops::Range;
 
@@ -28,14 +29,18 @@ impl Task<'_> {
         if self.locations.len() > 1024 && !few_files && !MapGuard::any_lost() {
             return Ok(());
         }
+        let check = |location: Location, logical: Range<u64>| {
+            let column = self.selections[location.leaf as usize].column();
+            let mut extents = column.split(column.stored(logical));
+            extents.try_for_each(|(extent, _)| column.store.check_mapping(column.extents[extent].file as usize))
+        };
         for &location in self.locations {
             let selection = &self.selections[location.leaf as usize];
-            let column = selection.column();
-            for (extent, _) in column.split(column.stored(selection.rows(location, &mut scratch.shape)?)) {
-                column.store.check_mapping(column.extents[extent].file as usize)?;
+            if selection.packed.is_none() {
+                check(location, selection.rows(location, &mut scratch.shape)?)?;
             }
         }
-        Ok(())
+        self.pieces.all().iter().zip(self.addresses).try_for_each(|(piece, each)| check(piece.location, each.clone()))
     }
 
     /// Checks a sample that is one range of addresses, and asks for the checksum of a later one.

@@ -3,12 +3,14 @@
 //! An epoch is a row of *positions*, the same for any number of ranks. [`Epoch`] maps each of a rank's *turns* to a
 //! position, and [`Order`] maps a position to a sample's index.
 
+mod buckets;
 mod cycle;
 mod epoch;
 mod mix;
 mod permutation;
 mod weights;
 
+pub use buckets::{Batching, BucketBatch, BucketEpoch, Buckets};
 pub use epoch::{Epoch, RankProgress, Window};
 pub use mix::{Interleaving, Mix, Part, PartOrder};
 pub use permutation::Permutation;

@@ -13,8 +13,8 @@ pub struct List {
     pub indices: Vec<u64>,
     /// The first one's position in the epoch, over all ranks. It decides their draws.
     pub position: u64,
-    /// Whether the batch only evens out the ranks.
-    pub is_repeat: bool,
+    /// How many come before the first repeat.
+    pub own: usize,
 }
 
 pub struct Lists {
@@ -75,7 +75,7 @@ impl Lists {
         for (ticks, list) in self.lock().from(wanted.start).take_while(|(ticks, _)| ticks.start < wanted.end) {
             let (start, end) = (wanted.start.saturating_sub(ticks.start), wanted.end.min(ticks.end) - ticks.start);
             samples.extend(&list.indices[start as usize..end as usize], list.position.wrapping_add(start));
-            own += if list.is_repeat { 0 } else { (end - start) as usize };
+            own += list.own.min(end as usize).saturating_sub(start as usize);
         }
         own
     }

@@ -245,6 +245,16 @@ impl<'a> Column<'a> {
         Ok(start + bytes.start..start + bytes.end)
     }
 
+    /// [`Self::ragged_row`] without the shape.
+    #[inline(always)]
+    pub fn ragged_addresses(&self, row: u64) -> Result<Range<u64>> {
+        let extent = self.extent_of(row);
+        let bytes = self.row_table(extent)?.bytes((row - self.state.by_row.start(extent)) as usize);
+        let start = self.state.by_logical_address.start(extent);
+        Ok(start + bytes.start..start + bytes.end)
+    }
+
+    #[inline]
     pub(super) fn row_table(&self, number: usize) -> Result<&'a RowTable> {
         self.state.row_tables[number].get_or_try_init(|| {
             let (extent, logical) = (&self.extents[number], self.logical_addresses(number));

@@ -49,8 +49,8 @@ pub enum Move {
     CenterCrop {
         /// The length that is kept.
         size: u64,
-        /// Whether a shorter axis is padded, and not refused.
-        pad_if_needed: bool,
+        /// What becomes of a shorter axis. Its padding is shared between the ends.
+        short: Short,
     },
     /// Consecutive indices from a random start.
     RandomCrop {
@@ -58,8 +58,8 @@ pub enum Move {
         size: u64,
         /// The padding that is first added at each end.
         pad: u64,
-        /// Whether an axis that is still shorter gets as much more at each end as it lacks, and is not refused.
-        pad_if_needed: bool,
+        /// What becomes of an axis that is still shorter. It is padded at each end by as much as it lacks.
+        short: Short,
         /// Names the random draw. Moves with the same key draw alike.
         key: u64,
     },
@@ -70,6 +70,18 @@ pub enum Move {
         /// Names the random draw.
         key: u64,
     },
+}
+
+/// What a crop does to an axis that is shorter than its size.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Short {
+    /// It fails.
+    Refuse,
+    /// It pads the axis to that size.
+    Pad,
+    /// It takes all of the axis.
+    Keep,
 }
 
 /// How an axis is continued past its ends. The names are those of `numpy.pad`.
@@ -125,6 +137,8 @@ impl Move {
     pub(crate) fn len(&self, before: u64) -> u64 {
         match *self {
             Self::Take(ref runs) => runs.iter().map(|run| run.len).sum(),
+            Self::CenterCrop { size, short: Short::Keep } => size.min(before),
+            Self::RandomCrop { size, pad, short: Short::Keep, .. } => size.min(before + 2 * pad),
             Self::Window { size, .. } | Self::CenterCrop { size, .. } | Self::RandomCrop { size, .. } => size,
             Self::Flip { .. } => before,
         }
@@ -135,7 +149,7 @@ impl Move {
         let slack = |size: u64, pad: u64| {
             require!(
                 size <= len + 2 * pad,
-                "it is {len} long on an axis to be cropped to {size}. Crop less, or pass pad_if_needed=True"
+                "it is {len} long on an axis to be cropped to {size}. Crop less, or pass pad_if_needed=True or keep_short=True"
             );
             Ok(len + 2 * pad - size)
         };
@@ -145,12 +159,16 @@ impl Move {
                 let centre = first + context.centre / radix % count * stride;
                 boundary.runs(centre as i64 - (size / 2) as i64, size, len as i64, emit);
             }
-            Self::CenterCrop { size, pad_if_needed: true } if len < size => {
+            Self::CenterCrop { size, short: Short::Pad } if len < size => {
                 Boundary::Constant.runs(-((size - len) as i64 / 2), size, len as i64, emit);
             }
-            Self::CenterCrop { size, .. } => emit(Run { start: Some(slack(size, 0)? / 2), len: size, step: 1 }),
-            Self::RandomCrop { size, pad, pad_if_needed, key } => {
-                let pad = pad + if pad_if_needed { size.saturating_sub(len + 2 * pad) } else { 0 };
+            Self::CenterCrop { .. } => {
+                let size = self.len(len);
+                emit(Run { start: Some(slack(size, 0)? / 2), len: size, step: 1 });
+            }
+            Self::RandomCrop { pad, short, key, .. } => {
+                let size = self.len(len);
+                let pad = pad + if short == Short::Pad { size.saturating_sub(len + 2 * pad) } else { 0 };
                 let start = below(nth(context.draw, key), slack(size, pad)? + 1) as i64 - pad as i64;
                 Boundary::Constant.runs(start, size, len as i64, emit);
             }

@@ -1,6 +1,6 @@
 //! Index arithmetic. Each node knows its length, and is checked against its children's when it is made.
 
-use super::RandomSplit;
+use super::{Packing, RandomSplit};
 use crate::{Error, Result, error::require, format::MAX_ROWS, lookup::Lookup, simd};
 use std::{mem, slice, sync::Arc};
 
@@ -60,6 +60,11 @@ impl IndexMap {
     /// All rows of one stored dataset.
     pub fn rows(len: u64) -> Self {
         Self { len, leaves: 1, node: Node::Rows }
+    }
+
+    /// The rows of a packing. Each is located in the first leaf of its documents, by its own number.
+    pub fn packed(packing: &Packing) -> Self {
+        Self { len: packing.rows, leaves: packing.leaves, node: Node::Rows }
     }
 
     /// Run `i` is `counts[i]` indices of `inner`, `step` apart, from `starts[i]`.

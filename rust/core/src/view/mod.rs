@@ -1,15 +1,19 @@
-//! From a sample's index to its bytes. Subsets, splits, windows and sequences live here alone.
+//! From a sample's index to its bytes. Subsets, splits, windows, sequences and packing live here alone.
 //!
 //! An [`IndexMap`] takes an index to a [`Location`] in one of the view's *leaves*, which are stored datasets. For each
-//! field, the leaf's `Selection` then says which logical bytes around that location make up the sample.
+//! field, the leaf's `Selection` then says which logical bytes around that location make up the sample. A packed row
+//! has the location of no stored row: its [`Packing`] gives one for each of its pieces.
 
+mod bins;
 mod cut;
 mod map;
+mod pack;
 mod split;
 mod walk;
 
-pub use cut::{AxisCut, Boundary, Cut, Move, Run};
+pub use cut::{AxisCut, Boundary, Cut, Move, Run, Short};
 pub use map::{IndexMap, Location};
+pub use pack::{DocumentSource, Filling, PackOptions, Packed, Packing, Piece, Pieces};
 pub use split::RandomSplit;
 pub(crate) use {
     cut::SampleContext,
@@ -19,6 +23,8 @@ pub(crate) use {
 use crate::{
     Result,
     error::require,
+    format::DType,
+    lookup::divide,
     store::{Column, Store},
 };
 use std::{collections::HashMap, ops::Range, sync::Arc};
@@ -35,6 +41,10 @@ pub(crate) struct Selection {
     pub slot: usize,
     /// Logical bytes in a row, unless the column is ragged.
     pub row_bytes: Option<u64>,
+    /// Logical bytes in one index of a row's first axis, if no other axis varies.
+    pub index_bytes: u64,
+    /// If the rows are documents, what a sample holds of them.
+    pub packed: Option<Packed>,
     /// Whether the column's logical bytes are its stored ones.
     pub is_flat: bool,
     /// Whether some of its rows are image files. Those are always checked, since most damage decodes to other pixels.
@@ -45,6 +55,7 @@ pub(crate) struct View {
     pub map: Arc<IndexMap>,
     /// By field, then by leaf.
     pub selections: Vec<Vec<Selection>>,
+    is_packed: bool,
     /// For each slot, the field and leaf of one of its selections.
     slots: Vec<(usize, usize)>,
 }
@@ -61,7 +72,23 @@ impl View {
                 });
             }
         }
-        Ok(Self { map, selections, slots })
+        let is_packed = selections.first().is_some_and(|leaves| leaves.iter().any(|each| each.packed.is_some()));
+        Ok(Self { map, selections, is_packed, slots })
+    }
+
+    /// Sets `pieces` to those of the samples at these locations, if any sample of the view is packed.
+    pub fn pieces(&self, locations: &[Location], pieces: &mut Pieces) -> Result<()> {
+        pieces.clear();
+        if !self.is_packed {
+            return Ok(());
+        }
+        for run in locations.chunk_by(|one, next| one.leaf == next.leaf) {
+            match &self.selections[0][run[0].leaf as usize].packed {
+                Some(packed) => packed.packing.add_pieces(run, pieces)?,
+                None => pieces.skip(run.len()),
+            }
+        }
+        Ok(())
     }
 
     pub fn slots(&self) -> usize {
@@ -88,7 +115,68 @@ impl Selection {
         let (row_bytes, is_flat, has_images) = (opened.field.row_bytes(), opened.is_flat(), opened.has_images());
         require!(row_bytes.is_some() || rows == 1, "ragged rows cannot be stacked");
         let sparse_cut = cut.filter(|cut| cut.is_sparse() && !has_images);
-        Ok(Self { store, column, first_row, rows, sparse_cut, slot: 0, row_bytes, is_flat, has_images })
+        let inner = opened.field.axes().iter().skip(1).flatten().product::<u64>();
+        let (index_bytes, packed) = (inner * opened.field.dtype.size() as u64, None);
+        Ok(Self {
+            store,
+            column,
+            first_row,
+            rows,
+            sparse_cut,
+            slot: 0,
+            row_bytes,
+            index_bytes,
+            packed,
+            is_flat,
+            has_images,
+        })
+    }
+
+    /// Makes its samples packed rows, if `packed` is given.
+    pub fn with_packing(self, packed: Option<Packed>) -> Result<Self> {
+        require!(packed.is_none() || self.can_be_packed(), "a field cannot be packed");
+        Ok(Self { packed, ..self })
+    }
+
+    fn can_be_packed(&self) -> bool {
+        let axes = self.column().field.axes();
+        self.rows == 1 && !self.has_images && !axes.is_empty() && axes[1..].iter().all(Option::is_some)
+    }
+
+    /// Whether it reads the column, and does not just number the places of packed rows.
+    pub fn reads(&self) -> bool {
+        !matches!(self.packed, Some(Packed { filling: Filling::Positions | Filling::Segments, .. }))
+    }
+
+    /// The type of a sample before its transforms.
+    pub fn dtype(&self) -> DType {
+        if self.reads() { self.column().field.dtype } else { DType::Int64 }
+    }
+
+    /// The logical addresses of one document.
+    #[inline(always)]
+    fn document(&self, column: &Column, location: Location) -> Result<Range<u64>> {
+        let row = location.row.wrapping_add_signed(self.first_row);
+        self.row_bytes.map_or_else(|| column.ragged_addresses(row), |bytes| Ok(row * bytes..(row + 1) * bytes))
+    }
+
+    /// Adds the length of each of these documents.
+    fn lengths(&self, locations: &[Location], lengths: &mut Vec<u64>) -> Result<()> {
+        let (column, before) = (self.column(), lengths.len());
+        for &location in locations {
+            lengths.push(self.document(&column, location).map(|addresses| addresses.end - addresses.start)?);
+        }
+        lengths[before..].iter_mut().for_each(|bytes| *bytes = divide(*bytes, self.index_bytes));
+        Ok(())
+    }
+
+    /// The logical addresses of a piece of one of its documents.
+    #[inline]
+    pub fn piece(&self, piece: &Piece) -> Result<Range<u64>> {
+        let Range { start, end } = self.document(&self.column(), piece.location)?;
+        let addresses = start + piece.indices.start * self.index_bytes..start + piece.indices.end * self.index_bytes;
+        require!(addresses.end <= end, "fields of unequal lengths are packed together");
+        Ok(addresses)
     }
 
     #[inline]
@@ -96,7 +184,7 @@ impl Selection {
         self.store.column(self.column).expect("checked when the selection was made")
     }
 
-    /// The logical addresses of a sample's rows. Sets `shape` to theirs, with the rows as the first axis.
+    /// The logical addresses of the rows of a sample that is not packed. Sets `shape` to theirs, with the rows as the first axis.
     pub fn rows(&self, location: Location, shape: &mut Vec<u64>) -> Result<Range<u64>> {
         let row = location.row.wrapping_add_signed(self.first_row);
         self.stored_shape(shape);
@@ -112,9 +200,14 @@ impl Selection {
         shape.clear();
         shape.push(self.rows);
         shape.extend(self.store.manifest().fields[self.column].axes().iter().map(|axis| axis.unwrap_or(1)));
+        if let Some(packed) = &self.packed {
+            shape[1] = packed.packing.length;
+            shape.truncate(if self.reads() { usize::MAX } else { 2 });
+        }
     }
 
-    /// Calls `found` with ranges of stored addresses that cover all that a sample reads. They may overlap.
+    /// Calls `found` with ranges of stored addresses that cover all that a sample reads, unless it is packed. They
+    /// may overlap.
     #[inline]
     pub fn stored_ranges(
         &self,
