@@ -36,6 +36,8 @@ def check_help(thing, **names):
         writer.add_batch({"grid": np.random.default_rng(0).random((6, 3, 16, 16), "f4")})
     with sf.Writer("photos.sf", {"image": sf.Field("uint8", (None, None, 3), encoding="image")}) as writer:
         writer.add_batch({"image": [np.zeros((40 + n, 50, 3), "u1") for n in range(4)]})
+    with sf.Writer("text.sf", {"tokens": sf.Field("uint16", (None,))}) as writer:
+        writer.add_batch({"tokens": [np.full(n, n) for n in range(1, 41)]})
     example = doctest.DocTestParser().get_doctest(text, {"sf": sf, "np": np, "json": json, **names}, "help", None, 0)
     outcome = doctest.DocTestRunner(verbose=False).run(example)
     assert outcome.attempted and not outcome.failed
@@ -47,7 +49,9 @@ def test_help_names_every_argument_and_has_an_example_that_runs(here, name):
 
 
 @pytest.mark.trainers
-@pytest.mark.parametrize(("module", "name"), [("keras", "KerasDataset"), ("tensorflow", "tf_dataset")])
+@pytest.mark.parametrize(
+    ("module", "name"), [("keras", "KerasDataset"), ("tensorflow", "tf_dataset"), ("transformers", "Trainer")]
+)
 def test_help_of_the_adapters(here, module, name):
     code = f"""
         from test_help import check_help
@@ -67,6 +71,7 @@ def test_help_of_the_adapters(here, module, name):
         "CenterCrop(size=(3, 3), axes=(0, 1))",
         "RandomCrop(size=(3,), axes=(-1,), pad=(2,))",
         "RandomCrop(size=(3,), axes=(0,), pad_if_needed=True, fill={'mask': 255})",
+        "CenterCrop(size=(3,), axes=(0,), keep_short=True)",
         "RandomFlip(axes=(1,), p=0.25)",
         "RandomRot90(axes=(0, 1))",
         "Resize(size=256, crop=(224, 224), axes=(0, 1), interpolation='bicubic')",

@@ -70,7 +70,7 @@ def _names(view: View, fields: Any) -> list[str]:
         if is_string(field):
             remedy = "Tokenize it first, with sf.build"
         elif not field.shape:
-            remedy = f"For one stream of tokens, use sequences({{{name!r}: range(length)}}, stride=length)"
+            remedy = f"For one stream of tokens, use sequences({{{quote(name)}: range(length)}}, stride=length)"
         elif None in field.shape[1:]:
             remedy = "Only the first axis may vary: store it so, with sf.build"
         else:
@@ -110,5 +110,5 @@ def _check_lengths(view: View) -> None:
                     f"cannot pack the fields {quote(first)} and {quote(name)} together: in sample {indices[at]}, from "
                     f"{printable(sources_of(view, indices[[at]])[0])}, they are {lengths[first][at, 0]:,} and "
                     f"{lengths[name][at, 0]:,} long. Pack only fields that have a value for each token, or leave such "
-                    f"samples out with ds.subset(ds.lengths({first!r}) == ds.lengths({name!r}))."
+                    f"samples out with ds.subset(ds.lengths({quote(first)}) == ds.lengths({quote(name)}))."
                 )

@@ -92,12 +92,12 @@ class Bucketing(Sampling):
         name = self._name
         indices, lengths = next(each for each in length_chunks(self._reader()) if each[1][name].max() > room)
         at = int(np.argmax(lengths[name] > room))
-        crop = f"cut such samples with transforms={{{name!r}: sf.RandomCrop({room}, {axis}, keep_short=True)}}, "
+        crop = f"cut such samples with transforms={{{quote(name)}: sf.RandomCrop({room}, {axis}, keep_short=True)}}, "
         return InvalidError(
             f"sample {indices[at]}, from {printable(sources_of(self._view, indices[[at]])[0])}, has "
             f"{lengths[name][at, 0] * self._width:,} elements in {quote(name)}, which is more than "
             f"max_elements={self._max_elements:_}. Raise that to {self._buckets.longest * self._width:_}, "
-            f"{crop * can_crop}or leave them out with ds.subset(ds.lengths({name!r}) <= {room})."
+            f"{crop * can_crop}or leave them out with ds.subset(ds.lengths({quote(name)}) <= {room})."
         )
 
     @cached_property

@@ -1,8 +1,11 @@
 //! Batches of samples of like length.
 //!
 //! The samples stand in a line, bucket by bucket from the longest, and each epoch shuffles every bucket in its place.
-//! The line is cut into *steps*, each with a batch for every rank, and the steps are shuffled too. A step may run on
-//! into the next bucket, so only the last one is short. The cuts depend on nothing but the sizes of the buckets.
+//! The line is cut into *steps*, each with a batch for every rank, and the steps are shuffled too. The cuts depend on
+//! nothing but the sizes of the buckets.
+//!
+//! A bucket's last step takes what it lacks from the next bucket, so only the line's last step needs repeats. Under
+//! [`Tail::Even`] that is less than a sample for each rank, and its batches are short. Otherwise they are filled.
 
 use super::{Permutation, Tail, permutation::Recent};
 use crate::{
@@ -109,10 +112,10 @@ pub struct BucketEpoch {
     left: Option<Vec<u32>>,
     batching: Batching,
     runs: Vec<Run>,
-    /// The number of full steps, and their order.
+    /// The number of steps that need no repeats, and their order.
     full: u64,
     order: Option<Permutation>,
-    /// What follows the full steps.
+    /// What follows those.
     rest: Run,
     within: Recent,
 }
@@ -124,22 +127,23 @@ impl BucketEpoch {
     }
 
     fn of(buckets: Arc<Buckets>, key: Option<u64>, left: Option<Vec<u32>>, batching: Batching) -> Result<Self> {
-        let Batching { batch, room, ranks, .. } = batching;
+        let Batching { batch, room, tail, ranks } = batching;
         require!((1..1 << 36).contains(&batch) && (1..1 << 24).contains(&ranks), "impossible batches");
         require!(room >= buckets.longest().max(1), "a sample is longer than a batch may be");
         let before = |end: u64| left.as_ref().map_or(end, |left| left.partition_point(|&at| end > at.into()) as u64);
         let (mut runs, mut next) = (Vec::new(), Run { step: 0, start: 0, batch });
         let samples = before(buckets.members.len() as u64);
-        for (end, &longest) in buckets.ends.iter().map(|&end| before(end)).zip(&buckets.longest) {
-            if next.start < end {
-                next.batch = batch.min(room / longest.max(1));
+        'line: for (end, &longest) in buckets.ends.iter().map(|&end| before(end)).zip(&buckets.longest) {
+            while next.start < end {
+                let most = batch.min(room / longest.max(1));
+                next.batch = if tail == Tail::Even { most.min((end - next.start).div_ceil(ranks)) } else { most };
                 let size = next.batch * ranks;
-                let steps = (end - next.start).div_ceil(size).min((samples - next.start) / size);
-                runs.push(next);
-                (next.step, next.start) = (next.step + steps, next.start + steps * size);
-                if next.start < end {
-                    break;
+                if next.start + size > samples {
+                    break 'line;
                 }
+                runs.push(next);
+                let steps = ((end - next.start) / size).max(1);
+                (next.step, next.start) = (next.step + steps, next.start + steps * size);
             }
         }
         let order = key.map(|key| Permutation::new(next.step, hash::key(Purpose::Buckets, &[key, samples])));
@@ -157,10 +161,9 @@ impl BucketEpoch {
 
     /// A step's slots, and the samples in each of its batches. Repeats fill the batches where the slots end.
     fn slots(&self, step: u64) -> (Range<u64>, u64) {
-        let Batching { ranks, tail, .. } = self.batching;
+        let ranks = self.batching.ranks;
         if step == self.full {
-            let (Run { start, batch, .. }, end) = (self.rest, self.samples());
-            return (start..end, if tail == Tail::Pad { batch } else { (end - start).div_ceil(ranks) });
+            return (self.rest.start..self.samples(), self.rest.batch);
         }
         let mut number = [step];
         self.order.iter().for_each(|order| order.apply(&mut number));

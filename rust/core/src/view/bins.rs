@@ -111,13 +111,15 @@ impl Builder {
 fn best_fit(sizes: impl Iterator<Item = u32>, length: u32) -> Vec<u32> {
     let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     let part = |both: u64| ((both >> 32) as u32, both as u32);
-    let mut items: Vec<u64> = sizes.zip(0..).map(|(size, number)| join(length - size, number)).collect();
+    // Of equal sizes, the last open the rows with the most documents. Reversing the bits spreads those out.
+    let mut items: Vec<u64> =
+        sizes.zip(0u32..).map(|(size, number)| join(length - size, number.reverse_bits())).collect();
     items.sort_unstable();
     let mut openers = vec![0; items.len()];
     // Each row is its room and its opener. Sizes only fall, so a row that comes to fit has less room than all that do.
     let (mut fitting, mut too_full) = (Vec::new(), BinaryHeap::new());
     let least = items.last().map_or(0, |&item| length - part(item).0);
-    for (size, number) in items.into_iter().map(part).map(|(lack, number)| (length - lack, number)) {
+    for (size, number) in items.into_iter().map(part).map(|(lack, number)| (length - lack, number.reverse_bits())) {
         while too_full.peek().is_some_and(|&row| part(row).0 >= size) {
             fitting.extend(too_full.pop());
         }
