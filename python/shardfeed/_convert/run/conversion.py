@@ -14,7 +14,7 @@ from shardfeed._convert.faults import is_lasting
 from shardfeed._convert.plan.link import link_pieces
 from shardfeed._convert.plan.partition import Parts, cost, mixed_bounds, rows_per_part, sorted_run_bytes
 from shardfeed._convert.plan.plan import Plan
-from shardfeed._convert.sources.records.images import ImageTable
+from shardfeed._convert.sources.records.files import FileTable
 from shardfeed._errors import DiskError, InvalidError
 from shardfeed._fields import ORIGIN, Field, is_string, to_json
 from shardfeed._storage.agreement import check_appendable
@@ -46,7 +46,7 @@ class Conversion:
     options: RunOptions
 
     def run(self, fingerprint_now: Callable[[], Fingerprint]) -> Store:
-        by_folders = isinstance(self.plan.sides[0][0], ImageTable) and any(
+        by_folders = isinstance(self.plan.sides[0][0], FileTable) and any(
             each.classes for each in self.plan.meanings.values()
         )
         check_appendable(

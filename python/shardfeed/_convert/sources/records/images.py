@@ -1,24 +1,21 @@
 """Image files: in a folder per class, or all alike."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, Self
 
-import numpy as np
-
-from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
+from shardfeed._convert.faults import BadValue, explain
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, Remedy
-from shardfeed._convert.sources.table import Chunk, PackedKeys, Table, steps
+from shardfeed._convert.sources.table import Chunk, steps
 from shardfeed._convert.sources.widening import refusal, widen
 from shardfeed._errors import InvalidError
-from shardfeed._fields import KEY, Array, Field, describe
+from shardfeed._fields import Field, describe
 from shardfeed._images.decoder import Decoder, read_header, with_open_size
 from shardfeed._images.tiff import PagesError
-from shardfeed._storage.meaning import Meaning, is_named_as_mask
-from shardfeed._util.text import listing, quote
+from shardfeed._storage.meaning import is_named_as_mask
+from shardfeed._util.text import quote
 
+from .files import FileTable
 from .image_survey import ImageInfo, choose_decoder, decoded_form, image_info, make_decoder
 from .table import spread
 
@@ -32,20 +29,11 @@ MOST_HEADERS = 4096
 FIRST_HEADERS = 512
 
 
-class ImageTable(Table):
-    is_known_by_key = True
-
+class ImageTable(FileTable):
     def __init__(self, files: list[Path], folder: Path | None, request: Request) -> None:
-        super().__init__(str(folder or files[0].parent))
-        options = request.options
-        self._cwd = os.getcwd()
-        self._key = request.side or "image"
+        super().__init__(files, folder, request.side or "image")
         # What a flag calls it.
         self._name = request.shown_name(self._key, lone=True)
-        self._root = folder or Path(os.path.commonpath([file.parent for file in files]))
-        # Each file, and its class's number.
-        self._files: Any = [(str(file), 0) for file in files]
-        self.rows = len(files)
         self._last_fault = ""
         if self.rows > FIRST_HEADERS and not request.encodes_images(self._key):
             self._refuse_mixed_sizes(request)
@@ -56,31 +44,12 @@ class ImageTable(Table):
             )
         self._decoder = choose_decoder(self, request, self._key, infos, lone=True)
         self.fields[self._key] = self._field(infos, self._decoder, request)
-        if folder and request.first and not self._decoder.mask and any(file.parent != folder for file in files):
-            self._number_classes(files, folder, options.classes)
+        if folder and request.first and not self._decoder.mask:
+            self._number_classes(files, folder, request.options.classes, "images")
+            if len(classes := self.metadata.get("classes", ())) == 2:
+                self._advise_on_masks(folder, *sorted(classes, key=is_named_as_mask))
         sizes = [files[row].stat().st_size for row in spread(self.rows)]
         self.cost = max(self.row_bytes(), DECODING_COST * sum(sizes) // len(sizes))
-
-    def _number_classes(self, files: list[Path], folder: Path, given: Sequence[str]) -> None:
-        """As torchvision's ImageFolder does: by the sorted names of the folders."""
-        if loose := [file for file in files if file.parent == folder]:
-            raise InvalidError(
-                f"{loose[0]} is in no class's folder, while other images are. Move it, or name the images with a glob."
-            )
-        names = [file.parts[len(folder.parts)] for file in files]
-        empty = [entry.name for entry in os.scandir(folder) if entry.is_dir() and not any(Path(entry).iterdir())]
-        classes = list(given) or sorted({*names, *(name for name in empty if not name.startswith("."))})
-        if unknown := sorted(set(names) - set(classes)):
-            raise InvalidError(
-                f"{folder} has the classes {listing(unknown)}, which the dataset of --classes-from lacks. Remove them."
-            )
-        numbers = {name: number for number, name in enumerate(classes)}
-        self._files = [(str(file), numbers[name]) for file, name in zip(files, names, strict=True)]
-        self.fields["label"] = Field("int64")
-        self.metadata["classes"] = classes
-        self.meanings["label"] = Meaning(classes=tuple(classes))
-        if len(classes) == 2:
-            self._advise_on_masks(folder, *sorted(classes, key=is_named_as_mask))
 
     def _advise_on_masks(self, folder: Path, first: str, second: str) -> None:
         if is_named_as_mask(second) and not is_named_as_mask(first):
@@ -145,39 +114,12 @@ class ImageTable(Table):
             raise refusal(cause, merged, self._name, [model, field], images=images)
         return known
 
-    def _try(self, read: Callable[[IO[bytes]], Any], row: int) -> Any:
-        try:
-            with open(os.path.join(self._cwd, self._files[row][0]), "rb") as file:
-                return read(file)
-        except PagesError as error:
+    def _fault(self, error: Exception) -> BadValue:
+        if isinstance(error, PagesError):
             return BadValue(str(error), Remedy({"mask": [self._name]}, "to keep them as a stack, or use sf.build"))
-        except Exception as error:
-            if not isinstance(error, FileNotFoundError | PermissionError):
-                raise_if_not_damage(error, self.where(row))
-            return BadValue(f"the image cannot be read: {explain(error)}")
+        return BadValue(f"the image cannot be read: {explain(error)}")
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         for first, end in steps(start, stop, max(self.row_bytes(), TYPICAL_BYTES)):
-            paths, labels = zip(*self._files[first:end], strict=True)
-            chunk: Chunk = {
-                KEY: [os.fsencode(path).decode(errors="backslashreplace") for path in paths],
-                "label": np.array(labels),
-            }
-            if self._key in keys:
-                chunk[self._key] = [self._try(self._decoder, row) for row in range(first, end)]
-            yield {key: chunk[key] for key in keys}
-
-    def part(self, start: int, stop: int) -> Self:
-        return self._narrowed("_files", start, stop)
-
-    def join_keys(self) -> Array:
-        return PackedKeys.pack(
-            os.fsencode(os.path.splitext(os.path.relpath(path, self._root))[0]) for path, _ in self._files
-        )
-
-    def keep(self, rows: Array) -> None:
-        self._files = [self._files[row] for row in rows]
-        self.rows = len(rows)
-
-    def where(self, row: int) -> str:
-        return str(self._files[row][0])
+            rows = range(first, end) if self._key in keys else ()
+            yield self._chunk(first, end, keys, [self._try(self._decoder, row) for row in rows])
