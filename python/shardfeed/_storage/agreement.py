@@ -8,13 +8,15 @@ from typing import Literal, NamedTuple
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Field, describe, is_string
 from shardfeed._util.text import listing, printable, quote
+from shardfeed._util.warn import warn
 
 from .meaning import UNKNOWN, Meaning, Meanings, NamedAxis, stored_meanings
 from .store import Store
 from .units import is_time, same_unit
 
 # "kind" is text against numbers, or another number of axes.
-Aspect = Literal["missing", "kind", "type", "shape", "unit", "time", "classes", "axes"]
+Aspect = Literal["missing", "kind", "type", "shape", "unit", "time", "classes", "axes", "rate"]
+RESAMPLE = "Resample them to one rate with sf.build, or keep them in separate datasets"
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,9 @@ def _of_meanings(first: Meaning, second: Meaning, strict: bool) -> Iterator[tupl
         yield "time" if timed else "unit", _unit(first), _unit(second)
     if first.classes != second.classes and (strict or (first.classes and second.classes)):
         yield "classes", *_classes(first.classes, second.classes)
+    rates = first.rate or first.presumed_rate, second.rate or second.presumed_rate
+    if all(rates) and rates[0] != rates[1]:
+        yield "rate", f"is sampled at {rates[0]} Hz", f"is at {rates[1]} Hz"
     if axes := _axes(first.axes, second.axes):
         yield "axes", *axes
     if first.along != second.along and first.along in (axis.name for axis in second.axes):
@@ -98,7 +103,10 @@ def _of_meanings(first: Meaning, second: Meaning, strict: bool) -> Iterator[tupl
 
 
 def differences(first: Schema, second: Schema, *, strict: bool = False) -> Iterator[Difference]:
-    """A meaning that only one of them knows is no difference, unless `strict` and it is a time or class names."""
+    """A meaning that only one of them knows is no difference, unless `strict` and it is a time or class names.
+
+    Sample rates that are both only presumed get a warning instead: users' own metadata has always been free to differ.
+    """
     for name in {**first.fields, **second.fields}:
         fields = first.fields.get(name), second.fields.get(name)
         if fields[0] != fields[1]:
@@ -106,7 +114,11 @@ def differences(first: Schema, second: Schema, *, strict: bool = False) -> Itera
             yield from (Difference(name, aspect, one, other) for aspect in _of_fields(*fields))
         meanings = first.meanings.get(name, UNKNOWN), second.meanings.get(name, UNKNOWN)
         if all(fields) and meanings[0] != meanings[1]:
-            yield from (Difference(name, *found) for found in _of_meanings(*meanings, strict))
+            for difference in (Difference(name, *found) for found in _of_meanings(*meanings, strict)):
+                if difference.aspect == "rate" and not any(meaning.rate for meaning in meanings):
+                    warn(f'by their "sample_rate", {difference.between(first.name, second.name)}.')
+                else:
+                    yield difference
 
 
 def check_appendable(
@@ -125,6 +137,8 @@ def check_appendable(
             if known and new.meanings.get(difference.field, UNKNOWN).classes[: len(known)] == known:
                 continue
             remedy = f"Pass --classes-from {name}" if known else "Number them alike with sf.build"
+        elif difference.aspect == "rate":
+            remedy = "Resample them with sf.build"
         elif difference.aspect in ("unit", "time", "axes"):
             remedy = "Make them alike with sf.build"
         else:

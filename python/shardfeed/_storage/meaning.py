@@ -11,8 +11,9 @@ from .store import Store
 
 # A step of a dataset's history has this key if its conversion stored the meanings by the fields' own names.
 BY_FIELD = "meanings"
+RATE, RATES = "sample_rate", "sample_rate_by_field"
 # The entries of the metadata that hold them.
-KEYS = ("units", "calendars", "axes", "sample_axes", "classes", "classes_by_field", "stacked", "masks")
+KEYS = ("units", "calendars", "axes", "sample_axes", "classes", "classes_by_field", "stacked", "masks", RATE, RATES)
 _MASK_NAME = re.compile(r"(^|[^a-z])(mask|seg|label|annot|trimap|gt($|[^a-z]))", re.IGNORECASE)
 
 
@@ -42,13 +43,18 @@ class Meaning:
     along: str = ""
     # Whether it is an image of labels, which must never be blended.
     is_mask: bool = False
+    # Of sound, in Hz.
+    rate: int = 0
+    # A user's own "sample_rate", if this seems to be the field that it is about.
+    presumed_rate: int = 0
 
     def __or__(self, other: "Meaning") -> "Meaning":
         """With what only `other` knows."""
         timed = self if self.unit else other
         classes, axes, layers = self.classes or other.classes, self.axes or other.axes, self.layers or other.layers
         along, is_mask = self.along or other.along, self.is_mask or other.is_mask
-        return Meaning(timed.unit, timed.calendar, classes, axes, layers, along, is_mask)
+        rates = self.rate or other.rate, self.presumed_rate or other.presumed_rate
+        return Meaning(timed.unit, timed.calendar, classes, axes, layers, along, is_mask, *rates)
 
 
 UNKNOWN = Meaning()
@@ -71,6 +77,7 @@ def merged(all_meanings: Iterable[Meanings]) -> dict[str, Meaning]:
 
 def to_metadata(meanings: Meanings) -> dict[str, Any]:
     classes = {name: list(each.classes) for name, each in meanings.items() if each.classes}
+    rates = {name: each.rate for name, each in meanings.items() if each.rate}
     entries = {
         "units": {name: each.unit for name, each in meanings.items() if each.unit},
         "calendars": {name: each.calendar for name, each in meanings.items() if each.calendar},
@@ -80,6 +87,8 @@ def to_metadata(meanings: Meanings) -> dict[str, Any]:
         "classes_by_field": None if list(classes) == ["label"] else classes,
         "stacked": {name: list(each.layers) for name, each in meanings.items() if each.layers},
         "masks": [name for name, each in meanings.items() if each.is_mask],
+        RATE: max(rates.values()) if len(set(rates.values())) == 1 else None,
+        RATES: rates,
     }
     return {key: value for key, value in entries.items() if value}
 
@@ -97,6 +106,10 @@ def restated(metadata: Mapping[str, Any], before: Meanings, after: Meanings) -> 
             result[key] = result[key] | value
         elif key not in result or old.get(key) != value:
             result[key] = value
+    if RATE in metadata and metadata[RATE] not in _entry(metadata, RATES, dict).values():
+        result[RATE] = metadata[RATE]
+    elif RATE not in new and RATES in old:
+        result.pop(RATE, None)
     return result
 
 
@@ -111,6 +124,25 @@ def _axes(stored: list[Any]) -> tuple[NamedAxis, ...]:
     return tuple(NamedAxis(*axis) for axis in stored) if is_ours else ()
 
 
+def _rate(table: Any, key: str) -> int:
+    """0 unless it is a whole number of Hz."""
+    value = _entry(table, key, int) or _entry(table, key, float)
+    return int(value) if value > 1 and value % 1 == 0 else 0
+
+
+def _presumed_rates(metadata: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[str, Meaning]:
+    """A "sample_rate" that names no field is taken for that of "audio", or of the only field that could be sound."""
+    names = [
+        name
+        for name, field in fields.items()
+        if field.shape[:1] == (None,) and (name == "audio" or field.dtype.kind == "f" or field.dtype == "int16")
+    ]
+    names = ["audio"] if "audio" in names else names
+    if len(names) != 1 or RATES in metadata:
+        return {}
+    return _known({names[0]: Meaning(presumed_rate=_rate(metadata, RATE))})
+
+
 def _stated(metadata: Mapping[str, Any], name: str, *, is_label: bool) -> Meaning:
     classes = _entry(metadata.get("classes_by_field"), name, list)
     if is_label and not classes:
@@ -123,6 +155,7 @@ def _stated(metadata: Mapping[str, Any], name: str, *, is_label: bool) -> Meanin
         tuple(map(str, _entry(metadata.get("stacked"), name, list))),
         _entry(metadata.get("sample_axes"), name, str),
         name in _entry(metadata, "masks", list),
+        _rate(metadata.get(RATES), name),
     )
 
 
@@ -137,7 +170,12 @@ def from_metadata(metadata: Mapping[str, Any], fields: Mapping[str, Field]) -> d
     labels = {"label"}
     if "label" not in fields and "classes_by_field" not in metadata:
         labels = {name for name, field in fields.items() if field.dtype.kind in "iu" and not field.shape}
-    return _known({name: _stated(metadata, name, is_label=name in labels) for name in fields})
+    # Who resamples a dataset is likely to copy its metadata, and to change "sample_rate" alone.
+    rates = _entry(metadata, RATES, dict)
+    if _rate(metadata, RATE) and len({_rate(rates, name) for name in rates}) == 1:
+        metadata = {**metadata, RATES: dict.fromkeys(rates, metadata[RATE])}
+    stated = {name: _stated(metadata, name, is_label=name in labels) for name in fields}
+    return merged([_known(stated), _presumed_rates(metadata, fields)])
 
 
 def _by_source_key(store: Store, step: dict[str, Any]) -> dict[str, Meaning]:
@@ -171,7 +209,8 @@ def stored_meanings(store: Store) -> dict[str, Meaning]:
     if not conversions:
         return from_metadata(store.metadata, store.fields)
     masks = _flagged_as_masks(store, conversions[0])
+    rates = _presumed_rates(store.metadata, store.fields)
     if not any(BY_FIELD in step for step in conversions):
-        return merged([_by_source_key(store, conversions[0]), masks])
+        return merged([_by_source_key(store, conversions[0]), masks, rates])
     stated = {name: _stated(store.metadata, name, is_label=name == "label") for name in store.fields}
-    return merged([_known(stated), masks])
+    return merged([_known(stated), masks, rates])
