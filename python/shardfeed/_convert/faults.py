@@ -32,6 +32,8 @@ class BadValue:
 
     fault: str
     remedy: Remedy | None = SKIP_BAD
+    # False if the sample is sound and only unlike the others, so that --skip-bad must not leave it out.
+    may_skip: bool = True
 
     def error(self, where: str) -> InvalidError:
         cause = f"{where}: {self.fault}"

@@ -5,14 +5,26 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from shardfeed._convert.faults import UnreadableError, reading
+from shardfeed._convert import remedies
+from shardfeed._convert.decode.sound import AUDIO
+from shardfeed._convert.faults import BadValue, UnreadableError, reading
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, RemediableError, Remedy
 from shardfeed._convert.sources import libraries
 from shardfeed._convert.sources.paths import Found, Side, Sources, misordered
 from shardfeed._convert.sources.records.dataset import DatasetTable
 from shardfeed._convert.sources.records.images import ImageTable
-from shardfeed._convert.sources.registry import DATA_ENDINGS, KNOWN, SLOW_NAMES, looks_like_image, open_source
+from shardfeed._convert.sources.records.sounds import SoundTable
+from shardfeed._convert.sources.registry import (
+    DATA_ENDINGS,
+    KNOWN,
+    OTHER_SOUNDS,
+    SLOW_NAMES,
+    is_empty_note,
+    looks_like_image,
+    looks_like_sound,
+    open_source,
+)
 from shardfeed._convert.sources.splits import check_splits, merged_splits
 from shardfeed._convert.sources.table import Empty, Essential, Single, Table
 from shardfeed._convert.workers import Workers
@@ -108,9 +120,50 @@ def _images_of(found: Found, request: Request) -> list[Path]:
 
 
 def _open_data(found: Found, request: Request, workers: Workers, remarks: Remarks) -> tuple[list[Table], list[Path]]:
-    """The tables, and the files that they were read from."""
-    if images := _images_of(found, request):
-        return [ImageTable(images, found.folder, request)], images
+    """The tables, and the files that they were read from.
+
+    Sound files are the samples if nothing else is, or if --ragged asks for a field that only they can give.
+    """
+    sounds = [] if request.options.raw else [file for file in found.files if looks_like_sound(file)]
+    taken = set(sounds)
+    others = replace(found, files=[file for file in found.files if file not in taken])
+    if sounds and not found.folder:
+        if stray := [file for file in others.files if file.suffix.lower() not in OTHER_SOUNDS]:
+            raise InvalidError(f"{sounds[0]} is a sound file, and {stray[0]} is not. Name files of one kind.")
+        return _open_sounds(found, sounds, request, remarks)
+    options = request.options
+    may_ask = request.side is None and options.fields.get(AUDIO, AUDIO) == AUDIO and AUDIO not in options.stack
+    is_asked = bool(sounds) and may_ask and AUDIO in options.ragged
+    if not is_asked and (images := _images_of(others, request)):
+        tables, read = list[Table]([ImageTable(images, found.folder, request)]), images
+    else:
+        files = [file for file in others.files if not (sounds and is_empty_note(file))]
+        tables, read = _open_formats(replace(found, files=files), request, workers, remarks)
+    if sounds and (not tables or (is_asked and not any(AUDIO in table.fields for table in tables))):
+        return _open_sounds(found, sounds, request, remarks)
+    if len(sounds) > len(read):
+        cause = f"{found.folder} has {count_of(len(sounds), 'sound file')}, but is read for {listing(read, 3)}"
+        if may_ask and not any(AUDIO in table.fields or table.advice for table in tables):
+            remarks.advice.append(Advice(cause, remedies.ragged(AUDIO, "to convert the sound files instead")))
+        else:
+            remarks.warnings.append(f"{cause}. To convert the sound files instead, name them with a glob.")
+    return tables, read
+
+
+def _open_sounds(
+    found: Found, sounds: list[Path], request: Request, remarks: Remarks
+) -> tuple[list[Table], list[Path]]:
+    for file in found.files:
+        if file.suffix.lower() in OTHER_SOUNDS:
+            remedy = Remedy({"skip_bad": True}, "to leave out such files, or read them with sf.build")
+            bad = BadValue("of sound files, only WAV and FLAC are read", remedy)
+            if not request.options.skip_bad:
+                raise bad.error(str(file))
+            remarks.skipped.append(f"{file}: {bad.fault}")
+    return [SoundTable(sounds, found.folder, request)], sounds
+
+
+def _open_formats(found: Found, request: Request, workers: Workers, remarks: Remarks) -> tuple[list[Table], list[Path]]:
     hidden = libraries.bookkeeping(found.files, found.folder)
     found = replace(found, files=[file for file in found.files if file not in hidden])
     tables: list[Table] = []

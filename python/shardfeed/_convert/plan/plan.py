@@ -98,6 +98,8 @@ def _described(column: schema.PlannedField) -> str:
     facts, meaning = [describe(column.field)], column.meaning
     if meaning.unit and not column.stacked:
         facts.append(f"in {meaning.unit}")
+    if meaning.rate:
+        facts.append(f"at {meaning.rate} Hz")
     if meaning.classes:
         facts.append(f"{len(meaning.classes):,} classes: {listing(meaning.classes, SHOWN_CLASSES)}")
     return "  ".join(facts)

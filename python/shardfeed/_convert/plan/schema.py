@@ -7,9 +7,9 @@ from shardfeed._convert.options import Options, Request
 from shardfeed._convert.sources.table import Table
 from shardfeed._convert.sources.widening import refusal, widen
 from shardfeed._errors import InvalidError
-from shardfeed._fields import Field, describe, is_string
+from shardfeed._fields import Field, describe, is_float, is_string
 from shardfeed._images.decoder import Decoder
-from shardfeed._storage.agreement import Schema, differences
+from shardfeed._storage.agreement import RESAMPLE, Schema, differences
 from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings
 from shardfeed._storage.units import LAYERS, is_time
 from shardfeed._util.arguments import require_fields
@@ -23,6 +23,7 @@ from .select import Choice, Opened, choose
 _REMEDIES = {
     "classes": "Convert one, then append the others with --classes-from",
     "time": "Leave that out with --field, or use sf.build",
+    "rate": RESAMPLE,
 }
 
 
@@ -54,6 +55,24 @@ def _field_in(table: Table, key: str, tables: list[Table]) -> Field:
     raise InvalidError(
         f"{table.name} gives no {quote(key)}{why}, but {holder.name} does. Choose the fields that all have with --field."
     )
+
+
+def _check_sounds(key: str, tables: list[Table]) -> None:
+    """No flag makes sound files one with those of other channels, nor with integers on another scale."""
+    model = next((table for table in tables if key in table.sounds), None)
+    if model is None:
+        return
+    decoder = model.sounds[key]
+    for table in tables:
+        if (own := table.sounds.get(key)) and (misfit := decoder.misfit(own.model)):
+            raise misfit.error(own.where)
+        field, wanted = _field_in(table, key, tables), decoder.field
+        is_scaled_alike = field.dtype == wanted.dtype or (is_float(field.dtype) and is_float(wanted.dtype))
+        if not (is_scaled_alike and field.shape[1:] == wanted.shape[1:]):
+            raise InvalidError(
+                f"{table.name}: {quote(key)} is {describe(field)}, but {decoder.where} gives {describe(wanted)}. "
+                "Have --cast give the files that type, or convert them apart."
+            )
 
 
 def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Options) -> Field:
@@ -118,6 +137,7 @@ def _meaning(name: str, keys: tuple[str, ...], tables: list[Table], options: Opt
 def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], request: Request) -> PlannedField:
     """Applies --encoded, --ragged, --cast and --stack to what the tables give."""
     options = request.options
+    _check_sounds(keys[0], tables)
     found = _common(name, keys, tables, options)
     stays_encoded = found.encoding and name not in (*options.ragged, *options.cast, *options.stack)
     if stays_encoded or request.is_encoded(keys[0]):

@@ -142,8 +142,8 @@ class CopyTask:
         self, faults: dict[int, tuple[str, BadValue]], chunks: list[Chunk], rows: Array, written: PartResult
     ) -> Array:
         """Takes the faulty samples out of the chunks. Returns those of `rows` that stay."""
-        if not self.part.skip_bad:
-            where, bad = faults[min(faults)]
+        if refused := [row for row, (_, bad) in faults.items() if not (self.part.skip_bad and bad.may_skip)]:
+            where, bad = faults[min(refused)]
             raise bad.error(where)
         written.skipped += [
             (self.part.start + int(rows[row]), f"{where}: {bad.fault}") for row, (where, bad) in sorted(faults.items())

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from shardfeed._convert.decode.sound_headers import ENDINGS as SOUND_ENDINGS
+from shardfeed._convert.decode.sound_headers import is_sound
 from shardfeed._convert.faults import UnreadableError, reading
 from shardfeed._convert.options import Request
 from shardfeed._errors import InvalidError
@@ -32,8 +34,25 @@ FORMATS = (
     tensors.SAFETENSORS,
     arrow.STREAM,
 )
-# Images are not among them, since many image files together make one table.
-KNOWN = ", ".join(sorted({each.name for each in FORMATS}, key=lambda name: name.lower().lstrip("."))) + " and images"
+# Sounds and images are not among them, since many such files together make one table.
+_NAMES = sorted({"FLAC", "WAV", *(each.name for each in FORMATS)}, key=lambda name: name.lower().lstrip("."))
+KNOWN = ", ".join(_NAMES) + " and images"
+# Sound that is not read.
+OTHER_SOUNDS = {
+    ".mp3",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".m4a",
+    ".aac",
+    ".wma",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".caf",
+    ".w64",
+    ".webm",
+}
 DATA_ENDINGS = {ending for each in FORMATS for ending in each.endings}
 SLOW_NAMES = [word for each in FORMATS for word in each.slow_names]
 # They decorate a folder, and are none of its samples.
@@ -70,8 +89,22 @@ def looks_like_image(path: Path) -> bool:
             return is_image(probe.head) or is_image_file(file)
 
 
+def looks_like_sound(path: Path) -> bool:
+    """A file is opened only if its ending does not tell."""
+    ending = path.suffix.lower()
+    if any(ending in known for known in (SOUND_ENDINGS, IMAGE_ENDINGS, DATA_ENDINGS, OTHER_SOUNDS, _TEXT)):
+        return ending in SOUND_ENDINGS
+    with reading(path):
+        return path.is_file() and is_sound(Probe(path).head)
+
+
 def _is_empty(path: Path) -> bool:
     return path.is_file() and not path.stat().st_size
+
+
+def is_empty_note(path: Path) -> bool:
+    """Such as the transcript of a silent clip, which `open_source` would take for a shard that was not copied."""
+    return bool(path.suffix) and DATA_ENDINGS.isdisjoint(map(str.lower, path.suffixes)) and _is_empty(path)
 
 
 def _refusal(path: Path) -> InvalidError:

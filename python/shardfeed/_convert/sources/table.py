@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from shardfeed._convert.decode.sound import SoundDecoder
 from shardfeed._convert.faults import check_length
 from shardfeed._convert.remedies import Advice
 from shardfeed._fields import Array, Field, unit_bytes
@@ -98,6 +99,8 @@ class Table(ABC):
         self.boxed: frozenset[str] = frozenset()
         # Keys that are read from image files.
         self.images: dict[str, Images] = {}
+        # Keys that are read from sound files.
+        self.sounds: dict[str, SoundDecoder] = {}
         self.meanings: dict[str, Meaning] = {}
         # What is done to a key's numbers, so that they mean what those of other tables do.
         self.adjustments: dict[str, Callable[[Array], Array]] = {}

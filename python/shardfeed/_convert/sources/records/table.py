@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert import remedies
+from shardfeed._convert.decode import sound
 from shardfeed._convert.decode.codecs import Codec, ImageFile
+from shardfeed._convert.decode.sound_headers import is_sound
 from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import SKIP_BAD, Advice
@@ -22,12 +24,15 @@ from shardfeed._storage.encoding import BadValueError, field_of
 from shardfeed._util.text import quote
 
 from .image_survey import ImageInfo, choose_decoder, image_info
+from .sound_survey import survey_sounds
 
 # So many records are looked at to find the fields.
 PROBES = 64
 # Decoding a record is about so many times the work of copying it, and a smaller one than this is no less work.
 DECODING_COST = 20
 SMALL_RECORD = 1000
+# A sound file grows by about so many times its size when it is decoded.
+SOUND_GROWTH = 3
 # The memory that the smallest record takes as Python objects.
 OBJECT_BYTES = 256
 NULL = Null("it is null")
@@ -55,6 +60,8 @@ class RecordTable(Table):
         self._paths: dict[str, tuple[str, str]] = {}
         # For the images at a column and path.
         self._decoders: dict[tuple[str, str], Decoder] = {}
+        # The keys of `sounds`, by column and path.
+        self._sound_keys: dict[tuple[str, str], str] = {}
         self._record_bytes = 1
 
     @abstractmethod
@@ -95,16 +102,17 @@ class RecordTable(Table):
         if codec.kind in ("pickle", "npy", "npz", "msgpack"):
             self.used.add("allow_pickle")
         self._choose_decoders(column, codec, values, lone)
+        has_sounds = self._find_sounds(column, codec, values, lone)
         self._infer(column, codec, values.items(), lone)
         own = [key for key, field in self.fields.items() if not field.encoding and self._request.is_ragged(key)]
-        ragged = any(self._paths[key][0] == column for key in own)
+        ragged = any(self._paths[key][0] == column and key not in self.sounds for key in own)
         if ragged and codec.kind != "image" and len(values) < self.rows:
             # Only all the records show which axes vary.
             every = (value for chunk in self.records(0, self.rows, [column], Path()) for value in chunk[column])
             self._infer(column, codec, enumerate(every), lone)
-        if codec.kind == "bytes" and not self._request.is_cast(column):
+        if codec.kind == "bytes" and not (has_sounds or self._request.is_cast(column)):
             self._note_bare_bytes(column, values.values())
-        elif codec.kind not in ("bytes", "text"):
+        elif codec.kind not in ("bytes", "text") or column in self.sounds:
             self.cost = DECODING_COST * max(self._record_bytes, SMALL_RECORD)
 
     def _choose_decoders(self, column: str, codec: Codec, values: Mapping[int, bytes], lone: bool) -> None:
@@ -125,6 +133,42 @@ class RecordTable(Table):
         for path, found in infos.items():
             key = _key_of(column, path, lone)
             self._decoders[column, path] = choose_decoder(self, request, key, found, lone=lone and not path)
+
+    def _find_sounds(self, column: str, codec: Codec, values: Mapping[int, bytes], lone: bool) -> bool:
+        """Whether the column has sound files. They stay bytes unless --ragged names them."""
+        request = self._request
+        # By path, then by row.
+        files: dict[str, dict[int, bytes]] = {}
+        for row, value in values.items() if codec.kind in ("bytes", "pickle", "msgpack") else ():
+            try:
+                for path, member in codec.decode(value):
+                    if isinstance(member, bytes) and is_sound(member):
+                        files.setdefault(path, {})[row] = member
+            except Exception as error:  # decoding it will say what is wrong
+                raise_if_not_damage(error, self.where(row))
+        for path, found in files.items():
+            key, is_alone = _key_of(column, path, lone), lone and not path
+            if request.has(request.options.ragged, key) and self._may_decode(key):
+                headers = ((row, sound.read_header(data)) for row, data in found.items())
+                survey_sounds(self, request, key, headers, lone=is_alone)
+                self._sound_keys[column, path] = key
+                self._record_bytes += SOUND_GROWTH * sum(map(len, found.values())) // len(found)
+            else:
+                self._advise_on_sounds(key, lone=is_alone)
+        return bool(files)
+
+    def _may_decode(self, key: str) -> bool:
+        cast = self._request.lookup(self._request.options.cast, key)
+        return (cast is None or cast.kind != "S") and not self._request.rejects(key)
+
+    def _sound_name(self, key: str, *, lone: bool) -> str:
+        """What --ragged should call the sound files of `key`."""
+        return self._request.shown_name(key, lone=lone)
+
+    def _advise_on_sounds(self, key: str, *, lone: bool) -> None:
+        if self._may_decode(key):
+            remedy = remedies.ragged(self._sound_name(key, lone=lone), "to decode them")
+            self.advice.append(Advice(f"{quote(self._request.shown_name(key, lone=lone))} holds sound files", remedy))
 
     def _note_bare_bytes(self, column: str, values: Iterable[bytes]) -> None:
         name = self._request.side or column
@@ -147,6 +191,8 @@ class RecordTable(Table):
                 remedy = remedies.encoded(name, "to load them as images")
                 if not self._request.is_cast(key):
                     self.advice.append(Advice(f"{quote(name)} holds image files", remedy))
+            elif any(map(is_sound, values.values())):
+                self._advise_on_sounds(key, lone=False)
         self.describe(asked, lone=False)
 
     def _decodable(
@@ -158,9 +204,9 @@ class RecordTable(Table):
         for row, value in values:
             members = self._decode(column, codec, value)
             if isinstance(members, BadValue):
+                if not (self._request.options.skip_bad and members.may_skip):
+                    raise members.error(self.where(row))
                 failure = failure or members.error(self.where(row))
-                if not self._request.options.skip_bad:
-                    raise failure
             else:
                 any_decoded = True
                 yield row, members
@@ -184,7 +230,7 @@ class RecordTable(Table):
                     if not member:
                         with_empty_lists.add(key)
                         continue
-                field = field_for(member)
+                field = self.sounds[key].field if key in self.sounds else field_for(member)
                 if isinstance(field, str):
                     self.left_out[key] = field
                     continue
@@ -232,7 +278,11 @@ class RecordTable(Table):
         try:
             members = dict(codec.decode(value))
             for path, member in members.items():
-                if isinstance(member, ImageFile):
+                if key := self._sound_keys.get((column, path)):
+                    if isinstance(decoded := self.sounds[key](member), BadValue):
+                        return decoded
+                    members[path] = decoded
+                elif isinstance(member, ImageFile):
                     members[path] = self._decoders.get((column, path), Decoder())(io.BytesIO(member))
         except Exception as error:
             raise_if_not_damage(error, self.name)

@@ -12,9 +12,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from shardfeed._convert import remedies
 from shardfeed._convert.decode.codecs import GZIP
+from shardfeed._convert.decode.sound import AUDIO
 from shardfeed._convert.faults import UnreadableError, passing_over
 from shardfeed._convert.options import Request
+from shardfeed._convert.remedies import RemediableError
 from shardfeed._convert.sources.format import Format, Probe, as_records, is_plain_tar
 from shardfeed._convert.sources.table import Chunk, PackedKeys
 from shardfeed._errors import InvalidError
@@ -26,6 +29,8 @@ from .table import PROBES, RecordTable
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
 # A sample's members by ending: offset and size.
 Members = dict[str, tuple[int, int]]
+# The members that `--ragged audio` makes one field of.
+_SOUNDS = ("wav", "flac")
 _MODES: dict[bytes, Any] = {GZIP: "r:gz", b"BZh": "r:bz2", b"\xfd7zXZ": "r:xz"}
 
 
@@ -79,6 +84,20 @@ class _Index:
         while self.packed and stream.read(1 << 20):  # its checksum is at the end
             pass
 
+    def has_one_sound(self) -> bool:
+        """Whether `AUDIO` can only mean a sample's one sound file."""
+        has_both = any(members.keys() >= set(_SOUNDS) for members in self.samples.values())
+        return any(column in self.counts for column in _SOUNDS) and not has_both and AUDIO not in self.counts
+
+    def merge_sounds(self) -> None:
+        def renamed(column: str) -> str:
+            return AUDIO if column in _SOUNDS else column
+
+        for key, members in self.samples.items():
+            self.samples[key] = {renamed(column): place for column, place in members.items()}
+        self.counts = Counter(map(renamed, self.counts.elements()))
+        self._values = {(key, renamed(column)): value for (key, column), value in self._values.items()}
+
     def probes(self, column: str, keys: list[str]) -> dict[int, bytes]:
         """By position in `keys`."""
         return {row: self._values[key, column] for row, key in enumerate(keys) if (key, column) in self._values}
@@ -92,6 +111,9 @@ class TarTable(RecordTable):
         self._path = path.absolute()
         index = _Index(path)
         self._packed = index.packed
+        self._has_one_sound = index.has_one_sound() and not request.rejects(AUDIO)
+        if self._has_one_sound and request.shown_name(AUDIO, lone=False) in request.options.ragged:
+            index.merge_sounds()
         columns = [column for column in index.counts if self._is_wanted(column)] or list(index.counts)
         self.left_out = {column: "" for column in index.counts if column not in columns}
         # Each sample's key and members.
@@ -102,6 +124,10 @@ class TarTable(RecordTable):
             probes = {column: index.probes(column, keys) for column in columns}
             self.describe(probes, lone=len(index.counts) == 1, endings=True)
 
+    def _sound_name(self, key: str, *, lone: bool) -> str:
+        is_audio = self._has_one_sound and key in _SOUNDS and not self._request.options.fields
+        return super()._sound_name(AUDIO if is_audio else key, lone=lone)
+
     def _is_wanted(self, column: str) -> bool:
         """--field may name a value inside a member, as in json/label."""
         parents = [key.split("/")[0] for key in self._request.options.fields.values()]
@@ -111,8 +137,12 @@ class TarTable(RecordTable):
         lacking = [column for column in columns if column not in members]
         if not lacking:
             return True
-        fault = f"{self.name}: sample {quote(key)} has no .{lacking[0]} member"
+        ending = " or .".join(_SOUNDS) if self._has_one_sound and lacking[0] == AUDIO else lacking[0]
+        fault = f"{self.name}: sample {quote(key)} has no .{ending} member"
         if not self._request.options.skip_bad:
+            if self._has_one_sound and ending in _SOUNDS and not members.keys().isdisjoint(_SOUNDS):
+                name = self._request.shown_name(AUDIO, lone=False)
+                raise RemediableError(fault, remedies.ragged(name, "to decode .wav and .flac as one field"))
             raise InvalidError(
                 f"{fault}, which others have. Choose members with --field, or pass --skip-bad to leave out such samples."
             )
