@@ -13,7 +13,7 @@ from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import all_lengths, sources_of, unpadded
 from shardfeed._errors import InvalidError, OutOfMemoryError, RangeError, WrongTypeError
 from shardfeed._fields import Array, Field, describe
-from shardfeed._storage.agreement import Schema, differences
+from shardfeed._storage.agreement import RESAMPLE, Schema, differences
 from shardfeed._storage.meaning import Meaning, merged
 from shardfeed._storage.store import Store
 from shardfeed._util import machine
@@ -366,7 +366,7 @@ def warn_if_overridden(dataset: Dataset, reader: str) -> None:
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """Returns a view of the samples of these `datasets`, one after another.
 
-    Their fields must be the same, and mean the same: in units, class names and the order of axes.
+    Their fields must be the same, and mean the same: in units, class names, sample rates and the order of axes.
 
     Example:
         >>> dataset = sf.Dataset("data.sf")
@@ -388,6 +388,8 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
                 remedy = "Convert it with --classes-from"
             elif difference.aspect == "time":
                 remedy = "Convert their sources together, or leave the field out with select"
+            elif difference.aspect == "rate":
+                remedy = RESAMPLE
             raise InvalidError(f"{difference.between(earlier.name, own.name)}. {remedy}.")
         known = merged([known, own.meanings])
     node = Node("concat", tuple(part._view.node for part in parts), ())

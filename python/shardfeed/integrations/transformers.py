@@ -21,7 +21,7 @@ __all__ = ["Trainer"]
 if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
     raise MissingExtraError(
         f"the Trainer of transformers {transformers.__version__} cannot resume on another loader. "
-        "Upgrade it: pip install -U transformers"
+        "Upgrade it: pip install 'transformers>=5.26'"
     )
 
 # The arguments of a loader that decide which samples come when. Evaluation takes each once, in order.
