@@ -74,6 +74,7 @@ bench-peers: $(PEERS_VENV)/.all
 	$(PEERS_VENV)/bin/python -m pip install -q .
 	$(PEERS_VENV)/bin/python benchmarks/peers.py $(BENCH)
 	$(PEERS_VENV)/bin/python benchmarks/photos.py $(BENCH)
+	$(PEERS_VENV)/bin/python benchmarks/text.py $(BENCH)
 
 # Needs `cargo install cargo-fuzz`.
 fuzz: $(VENV)/.all build

@@ -35,17 +35,20 @@ def megatron(folder: Path, count: int, median: int) -> tuple[Path, np.ndarray]:
 
 
 class Documents:
-    def __init__(self, path: Path, lengths: np.ndarray) -> None:
-        self.path, self.bounds = path, np.concatenate([[0], lengths.cumsum()])
+    """It maps the file in the process that reads it."""
 
-    @functools.cached_property
-    def tokens(self) -> np.ndarray:
-        return np.asarray(np.memmap(self.path, "u2", "r"))
+    def __init__(self, path: Path, lengths: np.ndarray) -> None:
+        self.path, self.bounds, self.tokens = path, np.concatenate([[0], lengths.cumsum()]), None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"tokens": None}
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+        if self.tokens is None:
+            self.tokens = np.asarray(np.memmap(self.path, "u2", "r"))
         return {"tokens": self.tokens[self.bounds[index] : self.bounds[index + 1]]}
 
 

@@ -109,7 +109,7 @@ def test_the_seed_and_the_epoch_decide_the_batches(large):
     feeder.set_epoch(1)
     assert lists(pickle.loads(pickle.dumps(feeder))) == second
     # Saved states stand in the middle of these.
-    assert [each[:2] for each in second[:3]] == "GOLDEN"
+    assert [each[:2] for each in second[:3]] == [[7563, 21186], [1692, 27046], [15560, 4430]]
 
 
 def test_without_a_shuffle_the_longest_come_first(write):

@@ -31,6 +31,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     database("values_lmdb", {"0": bytes(7200)}), database("labels_lmdb", {"0": bytes(8)})
     if re.search(r"photos[/\"]|images/", page.read_text()):
         subprocess.run([sys.executable, ROOT / "examples/draw_shapes.py", ".", "20"], check=True)
+    for script in re.findall(r"`python (examples/write_\w+\.py) \.`", page.read_text()):
+        subprocess.run([sys.executable, ROOT / script, "."], check=True)
     names = {"step": lambda x, y: x.sum() + y.sum()}
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "sh":
@@ -45,7 +47,7 @@ def test_links_lead_somewhere(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         assert not anchor or re.search(
-            f"^#+ {anchor.replace('-', ' ')}$", path.read_text(), re.IGNORECASE | re.MULTILINE
+            f"^#+ {anchor.replace('-', ' ')}$", path.read_text().replace("'", ""), re.IGNORECASE | re.MULTILINE
         ), anchor
 
 

@@ -178,15 +178,15 @@ def test_a_state_of_another_packing_is_refused(corpus, change):
         loader(second, 4).load_state_dict(loader(first, 4).state_dict())
 
 
-def test_the_rows_of_a_seed_never_change(corpus):
+@pytest.mark.parametrize(
+    ("whole", "expected"),
+    [(False, (26577, "acbcb2758c2cf4b2", 2128139695403)), (True, (26584, "5ff44e849e90f100", 2127073875581))],
+)
+def test_the_rows_of_a_seed_never_change(corpus, whole, expected):
     """Saved states stand in the middle of these."""
-    for whole, expected in [(False, "STREAM"), (True, "WHOLE")]:
-        packed = sf.concat([corpus] * 60).pack("tokens", 64, whole=whole, eos=EOS, seed=5)
-        assert (
-            len(packed),
-            packed._view.digest(),
-            int((packed[::7]["tokens"][:, -9] * np.arange(-(-len(packed) // 7))).sum()),
-        ) == expected
+    packed = sf.concat([corpus] * 60).pack("tokens", 64, whole=whole, eos=EOS, seed=5)
+    tokens = packed[::7]["tokens"][:, -9]
+    assert (len(packed), packed._view.digest(), int(tokens @ np.arange(len(tokens)))) == expected
 
 
 def test_several_fields_are_packed_alike(make):
