@@ -196,6 +196,8 @@ def test_megatron_gives_a_row_per_document():
     assert convert("m", raw={"t": "uint16"})[:]["t"].tolist() == [5, 6, 7, *long, 8]
     with pytest.raises(sf.Error, match=r"text.idx says that the tokens are uint16, not int32"):
         convert("m", raw={"t": "int32"})
+    with pytest.raises(sf.Error, match=r"holds no tokens. Convert m/text.bin"):
+        convert("m/text.idx")
     os.truncate("m/text.bin", 100)
     with pytest.raises(sf.Error, match="cut short"):
         convert("m")

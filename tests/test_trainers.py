@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shardfeed as sf
 import torch
 from support import ROOT, hdf5, path_of, python
 
@@ -174,6 +175,22 @@ def test_keras_and_tf_data_see_each_sample_once_an_epoch(dataset):
         model.fit(tf_dataset(dataset, 200, output=("x", "y"), map=dict, workers=0), verbose=0)
     """
     python(code, path_of(dataset))
+
+
+def test_keras_and_tf_data_take_buckets(make):
+    waves = [np.ones(n, "f4") for n in [9] * 8 + [3] * 9]
+    dataset = make({"x": waves, "y": np.arange(17.0)}, fields={"x": sf.Field("f4", [None]), "y": sf.Field("f8")})
+    code = """
+        import sys, keras, shardfeed as sf
+        from shardfeed.integrations.keras import KerasDataset
+        from shardfeed.integrations.tensorflow import tf_dataset
+        x, mask = keras.Input((None,)), keras.Input((None,), dtype="bool")
+        model = keras.Model([x, mask], keras.ops.sum(x * keras.ops.cast(mask, "float32"), 1))
+        for adapter in (KerasDataset, tf_dataset):
+            options = {"output": (("x", "x_mask"),), "bucket_by": "x", "max_elements": 18, "pad_last": True}
+            assert model.predict(adapter(sf.Dataset(sys.argv[1]), **options), verbose=0).tolist() == [9] * 8 + [3] * 12
+    """
+    python(code, path_of(dataset), env=os.environ | LOOPBACK | {"KERAS_BACKEND": "tensorflow"})
 
 
 def test_two_tensorflow_workers(tmp_path):

@@ -1,5 +1,6 @@
 """Hugging Face's Trainer, for real, on tiny models."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -62,7 +63,7 @@ def test_a_document_has_the_same_loss_packed_as_alone(tmp_path, documents, texts
         alone[tuple(text.tolist())] = (
             losses_by_token(model, {"input_ids": text[None], "labels": text[None]}).sum().item()
         )
-    assert packed == pytest.approx(alone | {(0,): 0}, rel=1e-4)
+    assert packed == pytest.approx(alone | {(1,): 0}, rel=1e-4)
 
 
 def test_packed_padded_and_single_documents_evaluate_alike(tmp_path, documents, texts):
@@ -172,7 +173,8 @@ def test_a_resume_seeks(tmp_path, documents, job, has_state):
     def run(folder, stop, checkpoint=None):
         trainer = trainer_of(tiny(), folder, dataset, settings, loader_arguments=options, callbacks=[Stop(stop)])
         rows = recorded(trainer)
-        trainer.train(checkpoint)
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            trainer.train(checkpoint)
         assert trainer._training_batches.loader.report().samples == len(rows)
         return rows, trainer.state.global_step
 
@@ -186,17 +188,14 @@ def test_a_resume_seeks(tmp_path, documents, job, has_state):
 
 
 def test_a_resume_with_another_batch_size_neither_repeats_nor_loses_rows(tmp_path, documents):
-    packed = documents.pack("tokens", 16)
+    packed = documents.pack("tokens", 16, pad_value=1)
     rows = []
     for size, resumes in [(10, False), (3, True)]:
         settings = {"per_device_train_batch_size": size, "num_train_epochs": 2}
         trainer = trainer_of(tiny(), tmp_path, packed, settings, callbacks=[Stop(4)])
-        if resumes:
-            # The Trainer goes back to the checkpoint's size unless it is told so.
-            path = tmp_path / "checkpoint-4/trainer_state.json"
-            path.write_text(json.dumps(json.loads(path.read_text()) | {"train_batch_size": size}))
         seen = recorded(trainer)
-        trainer.train(resumes)
+        with pytest.warns(UserWarning, match="earlier or later in the data") if resumes else contextlib.nullcontext():
+            trainer.train(resumes)
         rows += seen
     assert Counter(rows[: len(packed)]) == Counter(map(tuple, packed[:]["tokens"].tolist()))
     with pytest.raises(sf.Error, match="other data") as raised:
@@ -248,6 +247,11 @@ def test_other_datasets_are_read_as_usual(tmp_path):
             {"loader_arguments": {"map": lambda sample: {"ids": sample["tokens"]}, "workers": 0}},
             'the model needs "input_ids"',
         ),
+        (
+            {},
+            {"loader_arguments": {"map_batch": lambda b: {"input_ids": b["tokens"]}, "workers": 0}},
+            "does not say where",
+        ),
         ({}, {"eval_loader_arguments": {"shuffle": True}}, "Leave shuffle out"),
         ({"train_sampling_strategy": "group_by_length"}, {}, "bucket_by"),
     ],
@@ -255,6 +259,37 @@ def test_other_datasets_are_read_as_usual(tmp_path):
 def test_what_would_go_wrong_is_refused(tmp_path, documents, settings, options, message):
     with pytest.raises(sf.Error, match=message):
         first_batch(trainer_of(tiny(), tmp_path, documents, settings, **options))
+
+
+def test_labels_that_a_function_makes_are_padded_where_the_tokens_are(tmp_path, make):
+    dataset = make({"tokens": [[5, 6, 7], [8]]}, fields={"tokens": TOKENS})
+    options = {"map_batch": lambda batch: batch | {"labels": batch["tokens"]}, "workers": 0, "shuffle": False}
+    inputs = first_batch(trainer_of(tiny(), tmp_path, dataset, loader_arguments=options))
+    assert inputs["labels"].tolist() == [[5, 6, 7], [8, -100, -100]]
+
+
+def test_fields_that_go_missing_are_pointed_out(tmp_path, make, documents):
+    packed, options = documents.pack("tokens", 16), {"map": lambda row: {"tokens": row["tokens"]}, "workers": 0}
+    with pytest.raises(sf.Error, match=r"the rows are packed.*position_ids"):
+        first_batch(trainer_of(tiny(), tmp_path, packed, loader_arguments=options))
+    with pytest.warns(UserWarning, match="Keep both fields"):
+        first_batch(trainer_of(tiny(), tmp_path, packed.select("tokens")))
+    with pytest.warns(UserWarning, match='"labels": "targets"'):
+        first_batch(trainer_of(tiny(), tmp_path, make({"tokens": [[3, 4]], "targets": [[-100, 4]]})))
+    with pytest.raises(sf.Error, match="makes its own loaders"):
+        first_batch(trainer_of(tiny(), tmp_path, sf.Loader(documents, 2)))
+
+
+@pytest.mark.parametrize("norm", ["group", "layer"])
+def test_a_speech_model_gets_floats_and_the_mask_that_it_was_trained_with(tmp_path, make, norm):
+    dataset = make({"audio": [[16384] * 3, [-16384]]}, fields={"audio": sf.Field("int16", (None,))})
+    model = tiny("wav2vec2", transformers.AutoModelForCTC, conv_dim=[16] * 7, feat_extract_norm=norm)
+    with pytest.raises(sf.Error, match=r"sf\.Standardize\(0, 32768\)"):
+        first_batch(trainer_of(model, tmp_path, dataset))
+    options = {"transforms": {"audio": sf.Standardize(0, 32768)}, "shuffle": False}
+    inputs = first_batch(trainer_of(model, tmp_path, dataset, loader_arguments=options))
+    assert inputs["input_values"].tolist() == [[0.5] * 3, [-0.5, 0, 0]]
+    assert ("attention_mask" in inputs) == (norm == "layer")
 
 
 @pytest.mark.cuda

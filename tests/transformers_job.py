@@ -67,5 +67,15 @@ if __name__ == "__main__":
                 name, labels=predicted.label_ids, **{key: each.numpy() for key, each in model.state_dict().items()}
             )
             print(json.dumps({"steps": trainer.state.global_step, "epoch": trainer.state.epoch}))
+
+    class Generating(Trainer, transformers.Seq2SeqTrainer):
+        pass
+
+    model = tiny("t5", transformers.AutoModelForSeq2SeqLM, d_ff=16, num_decoder_layers=2, decoder_start_token_id=1)
+    settings = {"max_steps": 1, "label_smoothing_factor": 0.1, "predict_with_generate": True, "ddp_backend": "gloo"}
+    options = {"loader_arguments": {"output": {"labels": "tokens"}}, "train_dataset": documents}
+    trainer = Generating(model, transformers.Seq2SeqTrainingArguments("t5", **QUIET | settings), **options)
+    trainer.train()
+    assert len(trainer.predict(documents.subset(range(5)), max_length=4).predictions) == 5
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()

@@ -92,7 +92,9 @@ class Bucketing(Sampling):
         name = self._name
         indices, lengths = next(each for each in length_chunks(self._reader()) if each[1][name].max() > room)
         at = int(np.argmax(lengths[name] > room))
-        crop = f"cut such samples with transforms={{{quote(name)}: sf.RandomCrop({room}, {axis}, keep_short=True)}}, "
+        is_one_of_many = sum(None in field.shape for field in self._view.fields.values()) > 1
+        aligned = " (under a tuple key, if other fields must stay aligned)" * is_one_of_many
+        crop = f"cut such samples with transforms={{{quote(name)}: sf.RandomCrop({room}, {axis}, keep_short=True)}}{aligned}, "
         return InvalidError(
             f"sample {indices[at]}, from {printable(sources_of(self._view, indices[[at]])[0])}, has "
             f"{lengths[name][at, 0] * self._width:,} elements in {quote(name)}, which is more than "

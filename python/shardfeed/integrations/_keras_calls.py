@@ -58,6 +58,12 @@ def current_call() -> Call | None:
     return Call(adapter, purpose, fit) if adapter is not None and purpose else None
 
 
+def is_finding_shapes() -> bool:
+    """For `__getitem__`: whether TensorFlow asks, to fix each axis that two batches have alike."""
+    frame = next(_keras_frames(), None)
+    return bool(frame and frame.f_code.co_qualname.startswith("PyDatasetAdapter.get_tf_dataset"))
+
+
 def current_iterator() -> FrameType | None:
     """For `__getitem__`: the frame of the Keras generator that asks, which stands for one walk through all batches."""
     frame = next(_keras_frames(), None)

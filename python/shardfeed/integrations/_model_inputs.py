@@ -14,6 +14,8 @@ from shardfeed._util.text import brief, listing, quote
 IGNORED = -100
 # What a conversion calls the fields that models take under these names.
 CONVERTED_NAMES = {"input_ids": "tokens", "input_values": "audio", "pixel_values": "image", "labels": "label"}
+# How to make floats of the integers that are stored for these.
+SCALED = {"input_values": "sf.Standardize(0, 32768) for int16", "pixel_values": "sf.ToTensor"}
 Inputs = dict[str, Any]
 
 
@@ -44,10 +46,13 @@ class ModelInputs:
                 f'under a Trainer, output names the field for each argument of the model, as in {{"input_ids": "ids"}}. '
                 f"It is {brief(renamed)}."
             )
-        self._accepted, self._renamed, self._keeps_unused = set(accepted), renamed, keeps_unused
+        self._model, self._accepted, self._renamed, self._keeps_unused = model, set(accepted), renamed, keeps_unused
         self._config, self._main = getattr(model, "config", None), getattr(model, "main_input_name", None)
         generates = hasattr(model, "can_generate") and model.can_generate()
-        self._predicts_next_token = generates and not getattr(self._config, "is_encoder_decoder", False)
+        self._has_decoder = getattr(self._config, "is_encoder_decoder", False)
+        self.predicts_next_token = generates and not self._has_decoder
+        # Speech models with that normalization were trained on zeros for padding, and do worse with a mask.
+        self._takes_mask = "attention_mask" in accepted and getattr(self._config, "feat_extract_norm", "") != "group"
 
     def sources(self, entries: Collection[str]) -> dict[str, str]:
         """For each argument, the entry that it comes from."""
@@ -80,6 +85,11 @@ class ModelInputs:
         if values.is_floating_point() or values.is_complex():
             is_widened = values.dtype == torch.float64 or (argument == "labels" and not values.is_complex())
             return values.float() if is_widened else values
+        if argument in SCALED:
+            raise InvalidError(
+                f"the model needs floats as {quote(argument)}, and gets {values.dtype}. Scale them in the loader's "
+                f"transforms, with {SCALED[argument]}."
+            )
         if argument != "labels":
             return values if values.dtype == torch.bool else values.long()
         problem = getattr(self._config, "problem_type", None)
@@ -87,53 +97,50 @@ class ModelInputs:
         is_real = problem in ("regression", "multi_label_classification") or (problem is None and is_one_number)
         return values.float() if is_real else values.long()
 
+    def without_renaming(self) -> "ModelInputs":
+        return ModelInputs(self._model, self._accepted, {}, keeps_unused=False)
+
     def __call__(self, batch: Mapping[str, Any]) -> Inputs:
-        inputs, masks = {}, {}
+        # `kept` says for some arguments where they are not padding.
+        inputs, kept = {}, {}
         for argument, name in self.sources(batch).items():
             values = batch[name] if name in batch else _unpadded(batch[f"{name.removesuffix('_mask')}_lengths"])
             inputs[argument] = self._typed(argument, values)
             if (lengths := batch.get(f"{name}_lengths")) is not None and lengths.ndim == 1:
-                masks[argument] = _unpadded(lengths)
+                kept[argument] = _unpadded(lengths)
 
-        if self._predicts_next_token and "labels" not in inputs and "input_ids" in inputs:
-            inputs["labels"] = inputs["input_ids"]
-            if (mask := inputs.get("attention_mask", masks.get("input_ids"))) is not None:
-                masks["labels"] = mask.bool()
-        if self._main in masks and "attention_mask" in self._accepted:
-            inputs.setdefault("attention_mask", masks[self._main].long())
-        if "input_ids" in masks and (pad := getattr(self._config, "pad_token_id", None)) is not None:
-            # A decoder that classifies looks for the last token that is not this one.
-            inputs["input_ids"] = _filled(inputs["input_ids"], masks["input_ids"], max(pad, 0))
         if is_packed(batch):
-            self._keep_documents_apart(inputs)
+            kept["input_ids"] = batch[SEGMENTS] > 0
             # The label at a document's start would be predicted from the end of the one before.
-            masks["labels"] = batch[POSITIONS if self._predicts_next_token else SEGMENTS] > 0
-        if "labels" in masks and "labels" in inputs:
-            inputs["labels"] = _filled(inputs["labels"], masks["labels"], IGNORED)
+            kept["labels"] = batch[POSITIONS] > 0 if self.predicts_next_token else kept["input_ids"]
+            # A model finds the documents from their positions only if it has neither a mask nor a cache.
+            inputs.pop("attention_mask", None)
+            inputs |= {"use_cache": False} if "use_cache" in self._accepted else {}
+        elif self._main in kept and self._takes_mask:
+            inputs.setdefault("attention_mask", kept[self._main].long())
+        if "input_ids" in inputs:
+            self._pad_tokens(inputs, kept)
+        if "labels" in inputs and "labels" in kept:
+            inputs["labels"] = _filled(inputs["labels"], kept["labels"], IGNORED)
+        if "labels" in inputs and self._has_decoder and hasattr(self._model, "prepare_decoder_input_ids_from_labels"):
+            # Under label smoothing the model never sees the labels.
+            inputs.setdefault(
+                "decoder_input_ids", self._model.prepare_decoder_input_ids_from_labels(labels=inputs["labels"])
+            )
         return inputs
 
-    def _keep_documents_apart(self, inputs: Inputs) -> None:
-        """A model finds the documents from their positions only if it has neither a mask nor a cache."""
-        inputs.pop("attention_mask", None)
-        if "use_cache" in self._accepted:
-            inputs["use_cache"] = False
-
-    def lets_documents_meet(self, model: Any, device: torch.device) -> bool:
-        """Whether a packed document's output changes with the one before it. Not all architectures prevent that."""
-        outputs = []
-        for first in ([3, 4, 5], [6, 7, 8]):
-            row = {"input_ids": [*first, 9, 10], POSITIONS: [0, 1, 2, 0, 1], SEGMENTS: [1, 1, 1, 2, 2]}
-            inputs = {
-                name: torch.tensor([values], device=device) for name, values in row.items() if name in self._accepted
-            }
-            self._keep_documents_apart(inputs)
-            output = model(**inputs)[0].float()
-            if output.shape[:2] != (1, 5):
-                return True
-            outputs.append((output[0, :3], output[0, 3:]))
-        own, other = ((one - another).abs().max() for one, another in zip(*outputs, strict=True))
-        # Experts round differently beside other tokens, so a little change is none.
-        return bool(other > own * max(1e-3, 8 * torch.finfo(model.dtype).eps))
+    def _pad_tokens(self, inputs: Inputs, kept: dict[str, torch.Tensor]) -> None:
+        """Also gives a language model its labels, and has those of each token padded where the tokens are."""
+        tokens, mask = inputs["input_ids"], inputs.get("attention_mask", kept.get("input_ids"))
+        if "input_ids" in kept:
+            # A decoder that classifies looks for the last token that is not this one.
+            pad = getattr(self._config, "pad_token_id", None) or 0
+            inputs["input_ids"] = _filled(tokens, kept["input_ids"], max(pad, 0))
+        labels = inputs.setdefault("labels", tokens) if self.predicts_next_token else inputs.get("labels")
+        if labels is None or mask is None or self._has_decoder:
+            return
+        if labels.shape == mask.shape and not labels.is_floating_point():
+            kept.setdefault("labels", mask.bool())
 
 
 def in_one_row(inputs: Inputs) -> Inputs:

@@ -9,6 +9,7 @@ from accelerate.state import GradientState
 
 from shardfeed._loader.cursor import ResumePoint
 from shardfeed._loader.loader import Loader
+from shardfeed._util.warn import warn
 
 Arrange = Callable[[Mapping[str, Any]], dict[str, Any]]
 
@@ -23,22 +24,32 @@ class TrainingBatches:
     def __init__(self, loader: Loader, arrange: Arrange) -> None:
         self.loader, self.dataset, self._arrange = loader, loader.dataset, arrange
         self._stream = itertools.chain.from_iterable(itertools.repeat(loader))
-        # Whether the loader stands where it should, and the batches that the Trainer counts as behind it in this epoch.
-        self._is_placed, self.skipped = False, 0
+        self._has_state = self._has_begun = False
+        # The batches that the Trainer counts as behind it in this epoch.
+        self.skipped = 0
 
     def __len__(self) -> int:
         return len(self.loader)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.loader.load_state_dict(state)
-        self._is_placed = True
+        self._has_state = True
 
     def set_epoch(self, epoch: int) -> None:
-        """Without a saved state, the Trainer's count is all that there is to go by."""
-        if not self._is_placed:
-            engine = self.loader._engine
-            engine.cursor.move_to(engine.after(ResumePoint(epoch), self.skipped))
-            self._is_placed = True
+        """Only the first call counts. Without a saved state, the Trainer's count is all that there is to go by."""
+        if self._has_begun:
+            return
+        self._has_begun, engine = True, self.loader._engine
+        counted = engine.after(ResumePoint(epoch), self.skipped)
+        if not self._has_state:
+            return engine.cursor.move_to(counted)
+        saved = engine.after(engine.cursor.upcoming, 0)
+        if saved.epoch != counted.epoch or engine.batches_left(saved) != engine.batches_left(counted):
+            warn(
+                "the checkpoint is from other batches, ranks or accumulation steps. The data goes on where it stood, but "
+                "the Trainer counts the steps so far at the new size, so the run will end earlier or later in the data. "
+                "To train on as much as planned, keep the samples in a step the same, or set max_steps."
+            )
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         count = len(self) - self.skipped if self.loader._sampling.is_sized else None

@@ -8,16 +8,18 @@ from types import FrameType
 from typing import Any
 
 import keras
+import numpy as np
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, RangeError
 from shardfeed._loader.cursor import Cursor, ResumePoint
 from shardfeed._loader.iterator import EpochIterator
 from shardfeed._loader.loader import Loader
+from shardfeed._loader.output import arrange
 from shardfeed._util.arguments import integer
 
 from ._batches import numpy_loader
-from ._keras_calls import Call, current_call, current_iterator
+from ._keras_calls import Call, current_call, current_iterator, is_finding_shapes
 
 __all__ = ["KerasDataset"]
 
@@ -86,7 +88,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     Args:
         dataset: An `sf.Dataset`.
-        batch_size: The samples in a batch; None with a `batch_sampler`.
+        batch_size: The samples in a batch, as for `sf.Loader`.
         output: The names of `(inputs, targets)`. Each is a field's name, or a tuple or dict of them.
         options: Other arguments of `sf.Loader`.
 
@@ -96,7 +98,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         (5, (100, 8))
     """
 
-    def __init__(self, dataset: Dataset, batch_size: int | None, *, output: Any, **options: Any) -> None:
+    def __init__(self, dataset: Dataset, batch_size: int | None = None, *, output: Any, **options: Any) -> None:
         super().__init__()
         self.loader = numpy_loader(dataset, batch_size, output, options)
         self._prepare()
@@ -196,6 +198,26 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         batches = len(self)
         if not 0 <= (index := integer(index, "the number of a batch")) < batches:
             raise RangeError(f"batch {index} is out of range for {batches} batches.")
+        if index and self.loader._engine.reader.is_ragged and is_finding_shapes():
+            return self._unlike_the_first()
+        return self._take(index, batches)
+
+    def _unlike_the_first(self) -> Any:
+        """The first batch, longer on each axis that varies. The second may well be as long, above all in a bucket."""
+        engine = self.loader._engine
+        if engine.settings.functions:
+            return self._take(1, len(self))
+
+        def longer(values: Any, field: Any) -> Any:
+            return (
+                np.pad(values, [(0, 0), *((0, int(size is None)) for size in field.shape)]) if field.shape else values
+            )
+
+        entries = engine.reader.entries
+        fields = entries if engine.settings.output is None else arrange(engine.settings.output, entries)
+        return keras.tree.map_structure_up_to(fields, longer, self._take(0, len(self)), fields)
+
+    def _take(self, index: int, batches: int) -> Any:
         iterator = current_iterator()
         with self._lock:
             if iterator:

@@ -47,13 +47,13 @@ def _worker(strategy: Any) -> tuple[int, int]:
 
 
 def tf_dataset(
-    dataset: Dataset, batch_size: int | None, *, output: Any = None, strategy: Any = None, **options: Any
+    dataset: Dataset, batch_size: int | None = None, *, output: Any = None, strategy: Any = None, **options: Any
 ) -> Any:
     """Returns a `tf.data.Dataset` with known shapes and length. Each iteration over it is one epoch.
 
     Args:
         dataset: An `sf.Dataset`.
-        batch_size: The samples in a batch, on each worker; None with a `batch_sampler`.
+        batch_size: The samples in a batch, on each worker, as for `sf.Loader`.
         output: A field's name, or nested tuples and dicts of names. By default a batch is a dict of all.
         strategy: A `tf.distribute.Strategy`; by default that of the current scope. This worker then gets its share.
         options: Other arguments of `sf.Loader`.

@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 import transformers
 from transformers.trainer_pt_utils import nested_truncate
 
 from shardfeed._batch.reader import BatchReader
 from shardfeed._dataset.dataset import Dataset
-from shardfeed._errors import InvalidError, MissingExtraError
+from shardfeed._errors import InvalidError, MissingExtraError, WrongTypeError
 from shardfeed._loader.loader import Loader
-from shardfeed._util.warn import warn
 
 from ._model_inputs import ModelInputs, in_one_row, is_packed, uses_flash_attention
-from ._trainer_batches import EvaluationBatches, TrainingBatches
+from ._trainer_batches import Arrange, EvaluationBatches, TrainingBatches
+from ._trainer_checks import check_results, warn_if_documents_meet, warn_if_labels_are_unused, warn_if_seams_are_dropped
 
 __all__ = ["Trainer"]
 
@@ -90,7 +89,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._has_tried_packing = False
         super().__init__(*args, **kwargs)
 
-    def _make_loader(self, dataset: Dataset, options: dict[str, Any]) -> tuple[Loader, ModelInputs]:
+    def _make_loader(self, dataset: Dataset, options: dict[str, Any]) -> tuple[Loader, Arrange]:
         args = self.args
         if self._has_collator:
             raise InvalidError(
@@ -113,32 +112,34 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             "world_size": args.world_size,
             "device": args.device if args.device.type == "cuda" else None,
         }
+        reader = BatchReader(dataset._view, options.get("transforms"), index=bool(options.get("with_index")))
         if options.get("map") is None and options.get("map_batch") is None:
-            entries = BatchReader(
-                dataset._view, options.get("transforms"), index=bool(options.get("with_index"))
-            ).entries
-            defaults["output"] = {name: name for name in inputs.needed(entries)}
-        if is_packed(dataset.fields):
+            defaults["output"] = {name: name for name in inputs.needed(reader.entries)}
+            warn_if_labels_are_unused(inputs, reader.entries)
+        warn_if_seams_are_dropped(dataset)
+        if was_packed := is_packed(dataset.fields):
             self._try_packing(inputs)
-        return Loader(dataset, **defaults | options), inputs
+        is_ragged = any(None in field.shape and field.dtype.kind in "iu" for field in reader.fields.values())
+        was_padded = is_ragged and options.get("map_batch") is not None and "attention_mask" in self._signature_columns
+
+        def arrange(batch: Mapping[str, Any]) -> dict[str, Any]:
+            check_results(batch, arranged := inputs(batch), was_packed=was_packed, was_padded=was_padded)
+            return arranged
+
+        return Loader(dataset, **defaults | options), arrange
 
     def _try_packing(self, inputs: ModelInputs) -> None:
         """A model that is sharded cannot be run yet."""
-        model, is_sharded = self.model, self.is_deepspeed_enabled or self.is_fsdp_enabled
-        if self._has_tried_packing or is_sharded or getattr(model, "main_input_name", None) != "input_ids":
-            return
-        self._has_tried_packing, modes = True, {module: module.training for module in model.modules()}
-        try:
-            with torch.no_grad(), self.accelerator.autocast(), torch.random.fork_rng(devices=[]):
-                they_meet = inputs.lets_documents_meet(model.eval(), model.device)
-        finally:
-            for module, mode in modes.items():
-                module.training = mode
-        if they_meet:
-            warn(
-                f"{type(model).__name__} does not tell packed documents apart by their position_ids, so each can see "
-                'the others in its row. To prevent that, do not pack, and pass loader_arguments={"bucket_by": FIELD}.'
-            )
+        is_sharded = self.is_deepspeed_enabled or self.is_fsdp_enabled
+        if not (self._has_tried_packing or is_sharded) and getattr(self.model, "main_input_name", "") == "input_ids":
+            self._has_tried_packing = True
+            with self.accelerator.autocast():
+                warn_if_documents_meet(self.model, inputs)
+
+    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(dataset, Loader):
+            raise WrongTypeError("a Trainer makes its own loaders. Give it the sf.Dataset, and loader_arguments=.")
+        return super()._get_dataloader(dataset, *args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(dataset := self.train_dataset, Dataset):
@@ -207,11 +208,17 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(dataloader, EvaluationBatches):
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        # It repeats a batch's loss for each sample that a full batch has, and the last may have fewer.
-        gather: Any = self.gather_function  # type: ignore[has-type]
-        self.gather_function = lambda values: gather(nested_truncate(values, dataloader.size))
+
+        def gather(values: Any) -> Any:
+            """The Trainer repeats a batch's loss for each sample that a full batch has, and the last may have fewer."""
+            own = nested_truncate(values, dataloader.size)
+            return self.accelerator.gather_for_metrics(own, use_gather_object=self.args.eval_use_gather_object)
+
+        # That of a Seq2SeqTrainer keeps the repeats.
+        usual: Any = self.gather_function  # type: ignore[has-type]
+        self.gather_function = gather
         try:
             with dataloader.loader:
                 return super().evaluation_loop(dataloader, *args, **kwargs)
         finally:
-            self.gather_function = gather
+            self.gather_function = usual

@@ -115,6 +115,8 @@ def _open(probe: Probe, request: Request) -> list[Table]:
     if not (index := _index_of(probe.path)):
         if not (tokens := probe.path.with_suffix(".bin")).is_file():
             raise InvalidError(f"{probe.path} is Megatron's index of {tokens}, which is missing. Put it back.")
+        if not request.several:
+            raise InvalidError(f"{probe.path} is Megatron's index, and holds no tokens. Convert {tokens}.")
         return []
     if name := request.raw_name():
         _check_raw(index, request.lookup(request.options.raw, name))
