@@ -6,7 +6,7 @@
 use crate::lookup::Lookup;
 use std::{collections::BinaryHeap, ops::Range};
 
-/// Documents are fitted among their neighbours, which keeps a row's reads close together. A group of neighbours has
+/// Documents are fitted among their neighbours, so that consecutive rows read the same part of the disk. A group has
 /// at least so many documents, and enough for so many rows. Its last row may be nearly empty.
 const GROUP_DOCUMENTS: usize = 1 << 14;
 const GROUP_ROWS: u64 = 1 << 10;
