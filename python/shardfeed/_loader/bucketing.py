@@ -11,7 +11,7 @@ import numpy as np
 from shardfeed import _native
 from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import length_chunks, sources_of
-from shardfeed._batch.schedule import IndexList, Order, Shuffle
+from shardfeed._batch.schedule import IndexList, Order
 from shardfeed._errors import InvalidError
 from shardfeed._fields import describe, is_string
 from shardfeed._transforms.chains import Transforms
@@ -21,8 +21,8 @@ from shardfeed._util.text import printable, quote
 from shardfeed._view import View
 
 from .cursor import Batching, ResumePoint
-from .listing import ListedSteps
-from .sampling import LARGEST_BATCH, FindRank, Sampling, Steps
+from .listed import ListedSampling, ListedSteps
+from .sampling import LARGEST_BATCH, FindRank, Steps
 
 NO_LIMIT = 2**62
 
@@ -44,8 +44,8 @@ def bucketing_of(view: View, tail: str, given: Mapping[str, Any], *, replaces: b
     )
 
 
-class Bucketing(Sampling):
-    """Each of its turns is a whole batch. Lengths are those after the `transforms`."""
+class Bucketing(ListedSampling):
+    """Lengths are those after the `transforms`."""
 
     _MADE_WITH = "bucket_by="
 
@@ -79,7 +79,7 @@ class Bucketing(Sampling):
         self._width = math.prod(size or 1 for size in field.shape)
         room = self._max_elements // self._width if self._max_elements else NO_LIMIT
         self._batching = Batching(self._batch_size or LARGEST_BATCH, max(1, room), tail)
-        super().__init__(view, 1, shuffle, seed, 1, tail, None, None)
+        super().__init__(view, shuffle, seed, tail)
         if self._buckets.longest > room:
             raise self._too_long(
                 room, 0 if is_string(field) else field.shape.index(None), can_crop=not is_string(field)
@@ -108,10 +108,6 @@ class Bucketing(Sampling):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_buckets"}
-
-    @cached_property
-    def _shuffle(self) -> Shuffle:
-        return Shuffle("listed")
 
     def with_weights(self, weights: Any) -> Any:
         raise InvalidError("a loader with bucket_by has no weights. Make a new one on a subset that repeats samples.")
@@ -151,18 +147,8 @@ class Bucketing(Sampling):
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"bucket_by": self._name, "max_elements": self._max_elements}
 
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "version": _native.ORDER_VERSION,
-            "made_with": self._MADE_WITH,
-            "samples": len(self._view),
-            "data": self._view.digest(),
-            "shuffle": self.shuffle,
-            "seed": self._seed,
-            "bucket_by": self._name,
-            "total_length": self._buckets.total,
-        }
+    def _own_settings(self) -> dict[str, Any]:
+        return {"shuffle": self.shuffle, "bucket_by": self._name, "total_length": self._buckets.total}
 
     def save(self, point: ResumePoint, find_rank: FindRank) -> dict[str, Any]:
         batchings = [*point.batchings, *[self._batching] * (len(point.past) - len(point.batchings))]

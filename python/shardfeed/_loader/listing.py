@@ -1,27 +1,22 @@
 """`batch_sampler=`: the user's own lists of indices, dealt out to the ranks."""
 
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any
 
-from shardfeed import _native
-from shardfeed._batch.schedule import IndexList, Order, Schedule, Shuffle
+from shardfeed._batch.schedule import IndexList
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import Error, InvalidError, WrongTypeError
 from shardfeed._mapping.generators import Generators
 from shardfeed._util.arguments import integer
-from shardfeed._util.cached import cached_property
 from shardfeed._util.digests import digest_of
 from shardfeed._util.text import brief
 from shardfeed._view import View
 
-from .cursor import Progress, ResumePoint
-from .sampling import FindRank, Sampling, Steps
+from .cursor import ResumePoint
+from .listed import ListedSampling, ListedSteps
+from .sampling import FindRank, Steps
 
-# Unless `prefetch=` says, a rank's batches are drawn ahead in bursts, to keep their number within these.
-AHEAD = 48, 64
 # Counts as the length of a sampler that has none.
 ENDLESS = 2**62
 
@@ -31,23 +26,17 @@ def _samplers(batch_sampler: Any) -> list[Any]:
     return [batch_sampler, getattr(batch_sampler, "sampler", None)]
 
 
-class Listing(Sampling):
-    """Each of its turns is a whole batch."""
-
+class Listing(ListedSampling):
     _MADE_WITH = "batch_sampler="
 
     def __init__(self, view: View, batch_sampler: Any, seed: int, tail: str) -> None:
         if not isinstance(batch_sampler, Iterable) or isinstance(batch_sampler, str | bytes | Mapping | set):
             raise WrongTypeError(f"batch_sampler must give lists of indices, in order. It is {brief(batch_sampler)}.")
-        super().__init__(view, 1, False, seed, 1, tail, None, None)
+        super().__init__(view, False, seed, tail)
         self.batch_sampler, self._is_used = batch_sampler, False
 
     def with_weights(self, weights: Any) -> Any:
         raise InvalidError("a loader with a batch_sampler has no weights. Have the sampler weigh the samples.")
-
-    @cached_property
-    def _shuffle(self) -> Shuffle:
-        return Shuffle("listed")
 
     def announce(self, epoch: int) -> None:
         if takers := [each for each in _samplers(self.batch_sampler) if hasattr(each, "set_epoch")]:
@@ -96,16 +85,6 @@ class Listing(Sampling):
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"batch_sampler": _Brief(self.batch_sampler)}
-
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "version": _native.ORDER_VERSION,
-            "made_with": self._MADE_WITH,
-            "samples": len(self._view),
-            "data": self._view.digest(),
-            "seed": self._seed,
-        }
 
     def save(self, point: ResumePoint, find_rank: FindRank) -> dict[str, Any]:
         taken = [[1, point.taken()]] if point.past else []
@@ -184,61 +163,3 @@ class _Dealer:
         if rank < len(lists):
             return lists[rank]
         return self._first[(rank - len(lists)) % len(self._first)]._replace(own=0)
-
-
-class Dealer(Protocol):
-    """Gives one rank's lists in one epoch, while `generators` is entered."""
-
-    @property
-    def generators(self) -> AbstractContextManager[Any]: ...
-    @property
-    def checksum(self) -> int | None: ...
-    def deal(self) -> IndexList | None: ...
-
-
-class ListedSteps(Steps):
-    runs_on = False
-
-    def __init__(self, sampling: Sampling, dealer: Dealer, order: Order) -> None:
-        self.sampling, self.order, self._dealer, self._ahead = sampling, order, dealer, (2, 2)
-        # Each list that is drawn and not handed out, with the checksum after its round; and those that the stream lacks.
-        self._pending: deque[tuple[IndexList, int | None]] = deque()
-        self._unsent: deque[IndexList] = deque()
-        self._has_ended = False
-        # From drawing a list. It is raised when that batch's turn comes.
-        self._failure: Exception | None = None
-
-    def _draw_ahead(self) -> None:
-        if self._has_ended or self._failure or len(self._pending) >= self._ahead[0]:
-            return
-        try:
-            with self._dealer.generators:
-                while len(self._pending) < self._ahead[1] and not self._has_ended:
-                    if dealt := self._dealer.deal():
-                        self._pending.append((dealt, self._dealer.checksum))
-                        self._unsent.append(dealt)
-                    self._has_ended = not dealt
-        except Exception as error:
-            self._failure = error
-        except BaseException:
-            self.is_broken = True
-            raise
-
-    def next_size(self) -> int:
-        self._draw_ahead()
-        if self._failure and not self._pending:
-            raise self._failure
-        return len(self._pending[0][0].indices) if self._pending else 0
-
-    def pop(self, progress: Progress) -> int:
-        progress.checksum = self._pending.popleft()[1]
-        return 1
-
-    def are_left(self) -> bool:
-        return bool(self._pending or self._failure)
-
-    def schedule(self, point: ResumePoint, prefetch: int | None) -> Schedule:
-        self._ahead = (prefetch + 1,) * 2 if prefetch else AHEAD
-        self._unsent = deque(dealt for dealt, _ in self._pending)
-        self._draw_ahead()
-        return Schedule(self.order, point.epoch, lists=self._unsent)
