@@ -11,7 +11,7 @@ use crate::{
     pipeline::{Pipeline, Share, Status},
     store::{Block, Encoding, LocalStorage, Storage, StorageFile, Store},
     transform::{Presentation, Stage, Transform},
-    view::{AxisCut, Cut, IndexMap, Move, Run},
+    view::{AxisCut, Cut, IndexMap, Move, Run, Short},
     write::{Claim, Contents, RealDisk, ShardWriter},
 };
 use bytemuck::Zeroable;

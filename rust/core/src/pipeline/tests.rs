@@ -6,7 +6,7 @@ use crate::{
 
 /// A pipeline whose samples have no fields.
 fn without_fields() -> Pipeline {
-    let gatherer = Gatherer::new(Arc::new(IndexMap::rows(10)), Vec::new(), Default::default(), false).unwrap();
+    let gatherer = Gatherer::new(Arc::new(IndexMap::rows(10)), Vec::new(), &Default::default(), false).unwrap();
     let order = Order {
         samples: 10,
         epoch_size: 10,
