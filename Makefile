@@ -58,7 +58,8 @@ lint: $(VENV)/.all build
 
 # Writes about 60 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
 bench: $(VENV)/.all build
-	for name in cached latency functions converting growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
+	$(BIN)/python -m pip install -q grain
+	for name in cached latency functions text converting growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
 
 bench-gpu: $(VENV)/.all build
 	$(BIN)/python benchmarks/gpu.py $(BENCH)
@@ -74,7 +75,6 @@ bench-peers: $(PEERS_VENV)/.all
 	$(PEERS_VENV)/bin/python -m pip install -q .
 	$(PEERS_VENV)/bin/python benchmarks/peers.py $(BENCH)
 	$(PEERS_VENV)/bin/python benchmarks/photos.py $(BENCH)
-	$(PEERS_VENV)/bin/python benchmarks/text.py $(BENCH)
 
 # Needs `cargo install cargo-fuzz`.
 fuzz: $(VENV)/.all build
