@@ -68,9 +68,8 @@ def read_encoded(reader: BatchReader, indices: Array) -> dict[str, Encoded]:
         else:
             lengths = batch[f"{name}_lengths"].reshape(len(indices), -1)
             axes = [axis for axis, size in enumerate(field.shape) if size is None]
-            values = (
-                batch[name][within(lengths.T, batch[name].shape[1 : axes[-1] + 2], axes)].reshape(-1).view(np.uint8)
-            )
+            filled = within(lengths.T, batch[name].shape[1 : axes[-1] + 2], axes)
+            values = batch[name][filled].reshape(-1).view(np.uint8)
             sizes = unit_bytes(field) * lengths.prod(axis=1)
         columns[name] = Encoded(values, np.concatenate([[0], np.cumsum(sizes)]), lengths.astype(np.uint64))
     return columns
@@ -97,9 +96,8 @@ def within(lengths: Array, shape: Sequence[int], axes: Iterable[int]) -> Array:
     """A mask with this `shape` for each sample, set up to its lengths. Those have a row for each of the `axes`."""
     mask = np.ones((lengths.shape[1], *shape), bool)
     for axis, length in zip(axes, lengths, strict=True):
-        mask &= np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis)) < length.reshape(
-            -1, *[1] * len(shape)
-        )
+        places = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+        mask &= places < length.reshape(-1, *[1] * len(shape))
     return mask
 
 

@@ -1,7 +1,6 @@
 """`bucket_by=`: batches of samples of like length. Rust sorts the samples, and says which come in each step."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -125,10 +124,14 @@ class Bucketing(ListedSampling):
         typical = self._batching.room * len(self._view) // max(1, self._buckets.total)
         return super().order(rank, ranks)._replace(batch=max(1, min(self._batching.batch, typical)))
 
+    def _batchings(self, point: ResumePoint) -> list[Batching]:
+        """One for each entry of its `past`."""
+        return [*point.batchings, *[self._batching] * (len(point.past) - len(point.batchings))]
+
     def _epoch(self, point: ResumePoint, ranks: int) -> tuple[_native.BucketEpoch, int]:
         """The steps that this point is among, and the number of the next. Each change of the batches cuts them anew."""
-        batchings = itertools.chain(point.batchings, itertools.repeat(self._batching))
-        stages = [((count, batching), steps) for (count, steps), batching in zip(point.past, batchings, strict=False)]
+        batchings = self._batchings(point)
+        stages = [((count, batching), steps) for (count, steps), batching in zip(point.past, batchings, strict=True)]
         if not stages or stages[-1][0] != (ranks, self._batching):
             stages.append(((ranks, self._batching), 0))
         first, *later = (_native.Batching(ranks=count, **batching._asdict()) for (count, batching), _ in stages)
@@ -151,14 +154,13 @@ class Bucketing(ListedSampling):
         return {"shuffle": self.shuffle, "bucket_by": self._name, "total_length": self._buckets.total}
 
     def save(self, point: ResumePoint, find_rank: FindRank) -> dict[str, Any]:
-        batchings = [*point.batchings, *[self._batching] * (len(point.past) - len(point.batchings))]
         return {
             **self._settings,
             "layout": self._layout,
             "epoch": point.epoch,
             "taken": [list(each) for each in point.past],
             # As text, since some readers of JSON round large integers.
-            "batchings": [" ".join(map(str, each)) for each in batchings],
+            "batchings": [" ".join(map(str, each)) for each in self._batchings(point)],
         }
 
     def _point_of(self, state: Mapping[str, Any]) -> ResumePoint:

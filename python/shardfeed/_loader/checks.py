@@ -1,25 +1,24 @@
 """What a loader refuses when it is made, because it would go wrong only at some later sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from shardfeed._batch.reader import BatchReader
+from shardfeed._batch.rows import length_chunks
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
 from shardfeed._transforms.shared_draws import RandomUse
 from shardfeed._util.text import quote
 from shardfeed._view import View
 
-CHUNK = 1 << 16
 
-
-def _lengths(reader: BatchReader, use: RandomUse, indices: Array) -> Array:
+def _lengths(use: RandomUse, indices: Array, ragged: Mapping[str, Array]) -> Array:
     """A row for each sample, with its lengths on the axes that are drawn on."""
     shapes = np.tile([size or 0 for size in use.shape], (len(indices), 1))
     if None in use.shape:
-        shapes[:, [size is None for size in use.shape]] = reader.lengths(indices)[use.field]
+        shapes[:, [size is None for size in use.shape]] = ragged[use.field]
     return shapes[:, use.axes]
 
 
@@ -33,13 +32,12 @@ def check_rows(view: View, pairs: Sequence[tuple[RandomUse, RandomUse]]) -> None
         if not (first.transform._needs_equal_lengths and None in first.lengths + second.lengths):
             continue
         readers = [BatchReader(replace(view, node=node), {use.field: use.before}, only=[use.field]) for use in uses]
-        for start in range(0, len(node), CHUNK):
-            indices = np.arange(start, min(start + CHUNK, len(node)))
-            one, other = (_lengths(reader, use, indices) for reader, use in zip(readers, uses, strict=True))
+        for (indices, own), (_, others) in zip(*map(length_chunks, readers), strict=True):
+            one, other = _lengths(first, indices, own), _lengths(second, indices, others)
             for at, axis in np.argwhere(one != other)[:1].tolist():
                 raise InvalidError(
                     f"cannot apply one {type(first.transform).__name__} to the fields {quote(first.field)} and "
-                    f"{quote(second.field)}: in sample {(start + at) * len(view) // len(node)} they are {one[at, axis]} "
+                    f"{quote(second.field)}: in sample {int(indices[at]) * len(view) // len(node)} they are {one[at, axis]} "
                     f"and {other[at, axis]} long on a cropped axis, so the crops would not match. "
                     "Crop them apart, Resize both to one size first, or leave such samples out with subset."
                 )

@@ -42,8 +42,16 @@ def _make_reader(view: View, sampling: Sampling, settings: Settings) -> BatchRea
     """Fields that `output=` leaves out are checked, but never read, and so do not count towards memory."""
 
     def reader(*only: str) -> BatchReader:
-        extras = {"index": settings.with_index, "valid": sampling.pads, "verify": settings.verify}
-        return BatchReader(view, settings.transforms, settings.pad_value, only=only, wanted=settings.wanted, **extras)
+        return BatchReader(
+            view,
+            settings.transforms,
+            settings.pad_value,
+            verify=settings.verify,
+            only=only,
+            wanted=settings.wanted,
+            index=settings.with_index,
+            valid=sampling.pads,
+        )
 
     whole = reader()
     if settings.output is not None and (needed := fields_needed(settings.wanted, view.fields, whole.entries)):

@@ -43,8 +43,16 @@ class Work:
 
     def reader(self) -> BatchReader:
         pad_value, wanted = (0, ()) if self.by_sample else (self.pad_value, self.wanted)
-        extras = {"index": True, "valid": self.pads, "draw": True, "verify": self.verify}
-        return BatchReader(self.view, self.transforms, pad_value, only=(), wanted=wanted, **extras)
+        return BatchReader(
+            self.view,
+            self.transforms,
+            pad_value,
+            verify=self.verify,
+            wanted=wanted,
+            index=True,
+            valid=self.pads,
+            draw=True,
+        )
 
     def budget(self, reader: BatchReader, order: Order, machine: Machine, processes: int) -> _native.Budget:
         """For workers, `prefetch=` counts the finished batches, and not those that are read ahead of the functions."""

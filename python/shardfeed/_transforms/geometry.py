@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfeed import _native
 from shardfeed._errors import InvalidError, WrongTypeError
-from shardfeed._storage.encoding import BadValueError, as_array, convert
+from shardfeed._storage.encoding import BadValueError, element
 from shardfeed._util.arguments import flag, per_axis
 from shardfeed._util.text import brief
 
@@ -107,7 +107,7 @@ class _Crop(Transform):
         if not (self.pad_if_needed or any(self._pad)):
             return None
         try:
-            return convert(as_array(for_field(self.fill, compiler.name, 0)), compiler.dtype, rounding=True).tobytes()
+            return element(for_field(self.fill, compiler.name, 0), compiler.dtype)
         except BadValueError as error:
             raise InvalidError(f"fill {error}. Pass a dict with a value by field") from None
 

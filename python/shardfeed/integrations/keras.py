@@ -198,15 +198,14 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         batches = len(self)
         if not 0 <= (index := integer(index, "the number of a batch")) < batches:
             raise RangeError(f"batch {index} is out of range for {batches} batches.")
-        if index and self.loader._engine.reader.is_ragged and is_finding_shapes():
+        engine = self.loader._engine
+        if index and engine.reader.is_ragged and not engine.settings.functions and is_finding_shapes():
             return self._unlike_the_first()
         return self._take(index, batches)
 
     def _unlike_the_first(self) -> Any:
         """The first batch, longer on each axis that varies. The second may well be as long, above all in a bucket."""
         engine = self.loader._engine
-        if engine.settings.functions:
-            return self._take(1, len(self))
 
         def longer(values: Any, field: Any) -> Any:
             return (
