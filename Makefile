@@ -6,7 +6,7 @@ PEERS_VENV ?= .venv-peers
 BENCH ?=
 
 # The tests that lean on other libraries.
-LOWEST_TESTS := array_formats audio convert corpus device encoded formats image_damage info joins layouts loader meanings parallel pixels record_formats stamps
+LOWEST_TESTS := array_formats audio convert corpus device encoded formats image_damage info joins layouts loader meanings parallel pixels record_formats stamps text_tables in_memory columns
 
 BIN := $(abspath $(VENV))/bin
 RUN := VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH"
@@ -22,7 +22,7 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.all: $(VENV)/.base
 	$(BIN)/python -m pip install -q --group test
-	$(RUN) maturin develop --release --locked --extras arrow,audio,dask,filters,matlab,netcdf,protobuf,safetensors,show,tiff,zarr
+	$(RUN) maturin develop --release --locked --extras arrow,audio,dask,filters,matlab,netcdf,protobuf,safetensors,show,tables,tiff,zarr
 	touch $@
 
 build: $(VENV)/.base

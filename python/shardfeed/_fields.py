@@ -28,6 +28,7 @@ INDEX, VALID = "_index", "_valid"
 POSITIONS, SEGMENTS = "position_ids", "segment_ids"
 # As in docs/format.md.
 LARGEST_SAMPLE = 1 << 40
+MOST_FIELDS = 16_384
 # The encoding of a field whose samples are stored as JPEG or PNG files, and what such a field can be.
 IMAGE = "image"
 IMAGE_FIELDS = "images of uint8, uint16 or bool, with up to 4 channels last"

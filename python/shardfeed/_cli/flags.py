@@ -45,7 +45,9 @@ def reading_flags(command: Command) -> Command:
         click.option(
             "--cast", metavar="NAME=DTYPE", help="Store as this type. A value that does not fit is an error.", **by_name
         ),
-        click.option("--stack", metavar="NAME=PATTERN", help="Many columns or variables as one field.", **by_name),
+        click.option("--stack", metavar="NAME=A,B|PATTERN", help="Many columns or variables as one field.", **by_name),
+        click.option("--categorical", multiple=True, metavar="NAME", help="Store this column as numbered classes."),
+        click.option("--on", metavar="COLUMN", help="Join a table to the files that this column names."),
         click.option("--ragged", multiple=True, metavar="NAME", help="This field's shape varies."),
         click.option(
             "--resize", metavar="HxW", callback=_size, help="Scale images to cover this size, and crop the centre."

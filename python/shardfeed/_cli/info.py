@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shlex
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from shardfeed import _native
 from shardfeed._convert.options import parse_options
 from shardfeed._convert.plan.plan import Plan, make_plan
 from shardfeed._convert.remedies import flag_words
-from shardfeed._convert.sources.paths import find_sources, sides_of
+from shardfeed._convert.sources.paths import find_sources
+from shardfeed._convert.sources.sides import sides_of
 from shardfeed._convert.suggestion import Suggestion, suggest
 from shardfeed._convert.workers import Workers
 from shardfeed._fields import to_json
@@ -39,10 +41,10 @@ def _is_dataset(path: str) -> bool:
     )
 
 
-def _plan(asked: Suggestion) -> Plan:
+def _plan(asked: Suggestion, scratch: Path) -> Plan:
     options = parse_options(asked.arguments)
     with Workers(None, None) as workers:
-        return make_plan(find_sources(sides_of(parse_sources(asked.sources)), None), options, workers, None)
+        return make_plan(find_sources(sides_of(parse_sources(asked.sources)), None), options, workers, None, scratch)
 
 
 def _output_for(source: str) -> str:
@@ -69,7 +71,8 @@ def _describe_dataset(store: Store, wants_json: bool) -> None:
 
 
 def _describe_sources(sources: tuple[str, ...], given: dict[str, Any], wants_json: bool) -> None:
-    suggestion, plan = suggest(Suggestion(sources, given), _plan)
+    with tempfile.TemporaryDirectory() as scratch:
+        suggestion, plan = suggest(Suggestion(sources, given), lambda asked: _plan(asked, Path(scratch)))
     causes = list(map(str, suggestion.followed))
     command = _convert_command(suggestion)
     if wants_json:

@@ -21,7 +21,8 @@ from .run import runner
 from .run.conversion import Conversion
 from .run.fingerprint import Fingerprint, existing, had_sources, is_complete
 from .run.options import INSTEAD, RunOptions, parse_run_options
-from .sources.paths import check_apart, find_sources, sides_of
+from .sources.paths import check_apart, find_sources
+from .sources.sides import sides_of
 
 
 @explain_keywords(INSTEAD)
@@ -35,7 +36,9 @@ def convert(
     sample_axis: int = 0,
     raw: Mapping[str, Any] | None = None,
     cast: Mapping[str, Any] | None = None,
-    stack: Mapping[str, str] | None = None,
+    stack: Mapping[str, str | Iterable[str]] | None = None,
+    categorical: Iterable[str] | None = None,
+    on: str | None = None,
     ragged: Iterable[str] | None = None,
     resize: tuple[int, int] | None = None,
     mask: Iterable[str] | None = None,
@@ -54,14 +57,14 @@ def convert(
     executor: Any = None,
     quiet: bool = False,
 ) -> Dataset:
-    """Converts files into a dataset, and returns it. The arguments are the flags of `shardfeed convert`.
+    """Converts files or data in memory into a dataset, and returns it. The arguments are the flags of `shardfeed convert`.
 
     Calling it again resumes it, or returns at once if it is complete and the sources are unchanged. Several processes
     may call it at once. `shardfeed info SOURCE` tells which arguments a source needs.
 
     Args:
-        sources: A path, a glob, an `sf.Dataset`, or a list of them to concatenate. A dict of those is joined side
-            by side, under its keys.
+        sources: A path, a glob, an `sf.Dataset`, a DataFrame, an Arrow table, a Hugging Face dataset, or a list of
+            them to concatenate. A dict of those, or of arrays and tensors, is joined side by side, under its keys.
         output: The folder to write.
         fields: The keys to keep, or a dict from each field's name to its key.
         per_file: Each file is one sample.
@@ -69,7 +72,9 @@ def convert(
         sample_axis: The axis that counts the samples.
         raw: By field, how to read bare little-endian bytes, as in {"x": ("float64", (150, 6))}.
         cast: By field, the type to store. Floats are rounded; any other value that does not fit is an error.
-        stack: By field, a pattern such as "feat_*" for the columns or variables to stack into it.
+        stack: By field, the columns or variables to stack into it: a list of names, or a pattern such as "feat_*".
+        categorical: The columns to store as int64 codes, whose names are kept in the metadata.
+        on: The column of a table that names each row's file, in a join of the two.
         ragged: The fields whose shape varies.
         resize: The (height, width) that images are scaled to cover, and cropped to.
         mask: The fields whose images are labels, and keep their stored values.
@@ -122,12 +127,12 @@ def convert(
             )
         if transaction.base and (repeated := fingerprint.repeated(transaction.base.history)):
             warn(f"{output} has the samples of {listing(repeated)} already, and will have them twice.")
-        plan = make_plan(found, options, run.workers, transaction.base)
-        if workers is not None and executor is not None:
-            plan.remarks.warnings.append("--workers has no effect with --scheduler: the cluster has its own")
-        conversion = Conversion(plan, fingerprint, transaction, run)
-        store = conversion.run(lambda: Fingerprint(found, options, run.append))
-        return Dataset._of(View.of(store))
+        with runner.scratch_folder(transaction) as scratch:
+            plan = make_plan(found, options, run.workers, transaction.base, scratch)
+            if workers is not None and executor is not None:
+                plan.remarks.warnings.append("--workers has no effect with --scheduler: the cluster has its own")
+            conversion = Conversion(plan, fingerprint, transaction, run)
+            return Dataset._of(View.of(conversion.run(lambda: Fingerprint(found, options, run.append))))
 
 
 def _is_done(store: Store, fingerprint: Fingerprint, run: RunOptions) -> bool:

@@ -1,10 +1,11 @@
 """The options that decide what a conversion stores."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,10 @@ class Options:
     sample_axis: int = 0
     raw: dict[str, Field] = field(default_factory=dict)
     cast: dict[str, np.dtype[Any]] = field(default_factory=dict)
-    stack: dict[str, str] = field(default_factory=dict)
+    # A pattern, which may also be names with commas between them; or names.
+    stack: dict[str, str | tuple[str, ...]] = field(default_factory=dict)
+    categorical: tuple[str, ...] = ()
+    on: str = ""
     ragged: tuple[str, ...] = ()
     resize: tuple[int, int] | None = None
     mask: tuple[str, ...] = ()
@@ -63,6 +67,11 @@ class Options:
         """The keys that --field names."""
         return frozenset(self.fields.values())
 
+    @cached_property
+    def other_keys(self) -> frozenset[str]:
+        """Those that --stack may be listing, and that of --on. They are read whatever --field says."""
+        return frozenset({self.on, *(name for spec in self.stack.values() for name in listed(spec))} - {""})
+
     def classes_for(self, name: str) -> tuple[str, ...]:
         return self.classes_by_field.get(name, ()) if self.classes_by_field else self.classes
 
@@ -80,6 +89,22 @@ class Options:
                 word = renamed.get(name, name.replace("_", "-"))
                 summary[f"--{word}"] = list(value) if isinstance(value, tuple) else value
         return summary
+
+
+def listed(spec: str | tuple[str, ...]) -> tuple[str, ...]:
+    """The names in an entry of --stack, if that is no pattern."""
+    return tuple(name.strip() for name in spec.split(",")) if isinstance(spec, str) else spec
+
+
+def _parse_stack(name: str, spec: Any) -> str | tuple[str, ...]:
+    if isinstance(spec, str):
+        return spec
+    names = tuple(spec) if isinstance(spec, Iterable) and not isinstance(spec, Set | Mapping) else ()
+    if not names or not all(isinstance(each, str) for each in names):
+        raise WrongTypeError(
+            f'stack= takes a pattern or a list of names for each field, such as {{"{name}": "feat_*"}}, not {brief(spec)}.'
+        )
+    return names
 
 
 def _names(value: Any, argument: str) -> tuple[str, ...]:
@@ -149,13 +174,15 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         _names(given[name] or None, name)
     names = _names(keep, "fields")
     keys = _names(list(keep.values()), "fields") if isinstance(keep, Mapping) else names
-    if not all(isinstance(pattern, str) for pattern in (given["stack"] or {}).values()):
-        raise WrongTypeError(f'stack= takes a pattern for each field, such as {{"x": "feat_*"}}, not {given["stack"]}.')
+    if not isinstance(given["on"], str | None):
+        raise WrongTypeError(f"on= takes the name of one column, not {brief(given['on'])}.")
     return Options(
         fields=dict(zip(names, keys, strict=True)),
         raw={name: parse_raw(name, spec) for name, spec in (given["raw"] or {}).items()},
         cast={name: as_dtype(dtype) for name, dtype in (given["cast"] or {}).items()},
-        stack=dict(given["stack"] or {}),
+        stack={name: _parse_stack(name, spec) for name, spec in (given["stack"] or {}).items()},
+        categorical=_names(given["categorical"], "categorical"),
+        on=given["on"] or "",
         ragged=_names(given["ragged"], "ragged"),
         mask=_names(given["mask"], "mask"),
         encoded=_names(given["encoded"], "encoded"),
@@ -180,6 +207,13 @@ class Request:
     first: bool = True
     # Whether it has several files.
     several: bool = False
+    # A folder for files that must last until the conversion ends. Whoever needs it makes it.
+    scratch: Path = field(default_factory=Path)
+
+    @property
+    def names_classes(self) -> bool:
+        """Whether the folders that its files lie in are their classes."""
+        return self.first and not self.options.on
 
     def _spellings(self, key: str) -> list[str]:
         return [key, "/" + key] if self.side is None else [f"{self.side}/{key}", key]
@@ -231,13 +265,23 @@ class Request:
     def is_cast(self, key: str) -> bool:
         return self.lookup(self.options.cast, key) is not None
 
+    def keys_cast_to_text(self) -> set[str]:
+        """For a source whose keys are not known before it is read."""
+        names = {self.options.fields.get(name, name) for name, dtype in self.options.cast.items() if dtype.kind in "US"}
+        return {name.removeprefix(f"{self.side}/") if self.side else name for name in names}
+
+    def says_what_it_is(self, key: str) -> bool:
+        """Whether a flag shows that the user knows this column."""
+        return self.is_cast(key) or self.has((*self.options.categorical, self.options.on), key)
+
     def chosen(self, keys: Iterable[str]) -> set[str] | None:
         """The keys that --field asks for, or None if the choice is left to the source. A group means its members."""
         wanted = self.options.wanted
 
         def asked(spelling: str) -> bool:
             named = not wanted.isdisjoint(accumulate(spelling.split("/"), lambda group, name: f"{group}/{name}"))
-            return named or any(fnmatchcase(spelling, pattern) for pattern in self.options.stack.values())
+            patterns = (spec for spec in self.options.stack.values() if isinstance(spec, str))
+            return named or spelling in self.options.other_keys or any(fnmatchcase(spelling, p) for p in patterns)
 
         if not wanted or self.side in wanted:
             return None

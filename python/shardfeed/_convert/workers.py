@@ -79,20 +79,24 @@ class Workers:
             raise DiskError(f"cannot reach the Dask scheduler at {address}: {error}. Check the address.") from None
 
     def run(
-        self, function: Callable[[Any], Result], tasks: Iterable[Any], *, heavy: bool
+        self, function: Callable[[Any], Result], tasks: Iterable[Any], *, heavy: bool, on_threads: bool = False
     ) -> Iterator[tuple[int, Result]]:
         """Yields each task's number and result as it ends. Work that is not `heavy` is not worth starting processes."""
         numbered = enumerate(tasks)
         if self._given is None and (self._count == 1 or not (heavy or self._pool)):
             yield from ((number, function(task)) for number, task in numbered)
             return
-        self._pool = self._pool or self._start()
+        if on_threads and self._given is None:
+            pool = futures.ThreadPoolExecutor(self._count)
+            self._stack.callback(pool.shutdown, cancel_futures=True)
+        else:
+            pool = self._pool = self._pool or self._start()
         ahead = AHEAD_PER_WORKER * self._count if self._given is None else AHEAD_ON_CLUSTER
         running: dict[futures.Future[Result], int] = {}
         try:
             while True:
                 for number, task in itertools.islice(numbered, ahead - len(running)):
-                    running[self._pool.submit(function, task)] = number
+                    running[pool.submit(function, task)] = number
                 if not running:
                     return
                 done, _ = futures.wait(running, return_when=futures.FIRST_COMPLETED)

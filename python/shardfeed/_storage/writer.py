@@ -8,6 +8,7 @@ from typing import Any, Self
 from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
 from shardfeed._fields import Field, check_names, describe
 from shardfeed._util.arguments import parse_bytes
+from shardfeed._util.frames import columns_of, is_frame, values_of
 from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.paths import PathLike, check_path
 from shardfeed._util.text import brief, listing, quote
@@ -88,8 +89,8 @@ class Writer:
         """
         self.add_batch({name: [value] for name, value in _checked(sample).items()})
 
-    def add_batch(self, samples: Mapping[str, Any]) -> None:
-        """Adds `samples`: a dict with an array or a list for each field. If any is refused, none is added.
+    def add_batch(self, samples: Any) -> None:
+        """Adds `samples`: a DataFrame, or a dict with an array or a list for each field. If any is refused, none is.
 
         Example:
             >>> with sf.Writer("pairs.sf") as writer:
@@ -102,6 +103,8 @@ class Writer:
                 f"the writer of {self._transaction.name} belongs to the process that this one was forked from. "
                 "Add the samples there, or use sf.build, which runs a function in several processes."
             )
+        if is_frame(samples):
+            samples = _columns(samples)
         counts = {name: _count(name, rows) for name, rows in _checked(samples).items()}
         if len(set(counts.values())) > 1:
             raise InvalidError(f"the fields have different numbers of samples: {counts}.")
@@ -182,6 +185,18 @@ def _checked(sample: Any) -> Mapping[str, Any]:
     if not isinstance(sample, Mapping) or not sample:
         raise WrongTypeError(f"a sample is a dict with a value for each field, not {brief(sample)}.")
     return sample
+
+
+def _columns(frame: Any) -> dict[str, Any]:
+    columns = {}
+    for name, column in columns_of(frame).items():
+        values = values_of(column)
+        if values.dtype.kind in "Mm":
+            raise WrongTypeError(
+                f"{quote(name)} holds times, whose unit add_batch could not keep. Make them integers, or use sf.convert."
+            )
+        columns[name] = values.tolist() if values.dtype == object else values
+    return columns
 
 
 def _count(name: str, rows: Any) -> int:

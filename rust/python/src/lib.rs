@@ -53,8 +53,9 @@ mod _native {
     const DEBUG: bool = cfg!(debug_assertions);
 
     #[pyfunction]
-    fn crc32c(bytes: &[u8]) -> u32 {
-        core::format::crc(bytes)
+    fn crc32c(py: Python<'_>, bytes: crate::buffer::BorrowedBuffer) -> u32 {
+        let bytes = bytes.bytes();
+        py.detach(|| core::format::crc(bytes))
     }
 
     #[pyfunction]

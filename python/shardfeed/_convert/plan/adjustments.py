@@ -12,6 +12,8 @@ from shardfeed._fields import Array
 from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.units import UNCHANGED, Recount, recount
 
+from .categories import Coding
+
 Adjustment = Callable[[Array], Array]
 
 
@@ -54,6 +56,8 @@ def towards(own: Meaning, model: Meaning, classes: tuple[str, ...]) -> tuple[Mea
 
 def adjusted(rows: Any, adjustment: Adjustment) -> Any:
     """Of a chunk's column. Missing values stay missing."""
+    if isinstance(adjustment, Coding):
+        return adjustment(rows)
     if isinstance(rows, list):
         return [
             row if row is None or isinstance(row, BadValue) else adjusted(np.asanyarray(row), adjustment)

@@ -11,9 +11,11 @@ import numpy as np
 from shardfeed._convert.sources.table import PackedKeys, Table
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
+from shardfeed._util.sorting import natural_key
 from shardfeed._util.text import quote
 
 from .join_columns import check_against_keys, check_shared_ids, differing_time
+from .names import narrow
 from .opening import Remarks
 
 
@@ -64,10 +66,15 @@ def _check_rows(
     keys = PackedKeys.unpack(np.asarray(_keys_of(keyed[0])))
     for tables in by_row:
         confirmed = check_against_keys(tables, keyed[0], keys)
-        if not confirmed and not keyed[0][0].keys_are_optional() and keys != sorted(keys):
+        if not confirmed and not keyed[0][0].keys_are_optional() and _is_natural_only(keys):
             remarks.warnings.append(
                 f"{tables[0].name} is joined by row with {keyed[0][0].name}, which is taken in natural order: 2 before 10"
             )
+
+
+def _is_natural_only(keys: list[bytes]) -> bool:
+    """Whether sorting them as text, as the author of a table may have, would give another order."""
+    return keys != sorted(keys) and keys == sorted(keys, key=lambda key: natural_key(os.fsdecode(key)))
 
 
 def _keys_of(tables: list[Table]) -> Array | None:
@@ -128,8 +135,7 @@ def _drop_lone(tables: list[Table], is_lone: Array, others: str, *, allowed: boo
             if not allowed:
                 raise InvalidError(f"{fault}. Make the keys match, or pass --skip-bad to leave out such samples.")
             faults.append(fault)
-        table.keep(np.flatnonzero(~lone))
-    tables[:] = [table for table in tables if table.rows]
+    narrow(tables, ~is_lone)
     return faults
 
 

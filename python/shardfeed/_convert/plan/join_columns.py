@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.faults import reading
+from shardfeed._convert.remedies import RemediableError, Remedy
 from shardfeed._convert.sources.table import Table
 from shardfeed._errors import InvalidError
 from shardfeed._storage.units import is_time
 from shardfeed._util.text import quote
 
 from .adjustments import adjusted, towards
+from .names import where
 
 # So many rows show whether a column holds names.
 PROBED_ROWS = 256
@@ -71,17 +73,9 @@ def _heads(tables: list[Table], keys: list[str]) -> dict[str, list[str]]:
     return {key: head for key, head in heads.items() if 2 * len(set(head)) > len(head)}
 
 
-def _where(tables: list[Table], row: int) -> str:
-    for table in tables:
-        if row < table.rows:
-            return table.where(row)
-        row -= table.rows
-    raise AssertionError("the row is in none of the tables")
-
-
 def _check(tables: list[Table], heads: dict[str, list[str]], others: list[Table], names: list[str]) -> bool:
     """Whether one of the columns has the `names` of the `others`' rows, in their order. Another order is an error."""
-    fault = None
+    fault = column = None
     in_folders = all("/" in name for name in names)
     shortened = functools.cache(lambda parts, bare: [_short(name, parts, bare) for name in names])
     # Either side may have an ending that the other lacks, and a stem may have a dot in it.
@@ -95,11 +89,14 @@ def _check(tables: list[Table], heads: dict[str, list[str]], others: list[Table]
         row = next((row for row, (value, name) in pairs if _short(value, parts, bare) != name), None)
         if row is None:
             return True
+        column = column or key
         fault = fault or (
             f"{quote(key)} in {tables[0].name} names the samples of {others[0].name}, but in another order: "
-            f"{_where(tables, row)} says {quote(values[row])}, and would be joined with {quote(names[row])}"
+            f"{where(tables, row)} says {quote(values[row])}, and would be joined with {quote(names[row])}"
         )
     if fault:
+        if others[0].join_keys() is not None:
+            raise RemediableError(fault, Remedy({"on": column}, "to pair them by that"))
         raise InvalidError(f"{fault}. Give it the same samples in the same order, or pair them with sf.build.")
     return False
 

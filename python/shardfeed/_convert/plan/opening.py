@@ -11,6 +11,7 @@ from shardfeed._convert.faults import BadValue, UnreadableError, reading
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, RemediableError, Remedy
 from shardfeed._convert.sources import libraries
+from shardfeed._convert.sources.memory.source import InMemory
 from shardfeed._convert.sources.paths import Found, Side, Sources, misordered
 from shardfeed._convert.sources.records.dataset import DatasetTable
 from shardfeed._convert.sources.records.images import ImageTable
@@ -27,6 +28,7 @@ from shardfeed._convert.sources.registry import (
 )
 from shardfeed._convert.sources.splits import check_splits, merged_splits
 from shardfeed._convert.sources.table import Empty, Essential, Single, Table
+from shardfeed._convert.sources.text.formats import text_data
 from shardfeed._convert.workers import Workers
 from shardfeed._dataset.dataset import Dataset, warn_if_overridden
 from shardfeed._errors import AccessError, InvalidError, NotFoundError
@@ -123,6 +125,7 @@ def _open_data(found: Found, request: Request, workers: Workers, remarks: Remark
     """The tables, and the files that they were read from.
 
     Sound files are the samples if nothing else is, or if --ragged asks for a field that only they can give.
+    Text files in a folder are the samples only if not even sound files are.
     """
     sounds = [] if request.options.raw else [file for file in found.files if looks_like_sound(file)]
     taken = set(sounds)
@@ -141,6 +144,8 @@ def _open_data(found: Found, request: Request, workers: Workers, remarks: Remark
         tables, read = _open_formats(replace(found, files=files), request, workers, remarks)
     if sounds and (not tables or (is_asked and not any(AUDIO in table.fields for table in tables))):
         return _open_sounds(found, sounds, request, remarks)
+    if found.folder and not read and (texts := text_data(found.files, request)):
+        return _open_formats(Found(texts), request, workers, remarks)
     if len(sounds) > len(read):
         cause = f"{found.folder} has {count_of(len(sounds), 'sound file')}, but is read for {listing(read, 3)}"
         if may_ask and not any(AUDIO in table.fields or table.advice for table in tables):
@@ -249,6 +254,8 @@ def open_side(side: Side, sources: Sources, request: Request, workers: Workers, 
         if isinstance(source, Dataset):
             warn_if_overridden(source, "convert")
             tables.append(DatasetTable(source._view, source.metadata))
+        elif isinstance(source, InMemory):
+            tables.append(source.open(request))
         else:
             with reading(side):
                 opened = _open_found(source, request, workers, remarks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from shardfeed._convert.options import Options, Request
@@ -16,9 +17,12 @@ from shardfeed._util.cached import cached_property
 from shardfeed._util.text import count_of, format_bytes, listing, quote
 
 from . import schema
+from .categories import code_categories
 from .join import pair
+from .join_on import join_on
 from .link import choose_links
 from .opening import Remarks, open_side
+from .reordering import reorder
 from .scaling import check_scaling
 from .unused import unused_flags
 
@@ -119,10 +123,13 @@ def _remark_on_meanings(plan: Plan) -> None:
     plan.remarks.warnings += [f"{fact}. Only the first file's are kept." for fact in moved.values()]
 
 
-def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Store | None) -> Plan:
+def make_plan(
+    sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Store | None, scratch: Path
+) -> Plan:
     """`base` is the dataset that is appended to. Images stay encoded if their sizes are mixed, or if they are there.
 
-    They are decoded if they are so in `base`, which thus needs no newer release than before.
+    They are decoded if they are so in `base`, which thus needs no newer release than before. The plan may keep files in the
+    folder `scratch`.
     """
     decoded = {name for name, each in base.fields.items() if not each.encoding} if base else set()
     added: list[str] = []
@@ -131,7 +138,7 @@ def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Wo
         ragged = (*options.ragged, *(name for name in added if name in decoded))
         try:
             asked = replace(options, encoded=encoded, ragged=ragged)
-            plan = _plan_as_asked(sources, asked, workers, stored_meanings(base) if base else {})
+            plan = _plan_as_asked(sources, asked, workers, stored_meanings(base) if base else {}, scratch)
         except MixedSizesError as error:
             if not (
                 more := [name for name in error.advice.remedy.arguments["encoded"] if name not in (*encoded, *ragged)]
@@ -155,17 +162,22 @@ def _encoded_only_in(base: Store | None, plan: Plan) -> Iterator[str]:
             yield name
 
 
-def _plan_as_asked(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Meanings) -> Plan:
+def _plan_as_asked(
+    sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Meanings, scratch: Path
+) -> Plan:
     """`base` has the meanings in the dataset that is appended to."""
     remarks = Remarks()
     opened = []
     for number, (side, found) in enumerate(sources):
-        request = Request(options, side.name, first=number == 0)
+        request = Request(options, side.name, first=number == 0, scratch=scratch)
         opened.append((request, open_side(side, found, request, workers, remarks)))
+    orders = join_on(opened, options, remarks) if options.on else {}
     sides = [tables for _, tables in opened]
-    if len(sides) > 1:
+    if len(sides) > 1 and not options.on:
         pair(sides, options.skip_bad, remarks)
+    code_categories(opened, options, base)
     plan = Plan(options, sides, schema.columns(opened, options, base), remarks)
+    reorder(sides, orders, plan.columns)
     check_names(plan.fields)
     # Bytes that --encoded names have only now been looked at as images.
     given = {str(advice.remedy) for advice in remarks.advice}

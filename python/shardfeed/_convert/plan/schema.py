@@ -1,11 +1,14 @@
 """Finds one set of fields for all the tables of a source, or says which two disagree."""
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from shardfeed._convert.options import Options, Request
 from shardfeed._convert.sources.table import Table
-from shardfeed._convert.sources.widening import refusal, widen
+from shardfeed._convert.sources.widening import common_dtype, refusal, widen
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Field, describe, is_float, is_string
 from shardfeed._images.decoder import Decoder
@@ -76,10 +79,15 @@ def _check_sounds(key: str, tables: list[Table]) -> None:
 
 
 def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Options) -> Field:
-    """One field for each of these keys in each of these tables."""
-    first = merged = _field_in(tables[0], keys[0], tables)
+    """One field for each of these keys in each of these tables. Stacked columns of a table may differ in type."""
+    models = {key: _field_in(tables[0], key, tables) for key in keys}
+    may_promote = len(keys) > 1 and not any(each.shape for each in models.values())
+    dtype = common_dtype(np.dtype(float) if is_string(each) else each.dtype for each in models.values())
+    first = merged = Field(dtype) if may_promote else models[keys[0]]
     for table, key in itertools.product(tables, keys):
         field = _field_in(table, key, tables)
+        if may_promote and field == models[key]:
+            continue
         if field == merged:
             continue
         may_vary = name in (*options.ragged, *options.encoded) or key in table.elastic or None in field.shape
@@ -138,6 +146,15 @@ def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], re
     """Applies --encoded, --ragged, --cast and --stack to what the tables give."""
     options = request.options
     _check_sounds(keys[0], tables)
+    if (
+        name in options.stack
+        and name not in options.cast
+        and (texts := [key for key in keys if is_string(_field_in(tables[0], key, tables))])
+    ):
+        raise InvalidError(
+            f"--stack {name}: {quote(texts[0])} holds strings, which cannot be stacked. "
+            f"Leave it out, or pass --categorical {texts[0]}; if it holds numbers, pass --cast {name}=float32."
+        )
     found = _common(name, keys, tables, options)
     stays_encoded = found.encoding and name not in (*options.ragged, *options.cast, *options.stack)
     if stays_encoded or request.is_encoded(keys[0]):
@@ -152,20 +169,22 @@ def _column(name: str, side: int, keys: tuple[str, ...], tables: list[Table], re
     if shape == [1] and keys[0] in tables[0].boxed:
         shape = []
     dtype = options.cast.get(name, found.dtype)
-    if dtype.kind in "US" and not is_string(found):
+    if dtype.kind in "US" and (name in options.stack or not is_string(found)):
         raise InvalidError(f"--cast {name}={dtype.name}: that field holds numbers. Cast it to a type of numbers.")
     if name in options.stack:
-        if is_string(found):
-            raise InvalidError(
-                f"--stack {name}: {quote(keys[0])} holds strings, which cannot be stacked. Narrow the pattern."
-            )
         shape.insert(0, len(keys))
     return PlannedField(side, keys, Field(dtype, shape), stacked=name in options.stack, cast=name in options.cast)
 
 
 def _by_field_names(options: Options, sides: list[Opened], chosen: dict[str, Choice]) -> Options:
-    """--cast and --ragged may also say NAME/key, where that field is called just NAME."""
-    names = {f"{sides[side][0].side}/{keys[0]}": name for name, (side, keys) in chosen.items() if sides[side][0].side}
+    """--cast and --ragged may also say NAME/key where that field is called just NAME, or a key that only one has."""
+    counts = Counter(keys for _, keys in chosen.values())
+    names = {
+        keys[0]: name
+        for name, (side, keys) in chosen.items()
+        if name == f"{sides[side][0].side}/{keys[0]}" and counts[keys] == 1
+    }
+    names |= {f"{sides[side][0].side}/{keys[0]}": name for name, (side, keys) in chosen.items() if sides[side][0].side}
     names |= {name: name for name in chosen}
     cast = {names.get(name, name): dtype for name, dtype in options.cast.items()}
     return replace(options, cast=cast, ragged=tuple(names.get(name, name) for name in options.ragged))

@@ -1,9 +1,10 @@
 """Names the fields that the sources offer, and picks those that --field and --stack ask for."""
 
 from collections import Counter
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from shardfeed._convert.options import Options, Request
+from shardfeed._convert.options import Options, Request, listed
 from shardfeed._convert.sources.table import Table
 from shardfeed._errors import InvalidError
 from shardfeed._util.arguments import require_fields
@@ -52,7 +53,7 @@ class _Offer:
         bare = {key: (side, key) for side, key in places if counts[key] == 1}
         return prefixed | bare | self.names
 
-    def pick(self, name: str, wanted: str, stacks: dict[str, str]) -> dict[str, Choice]:
+    def pick(self, name: str, wanted: str, stacks: Collection[str]) -> dict[str, Choice]:
         """What --field name=wanted stands for: one field, or the members of a group."""
         if wanted not in self._aliases:
             name = name.lstrip("/")
@@ -69,14 +70,37 @@ class _Offer:
             require_fields([wanted], [*self.names, *unchosen], f"{self._where}: --field")
         return {member: (side, (key,)) for member, (side, key) in places.items()}
 
-    def stack(self, name: str, pattern: str) -> Choice:
-        found = [self.names[each] for each in sorted(self.names, key=natural_key) if fnmatchcase(each, pattern)]
+    def place(self, wanted: str, flag: str) -> tuple[int, str]:
+        """The side and key of the one field that a flag names."""
+        if wanted not in self._aliases:
+            if why := self._reasons.get(wanted):
+                raise InvalidError(f"{self._where}: {quote(wanted)} cannot be converted: {why}.")
+            require_fields([wanted], self.names, f"{self._where}: {flag}")
+        return self._aliases[wanted]
+
+    def _matching(self, pattern: str) -> list[tuple[int, str]]:
+        """By the fields' names, or else by the sources' own keys."""
+        ordered = sorted(self.names, key=natural_key)
+        found = [self.names[each] for each in ordered if fnmatchcase(each, pattern)]
+        return found or [self.names[each] for each in ordered if fnmatchcase(self.names[each][1], pattern)]
+
+    def stack(self, name: str, spec: str | tuple[str, ...]) -> Choice:
+        found = self._matching(spec) if isinstance(spec, str) else []
+        if not found and not (isinstance(spec, str) and "," not in spec):
+            found = [self.place(each, f"--stack {name}") for each in listed(spec)]
         sides = {side for side, _ in found}
         if len(sides) != 1:
+            shown = spec if isinstance(spec, str) else ",".join(spec)
             raise InvalidError(
-                f"--stack {name}={pattern} must match fields of one source. There are {listing(self.names)}."
+                f"--stack {name}={shown} must match fields of one source. There are {listing(self.names)}."
             )
         return sides.pop(), tuple(key for _, key in found)
+
+
+def places(sides: list[Opened], names: Collection[str], flag: str) -> dict[str, tuple[int, str]]:
+    """The side and key for each of the fields that a flag names."""
+    offer = _Offer(sides)
+    return {name: offer.place(sides[0][0].options.fields.get(name, name), flag) for name in names}
 
 
 def choose(sides: list[Opened], options: Options) -> dict[str, Choice]:
@@ -84,15 +108,17 @@ def choose(sides: list[Opened], options: Options) -> dict[str, Choice]:
     chosen: dict[str, Choice] = {}
     for name, wanted in (options.fields or {name: name for name in offer.names}).items():
         chosen |= offer.pick(name, wanted, options.stack)
-    for name, pattern in options.stack.items():
-        side, keys = offer.stack(name, pattern)
+    categorical = set(places(sides, options.categorical, "--categorical").values()) if options.categorical else set()
+    for name, spec in options.stack.items():
+        side, keys = offer.stack(name, spec)
+        for key in keys:
+            if (side, key) in categorical and (side, (key,)) not in chosen.values():
+                chosen[next(each for each, place in offer.names.items() if place == (side, key))] = side, (key,)
         if not options.fields:
-            # What is stacked is not stored on its own too, unless --field says so.
-            stacked = {(side, key) for key in keys}
+            # What is stacked is not stored on its own too, unless --field says so or its classes need a field.
+            stacked = {(side, key) for key in keys} - categorical
             chosen = {each: (at, own) for each, (at, own) in chosen.items() if (at, own[0]) not in stacked}
             if name in chosen:
-                raise InvalidError(
-                    f"--stack {name}={pattern}: there is a field {quote(name)} already. Choose another name."
-                )
+                raise InvalidError(f"--stack {name}: there is a field {quote(name)} already. Choose another name.")
         chosen[name] = side, keys
     return chosen

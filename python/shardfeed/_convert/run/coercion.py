@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed._convert.sources.strings import Strings
 from shardfeed._fields import Field, is_float, is_string
 from shardfeed._images.encoder import EncodedImage
 from shardfeed._storage.encoding import BadValueError
@@ -11,7 +12,11 @@ from shardfeed._util.text import brief
 
 
 def coerce(rows: Any, field: Field) -> tuple[Any, int]:
-    """A chunk's column as `encode` takes it, and how many of its values were missing."""
+    """A chunk's column as `encode` takes it or gives it, and how many of its values were missing."""
+    if isinstance(rows, Strings):
+        if is_string(field):
+            return rows.encoded(), rows.missing
+        rows = list(rows)
     if is_string(field):
         missing = sum(value is None for value in rows) if type(None) in set(map(type, rows)) else 0
         return (["" if value is None else value for value in rows] if missing else rows), missing

@@ -204,6 +204,8 @@ def _pictures_by_row(chunks: list[Chunk]) -> list[list[Picture]]:
 
 def _encode_layers(column: PlannedField, layers: list[Any]) -> Encoded:
     """`layers` has the values of each of the column's keys."""
+    if isinstance(layers[0], Encoded):
+        return layers[0]
     if not column.stacked:
         return encode(column.field, layers[0], rounding=column.cast)
     if None in column.layer.shape:

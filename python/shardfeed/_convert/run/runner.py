@@ -1,6 +1,7 @@
 """Has workers write the parts that the journal does not list as finished."""
 
 import contextlib
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +15,8 @@ from shardfeed._util.warn import warn
 
 from .journal import Journal, PartResult, read_journal
 from .options import RunOptions
+
+SCRATCH = ".staging"
 
 
 class Task(Protocol):
@@ -52,6 +55,17 @@ def writing(options: RunOptions, *, resumable: bool = True) -> Iterator[Transact
         transaction.release()
 
 
+@contextlib.contextmanager
+def scratch_folder(transaction: Transaction) -> Iterator[Path]:
+    """Inside the output, which all workers can see and which has room. What a killed run left there is removed."""
+    folder = transaction.path / SCRATCH
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def _discard(transaction: Transaction, journal_before: bytes) -> None:
     """A failure in here must not hide the one that led to it."""
     with contextlib.suppress(Error, OSError):
@@ -70,6 +84,7 @@ def run(
     *,
     heavy: bool,
     title: str,
+    on_threads: bool = False,
     check: Callable[[int], None] = lambda left: None,
     explain: Callable[[Any], str] = lambda other: "its arguments differ",
 ) -> list[PartResult]:
@@ -86,7 +101,7 @@ def run(
     with progress(title, sum(sizes), show=not options.quiet and bool(sizes)) as advance:
         advance(sum(sizes) - left)
         jobs = ((tasks(number), transaction.path, options.shard_size) for number in todo)
-        for at, written in options.workers.run(_perform, jobs, heavy=heavy and len(todo) > 1):
+        for at, written in options.workers.run(_perform, jobs, heavy=heavy and len(todo) > 1, on_threads=on_threads):
             journal.add(todo[at], written)
             advance(sizes[todo[at]])
     return [journal.done[number] for number in range(len(sizes))]

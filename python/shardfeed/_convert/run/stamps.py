@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shardfeed import _native
+from shardfeed._convert.sources.memory.source import InMemory
 from shardfeed._convert.sources.paths import Found, Side, Sources
 from shardfeed._convert.sources.registry import referred_files
 from shardfeed._dataset.dataset import Dataset
@@ -71,6 +72,8 @@ class Stamps:
             for source in found:
                 if isinstance(source, Dataset):
                     stamps._add_dataset(side, source)
+                elif isinstance(source, InMemory):
+                    stamps.files.append([f"{side.name or ''}{source} {source.digest}", len(source), 0])
                 else:
                     stamps._add_files(side, source)
         return stamps

@@ -4,18 +4,19 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
-from shardfeed._errors import InvalidError, NotFoundError, WrongTypeError, from_os
+from shardfeed._errors import InvalidError, NotFoundError, from_os
 from shardfeed._util.sorting import natural_key, without_numbers
-from shardfeed._util.text import brief
 
 from .libraries import data_files
+from .memory.source import InMemory
 from .registry import is_store
+
+Pattern = str | Dataset | InMemory
 
 
 @dataclass
@@ -23,10 +24,10 @@ class Side:
     """Sources to be concatenated. `name` is the NAME of NAME=PATH."""
 
     name: str | None
-    patterns: list[str | Dataset]
+    patterns: list[Pattern]
 
     def __str__(self) -> str:
-        return " ".join(pattern if isinstance(pattern, str) else "a dataset" for pattern in self.patterns)
+        return " ".join("a dataset" if isinstance(pattern, Dataset) else str(pattern) for pattern in self.patterns)
 
 
 def misordered(side: Side) -> tuple[str, str] | None:
@@ -37,27 +38,6 @@ def misordered(side: Side) -> tuple[str, str] | None:
         return None
     in_one_series = (pair for pair in itertools.pairwise(names) if len({without_numbers(name) for name in pair}) == 1)
     return next((pair for pair in in_one_series if natural_key(pair[0]) > natural_key(pair[1])), None)
-
-
-def _patterns_of(value: Any) -> list[str | Dataset]:
-    single = isinstance(value, str | os.PathLike | Dataset) or not hasattr(value, "__iter__")
-    items = [value] if single else list(value)
-    if not items or not all(isinstance(item, str | os.PathLike | Dataset) for item in items):
-        raise WrongTypeError(
-            f"a source is a path, a glob, a list of them or a dict of those, not {brief(value)}. "
-            "For data in memory, use sf.Writer."
-        )
-    return [item if isinstance(item, Dataset) else os.fspath(item) for item in items]
-
-
-def sides_of(sources: Any) -> list[Side]:
-    if not isinstance(sources, Mapping):
-        return [Side(None, _patterns_of(sources))]
-    if not sources:
-        raise InvalidError("no source was given.")
-    if not all(isinstance(name, str) and name for name in sources):
-        raise WrongTypeError(f"the sources of a join have text for names, not {list(sources)}.")
-    return [Side(name, _patterns_of(value)) for name, value in sources.items()]
 
 
 def matches(pattern: str) -> list[Path]:
@@ -108,7 +88,7 @@ class Found:
     leftovers: list[Path] = field(default_factory=list)
 
 
-Sources = list[Found | Dataset]
+Sources = list[Found | Dataset | InMemory]
 
 
 def _find(pattern: str, output: Path | None) -> Iterator[Found]:
@@ -133,7 +113,7 @@ def _sources_of(side: Side, output: Path | None) -> Sources:
     """Files that follow one another are taken together, since a shell may have expanded a glob to them."""
     sources: Sources = []
     for pattern in side.patterns:
-        if isinstance(pattern, Dataset):
+        if not isinstance(pattern, str):
             sources.append(pattern)
             continue
         for found in _find(pattern, output):
@@ -155,8 +135,10 @@ def find_sources(sides: list[Side], output: Path | None) -> list[tuple[Side, Sou
     return [(side, _sources_of(side, output)) for side in sides]
 
 
-def _overwritten(source: Found | Dataset, output: Path) -> Path | None:
+def _overwritten(source: Found | Dataset | InMemory, output: Path) -> Path | None:
     """The output may lie in a folder of sources, where `walk` passes over it, but not in a store."""
+    if isinstance(source, InMemory):
+        return None
     if isinstance(source, Dataset):
         paths = [store.path for store in source._view.stores]
     elif source.folder:

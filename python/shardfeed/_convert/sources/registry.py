@@ -14,6 +14,7 @@ from .arrays import hdf5, matlab, netcdf, numpy, tensors, zarr
 from .format import Format, Probe
 from .records import arrow, dataset, lmdb, megatron, tar, tfrecord
 from .table import Table
+from .text.formats import CSV, JSON_LINES
 
 # The first that recognises a source reads it, so surer signs come first.
 FORMATS = (
@@ -34,8 +35,12 @@ FORMATS = (
     tensors.SAFETENSORS,
     arrow.STREAM,
 )
+# They are tried last, and in a folder only if it holds no other data.
+TEXT_FORMATS = (CSV, JSON_LINES)
 # Sounds and images are not among them, since many such files together make one table.
-_NAMES = sorted({"FLAC", "WAV", *(each.name for each in FORMATS)}, key=lambda name: name.lower().lstrip("."))
+_NAMES = sorted(
+    {"FLAC", "WAV", *(each.name for each in (*FORMATS, *TEXT_FORMATS))}, key=lambda name: name.lower().lstrip(".")
+)
 KNOWN = ", ".join(_NAMES) + " and images"
 # Sound that is not read.
 OTHER_SOUNDS = {
@@ -54,7 +59,7 @@ OTHER_SOUNDS = {
     ".webm",
 }
 DATA_ENDINGS = {ending for each in FORMATS for ending in each.endings}
-SLOW_NAMES = [word for each in FORMATS for word in each.slow_names]
+SLOW_NAMES = [word for each in (*FORMATS, *TEXT_FORMATS) for word in each.slow_names]
 # They decorate a folder, and are none of its samples.
 _ICONS = ("folder.ico", "favicon.ico")
 _TEXT = {".txt", ".md", ".json", ".csv", ".yaml", ".yml", ".py", ".pkl", ".log", ".hdr", ".xml"}
@@ -139,4 +144,6 @@ def open_source(path: Path, request: Request, *, in_folder: bool) -> list[Table]
             return numpy.RAW.open(probe, request)
         if in_folder and not _is_named_as_data(path):
             return []
+        if path.is_file() and (found := next((each for each in TEXT_FORMATS if each.is_file(probe)), None)):
+            return found.open(probe, request)
         raise _refusal(path)

@@ -1,6 +1,7 @@
 """What every format provides: a `Table` describes its fields, says where it can be cut, and reads rows in chunks."""
 
 import copy
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shardfeed._convert.decode.sound import SoundDecoder
-from shardfeed._convert.faults import check_length
+from shardfeed._convert.faults import check_length, reading
 from shardfeed._convert.remedies import Advice
 from shardfeed._fields import Array, Field, unit_bytes
 from shardfeed._storage.meaning import Meaning
@@ -86,6 +87,8 @@ class Table(ABC):
     has_split_folders: ClassVar[bool] = False
     # Whether a sample's origin is its key, and not its row.
     is_known_by_key: ClassVar[bool] = False
+    # Whether reading it is only copying from memory or a mapped file, which threads do as well as processes.
+    suits_threads: ClassVar[bool] = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -124,6 +127,11 @@ class Table(ABC):
     @abstractmethod
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         """`scratch` is a folder for temporary files."""
+
+    def chunks(self, keys: Sequence[str]) -> Iterator[Chunk]:
+        """All rows, for the plan."""
+        with reading(self.name), tempfile.TemporaryDirectory() as scratch:
+            yield from self.read(0, self.rows, keys, Path(scratch))
 
     @classmethod  # noqa: B027
     def complete(cls, tables: Mapping[Self, Path | None]) -> None:

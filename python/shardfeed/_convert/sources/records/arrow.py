@@ -1,25 +1,17 @@
 """Parquet, and Arrow's file and stream formats."""
 
-import bisect
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from shardfeed._convert import remedies
-from shardfeed._convert.faults import BadValue
 from shardfeed._convert.options import Request
-from shardfeed._convert.remedies import Advice
 from shardfeed._convert.sources.format import Format, Probe, as_records
-from shardfeed._convert.sources.table import UNPACKING_COST, Chunk, may_name_samples, rows_per_chunk
-from shardfeed._fields import Field
-from shardfeed._storage.meaning import Meaning
+from shardfeed._convert.sources.table import UNPACKING_COST, rows_per_chunk
 from shardfeed._util.extras import import_extra
-from shardfeed._util.text import quote
 
-from .arrow_types import class_names, dtype_of, is_list, leaves, nested, numbers
-from .table import PROBES, RecordTable
+from .arrow_table import ArrowTable
 
 # Parquet is unpacked in batches of about so many bytes, and at most so many rows.
 BATCH_BYTES = 8 << 20
@@ -31,36 +23,19 @@ SMALLEST_BUFFER = 32 << 10
 _LARGEST_HEADER = 1 << 24
 
 
-class ArrowTable(RecordTable):
+class ArrowFile(ArrowTable):
     has_split_folders = True
 
     def __init__(self, path: Path, request: Request, kind: str) -> None:
         """`kind` is "parquet", "file" or "stream"."""
         super().__init__(str(path), request)
         title = "Parquet" if kind == "parquet" else "Arrow"
-        pa = import_extra("pyarrow", "arrow", f"{path} is {title}, which")
+        import_extra("pyarrow", "arrow", f"{path} is {title}, which")
         self.path = path.absolute()
         self.kind = kind
-        self.interpreted = True
         schema, sizes, with_nulls = self._parquet_layout() if kind == "parquet" else self._arrow_layout()
-        # Where each row group or record batch starts.
-        self._starts = [0, *itertools.accumulate(sizes)]
-        self.rows = self._starts[-1]
-        # For each key, Arrow's type, and the column that holds it or else its value in every row.
-        self.types: dict[str, Any] = {}
-        self._parents: dict[str, str] = {}
-        self._constants: dict[str, Any] = {}
-        for column in schema:
-            for key, empty in leaves(column.name, pa.nulls(0, column.type)):
-                self._parents[key] = column.name
-                self._declare(key, empty.type)
-        for key, names in class_names(schema, path.with_name("dataset_info.json")).items():
-            if key in self.fields:
-                self.meanings[key] = Meaning(classes=names)
-        self._advise_on_nulls(with_nulls)
-        self._measure()
-        self.describe_asked(self._probes())
-        self._record_bytes = max(self._record_bytes, path.stat().st_size // max(1, self.rows))
+        self._set_groups(sizes)
+        self._set_fields(schema, with_nulls, path.stat().st_size, path.with_name("dataset_info.json"))
         self.cost = max(self.cost, UNPACKING_COST * self._record_bytes)
 
     def _parquet_layout(self) -> tuple[Any, list[int], set[str]]:
@@ -89,61 +64,8 @@ class ArrowTable(RecordTable):
             with_nulls |= {name for name, column in zip(schema.names, batch.columns, strict=True) if column.null_count}
         return schema, sizes, with_nulls
 
-    def _advise_on_nulls(self, keys: set[str]) -> None:
-        for key, field in self.fields.items():
-            if key in keys and not field.shape and field.dtype.kind in "biu" and not self._request.is_cast(key):
-                name = self._request.shown_name(key, lone=len(self.types) == 1)
-                self.advice.append(Advice(f"{quote(name)} has nulls", remedies.for_missing(name, field.dtype)))
-
-    def add_constant(self, key: str, value: Any) -> None:
-        """A column that has this Arrow scalar in every row."""
-        self.left_out.pop(key, None)
-        self._constants[key] = value
-        self._declare(key, value.type)
-        self._advise_on_nulls(set() if value.is_valid else {key})
-
-    def _declare(self, key: str, kind: Any) -> None:
-        whole = self.types[key] = kind
-        shape = []
-        while is_list(kind):
-            shape.append(getattr(kind, "list_size", None) or None)
-            kind = kind.value_type
-        dtype = dtype_of(kind)
-        if dtype is None or (shape and dtype.kind in "US"):
-            self.left_out[key] = f"its type, {whole}, is not numbers or one string; read it with sf.build"
-        elif self._request.rejects(key):
-            self.left_out[key] = ""
-            if may_name_samples(field := Field(dtype, shape)):
-                self.spare[key] = field
-        else:
-            self.fields[key] = Field(dtype, shape)
-            if dtype.kind == "i" and not str(kind).startswith("int"):
-                self.meanings[key] = Meaning(str(kind))
-                self.notes.append(f"{quote(key)} is {kind}, and is stored as its count of ticks")
-
-    def _measure(self) -> None:
-        """Fixes the axes on which all lists are equally long, which takes a pass."""
-        lengths = {key: [set[int]() for _ in field.shape] for key, field in self.fields.items() if None in field.shape}
-        self.elastic = frozenset(lengths)
-        if not lengths:
-            return
-        for chunk in self._columns(0, self.rows, list(lengths)):
-            for key, array in chunk.items():
-                for seen in lengths[key]:
-                    seen.update(array.value_lengths().fill_null(0).unique().to_pylist()[:2])  # two show that it varies
-                    array = array.flatten()
-        for key, axes in lengths.items():
-            shape = [min(seen) if len(seen) == 1 and 0 not in seen else None for seen in axes]
-            self.fields[key] = Field(self.fields[key].dtype, shape)
-
-    def _probes(self) -> dict[str, dict[int, bytes]]:
-        """The first values of each column of bytes."""
-        probes = {key: dict[int, bytes]() for key, field in self.fields.items() if field.dtype.kind == "S"}
-        if probes:
-            chunk = next(self._columns(0, min(PROBES, self.rows), list(probes)), {})
-            for key, array in chunk.items():
-                probes[key] = {row: value for row, value in enumerate(array.to_pylist()) if value is not None}
-        return probes
+    def _batches(self, first: int, columns: list[str]) -> Iterator[Any]:
+        return self._parquet_batches(first, columns) if self.kind == "parquet" else self._arrow_batches(first)
 
     def _parquet_batches(self, first: int, columns: list[str]) -> Iterator[Any]:
         """From the start of a row group on."""
@@ -172,58 +94,8 @@ class ArrowTable(RecordTable):
             else:
                 yield from itertools.islice(pa.ipc.open_stream(source), first, None)
 
-    def _columns(self, start: int, stop: int, keys: Sequence[str]) -> Iterator[Chunk]:
-        """Chunks of Arrow's arrays."""
-        import pyarrow as pa
-
-        first = bisect.bisect_right(self._starts, start) - 1
-        constants = {key: self._constants[key] for key in keys if key in self._constants}
-        parents = list({self._parents[key] for key in keys if key not in constants})
-        batches = self._parquet_batches(first, parents) if self.kind == "parquet" else self._arrow_batches(first)
-        at = self._starts[first]
-        for batch in batches:
-            for low, high in self.chunk_rows(max(start, at), min(stop, at + len(batch))):
-                found: Chunk = {}
-                for name in parents:
-                    found.update(leaves(name, batch.column(name).slice(low - at, high - low)))
-                found |= {key: pa.repeat(value, high - low) for key, value in constants.items()}
-                yield {key: found[key] for key in keys}
-            at += len(batch)
-            if at >= stop:
-                return
-
     def cut_after(self, row: int) -> int:
-        return self.rows if self.kind == "stream" and row else self._starts[bisect.bisect_left(self._starts, row)]
-
-    def records(self, start: int, stop: int, columns: Sequence[str], scratch: Path) -> Iterator[Chunk]:
-        for chunk in self._columns(start, stop, columns):
-            yield {key: self._values(key, array) for key, array in chunk.items()}
-
-    def _values(self, key: str, array: Any) -> Any:
-        if key in self._codecs:
-            return [BadValue(f"{quote(key)} is null") if value is None else value for value in array.to_pylist()]
-        field = self.fields.get(key) or self.spare[key]
-        if field.dtype.kind in "US":
-            return array.to_pylist()
-        shape = field.shape
-        # The lists at each depth, outermost first.
-        levels = []
-        values = array
-        for _ in shape:
-            levels.append(values)
-            values = values.flatten()
-        rows = numbers(values)
-        if None not in shape and not any(level.null_count for level in levels):
-            return rows.reshape(len(array), *shape)
-        for level in reversed(levels):
-            rows = nested(key, rows, level, self._null_list(key))
-        return rows
-
-    def _null_list(self, key: str) -> list[Any] | BadValue:
-        if self._request.is_ragged(key):
-            return []
-        name = self._request.shown_name(key, lone=len(self.types) == 1)
-        return BadValue(f"{quote(name)} is null", remedies.ragged(name, "to store it as empty, or --skip-bad"))
+        return self.rows if self.kind == "stream" and row else super().cut_after(row)
 
     @classmethod
     def complete(cls, tables: Mapping[Self, Path | None]) -> None:
@@ -260,7 +132,7 @@ def _is_stream(probe: Probe) -> bool:
 
 def _format(name: str, kind: str, is_file: Callable[[Probe], bool], *endings: str) -> Format:
     return Format(
-        name, as_records(name, lambda probe, request: ArrowTable(probe.path, request, kind)), is_file, endings=endings
+        name, as_records(name, lambda probe, request: ArrowFile(probe.path, request, kind)), is_file, endings=endings
     )
 
 

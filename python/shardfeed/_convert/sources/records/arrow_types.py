@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.faults import BadValue
+from shardfeed._fields import Field
 from shardfeed._util.text import quote
 
 
@@ -71,6 +72,23 @@ def dtype_of(kind: Any) -> np.dtype[Any] | None:
     return np.dtype(f"{prefix}{kind.bit_width // 8}") if types.is_integer(kind) or types.is_floating(kind) else None
 
 
+def item_type(kind: Any) -> Any:
+    """What lies inside all the lists."""
+    while is_list(kind):
+        kind = kind.value_type
+    return kind
+
+
+def field_of_type(kind: Any) -> Field | None:
+    """None unless it is numbers or one string."""
+    shape = []
+    while is_list(kind):
+        shape.append(getattr(kind, "list_size", None) or None)
+        kind = kind.value_type
+    dtype = dtype_of(kind)
+    return None if dtype is None or (shape and dtype.kind in "US") else Field(dtype, shape)
+
+
 def numbers(array: Any) -> Any:
     """Nulls are masked."""
     import pyarrow as pa
@@ -118,9 +136,9 @@ def _class_labels(key: str, feature: Any) -> Iterator[tuple[str, tuple[str, ...]
             yield from _class_labels(f"{key}/{name}" if key else name, member)
 
 
-def class_names(schema: Any, beside: Path) -> dict[str, tuple[str, ...]]:
+def class_names(schema: Any, beside: Path | None) -> dict[str, tuple[str, ...]]:
     """By key. Hugging Face keeps them in the schema, and in a saved dataset's description, which it trusts more."""
-    texts = [(schema.metadata or {}).get(b"huggingface"), beside.read_bytes() if beside.is_file() else None]
+    texts = [(schema.metadata or {}).get(b"huggingface"), beside.read_bytes() if beside and beside.is_file() else None]
     names: dict[str, tuple[str, ...]] = {}
     for text in filter(None, texts):
         with contextlib.suppress(ValueError, AttributeError):  # another program's file of that name

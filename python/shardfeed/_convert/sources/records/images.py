@@ -44,7 +44,7 @@ class ImageTable(FileTable):
             )
         self._decoder = choose_decoder(self, request, self._key, infos, lone=True)
         self.fields[self._key] = self._field(infos, self._decoder, request)
-        if folder and request.first and not self._decoder.mask:
+        if folder and request.names_classes and not self._decoder.mask:
             self._number_classes(files, folder, request.options.classes, "images")
             if len(classes := self.metadata.get("classes", ())) == 2:
                 self._advise_on_masks(folder, *sorted(classes, key=is_named_as_mask))

@@ -26,7 +26,7 @@ class SoundTable(FileTable):
         sizes: list[int] = []
         survey_sounds(self, request, self._key, self._headers(sizes), lone=True)
         self.fields[self._key] = self.sounds[self._key].field
-        if folder and request.first:
+        if folder and request.names_classes:
             self._number_classes(files, folder, request.options.classes, "sound files")
         self.cost = DECODING_COST * max(SMALL_RECORD, sum(sizes) // len(sizes))
 

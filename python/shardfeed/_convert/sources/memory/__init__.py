@@ -1,0 +1,1 @@
+"""Sources that a program already holds: arrays, DataFrames and Hugging Face datasets."""
