@@ -115,14 +115,19 @@ def unpadded(reader: BatchReader, batch: Batch, name: str) -> Any:
     return rows
 
 
-def labels(view: View, name: str, argument: str) -> Array:
-    """All values of a field that has one per sample, such that equal ones compare equal, NaN too."""
+def single_values(view: View, name: str, argument: str) -> Iterator[Any]:
+    """All values of a field that has one per sample, some at a time."""
     require_fields([name], view.fields, f"{argument}=")
     field = view.fields[name]
     if None in field.shape or (not is_string(field) and unit_bytes(field) != field.dtype.itemsize):
         raise InvalidError(f"{argument}= needs one value per sample, and field {quote(name)} is {describe(field)}.")
     reader, step = BatchReader(view.select(name)), 1 << 20
-    chunks = (reader.read(np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step))
+    return (reader.read(np.arange(at, min(at + step, len(view))))[name] for at in range(0, max(1, len(view)), step))
+
+
+def labels(view: View, name: str, argument: str) -> Array:
+    """All values of a field that has one per sample, such that equal ones compare equal, NaN too."""
+    chunks, field = single_values(view, name, argument), view.fields[name]
     if is_string(field):
         numbers: dict[Any, int] = {}
         return np.array([numbers.setdefault(value, len(numbers)) for chunk in chunks for value in chunk], np.int64)

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from types import MappingProxyType
 from typing import Any, NamedTuple, overload
 
@@ -305,7 +306,15 @@ class Dataset:
         """
         return self._of(windows(self._view, sizes, stride, boundary, axes))
 
-    def sequences(self, offsets: Mapping[str, Any], stride: int = 1, within: str | None = None) -> "Dataset":
+    def sequences(
+        self,
+        offsets: Mapping[str, Any],
+        stride: int = 1,
+        within: str | None = None,
+        *,
+        time: str | None = None,
+        step: float | np.timedelta64 | timedelta | None = None,
+    ) -> "Dataset":
         """Returns a view with one sample for each row at which all offsets fit. None crosses a seam of `concat`.
 
         Args:
@@ -313,12 +322,19 @@ class Dataset:
                 `sf.From` takes another field under this name. Fields that are not named come from offset 0.
             stride: The distance between the rows that samples start from.
             within: The name of a field. No sequence crosses a change in its value.
+            time: The name of a field of times. No sequence crosses a gap in it, or a time that is missing. Times must
+                rise, except where `within` changes and at a seam.
+            step: The time from one row to the next; by default the commonest difference, which may be a calendar
+                month. A number in the field's unit, or a `timedelta` of NumPy, pandas or Python if that unit is known.
 
         Example:
             >>> sf.Dataset("data.sf").sequences({"x": range(4), "next": sf.From("x", 4)})
             <Dataset of 496 samples; x: float32 (4, 8), y: int64, next: float32 (8,)>
+            >>> hours = sf.build("hours.sf", [{"time": hour} for hour in (0, 6, 12, 24, 30)], quiet=True)
+            >>> hours.sequences({"time": [0, 1]}, time="time")[:]["time"].tolist()
+            [[0, 6], [6, 12], [24, 30]]
         """
-        return self._of(sequences(self._view, offsets, stride, within))
+        return self._of(sequences(self._view, offsets, stride, within, time, step))
 
     def pack(
         self,

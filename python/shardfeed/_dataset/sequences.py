@@ -1,6 +1,6 @@
 """Plans `Dataset.sequences`."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -14,6 +14,7 @@ from shardfeed._util.arguments import integer
 from shardfeed._util.text import brief, quote
 from shardfeed._view import Axis, Selection, View
 
+from .gaps import time_breaks
 from .windows import derived, resolve_specs
 
 SCAN = 1 << 20
@@ -22,7 +23,13 @@ MOST_DRAWN = 1 << 18
 Offsets = int | range | list[int]
 
 
-def sequences(view: View, specs: Mapping[str, Any], stride: int, within: str | None) -> View:
+def sequences(
+    view: View, specs: Mapping[str, Any], stride: int, within: str | None, time: str | None, step: Any
+) -> View:
+    if time is None and step is not None:
+        raise InvalidError(
+            "step= is the difference between two rows' times, so it needs time=, the name of their field."
+        )
     sources = resolve_specs(view, specs, "sequences")
     if any(leaf.centres or leaf.sequenced or leaf.packing for leaf in view.leaves):
         raise InvalidError(
@@ -39,12 +46,12 @@ def sequences(view: View, specs: Mapping[str, Any], stride: int, within: str | N
     ends = [0, *(end for rows in offsets.values() for end in _ends(rows))]
     low, high = min(ends), max(ends)
     stride = integer(stride, "stride", 1)
-    bounds = np.concatenate([[0], _breaks(view, within), [len(view)]]).astype(np.int64)
+    bounds = np.concatenate([[0], _breaks(view, within, time, step), [len(view)]]).astype(np.int64)
     counts = np.maximum(0, -((min(high - low, len(view)) - np.diff(bounds)) // stride))
     if not counts.any():
         raise InvalidError(
             f"a sequence needs {high - low + 1} consecutive rows (offsets {low} to {high}), and the longest stretch "
-            f"has {np.diff(bounds).max()}. Use nearer offsets."
+            f"has {np.diff(bounds).max()}. Use nearer offsets{'' if time is None else ', or check step='}."
         )
     node = view.node.runs((bounds[:-1] - low)[counts > 0], counts[counts > 0], stride, spreads=True)
     leaves = tuple(
@@ -108,23 +115,35 @@ def _stack(selection: Selection, offsets: Offsets) -> Selection:
     return Selection(selection.column, (Axis(0, len(offsets), moves), *selection.axes[1:]), first, rows)
 
 
-def _breaks(view: View, within: str | None) -> Array:
+def _breaks(view: View, within: str | None, time: str | None, step: Any) -> Array:
     """The indices that no sequence may reach from the one before."""
     changes = np.empty(0, np.int64)
     if within is not None:
         values = labels(view, within, "within")
         changes = np.flatnonzero(values[1:] != values[:-1]) + 1
+    restarts, holes = [changes], [np.empty(0, np.int64)]
+    for seams, jumps in _jumps(view):
+        restarts.append(seams)
+        if time is not None:
+            holes.append(jumps)
+        elif len(gaps := np.setdiff1d(jumps, changes)):
+            before, after = view.locations(np.array([gaps[0] - 1, gaps[0]])).rows
+            raise InvalidError(
+                f"sequences need consecutive rows, but in this view stored row {after} follows row {before}. "
+                "Use split(..., shuffle=False) or a slice, or split by= the field that you pass as within=. "
+                "If that is a gap in time, pass time=."
+            )
+    if time is None:
+        return np.unique(np.concatenate(restarts))
+    return time_breaks(view, time, step, np.concatenate(restarts), np.concatenate(holes))
+
+
+def _jumps(view: View) -> Iterator[tuple[Array, Array]]:
+    """Some at a time: the indices where a part of a `concat` starts, and the others that are not the next stored row."""
     if (seams := view.node.seams()) is not None:
-        return np.union1d(changes, np.array(seams, np.int64))
-    found = [changes]
+        yield np.array(seams, np.int64), np.empty(0, np.int64)
+        return
     for start in range(0, len(view) - 1, SCAN):
         leaves, rows, _ = view.locations(np.arange(start, min(start + SCAN + 1, len(view))))
         seam = np.diff(leaves) != 0
-        found.append(np.flatnonzero(seam) + start + 1)
-        if len(gaps := np.setdiff1d(np.flatnonzero((np.diff(rows) != 1) & ~seam) + start + 1, changes)):
-            at = gaps[0] - start
-            raise InvalidError(
-                f"sequences need consecutive rows, but in this view stored row {rows[at]} follows row {rows[at - 1]}. "
-                "Use split(..., shuffle=False) or a slice, or split by= the field that you pass as within=."
-            )
-    return np.unique(np.concatenate(found))
+        yield np.flatnonzero(seam) + start + 1, np.flatnonzero((np.diff(rows) != 1) & ~seam) + start + 1

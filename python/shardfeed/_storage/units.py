@@ -42,6 +42,9 @@ _SYMBOLS |= {
     for plural in ("", "s")
 }
 _SECONDS = {"day": 86400, "h": 3600, "min": 60, "s": 1, "ms": "1e-3", "us": "1e-6", "ns": "1e-9"}
+_TICK_SECONDS = _SECONDS | {"week": 604800, "weeks": 604800, "ps": "1e-12", "fs": "1e-15", "as": "1e-18"}
+_MONTHS = {"month": 1, "year": 12}
+_NUMPY_TICKS = {"Y": "year", "M": "month", "W": "week", "m": "min"}
 _DIVISOR = re.compile(r"/\s*\(([^()/]+)\)")
 _FACTOR = re.compile(r"(/?)\s*([^\s/*.^\d+-]+)(?:\*\*|\^)?([+-]?\d+)?[\s.*]*")
 # NumPy's and Arrow's names for times that are stored as a count of ticks.
@@ -63,12 +66,33 @@ class Recount(NamedTuple):
 UNCHANGED = Recount(Fraction(1), Fraction(0))
 
 
+class Duration(NamedTuple):
+    """In seconds; or in months, which have no one length."""
+
+    length: Fraction
+    in_months: bool = False
+
+
 def is_time(unit: str) -> bool:
     return bool(_TICKS.fullmatch(unit) or _SINCE.fullmatch(unit))
 
 
 def _symbol(word: str) -> str:
     return _SYMBOLS.get(word.lower(), re.sub("^[\u00b5\u03bc]", "u", word))
+
+
+def tick_of(unit: str) -> Duration | None:
+    """How long 1 is in a unit such as "hours since 2000-01-01", "datetime64[ns]" or "s"."""
+    count, word = 1, unit.strip()
+    if ticks := _TICKS.fullmatch(unit):
+        word = ticks[2].lstrip("0123456789")
+        count, word = int(ticks[2].removesuffix(word) or 1), _NUMPY_TICKS.get(word, word)
+    elif since := _SINCE.fullmatch(unit):
+        word = since[1]
+    if months := _MONTHS.get(word.lower().removesuffix("s")):
+        return Duration(Fraction(count * months), in_months=True)
+    seconds = _TICK_SECONDS.get(_symbol(word))
+    return Duration(count * Fraction(str(seconds))) if seconds else None
 
 
 def _canonical(unit: str) -> Any:
