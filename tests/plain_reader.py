@@ -97,6 +97,28 @@ def read_extent(data, extent, field):
     return [np.frombuffer(piece, dtype).reshape([size or next(lengths) for size in shape]) for piece in pieces]
 
 
+def read_arrays(folder):
+    """Those that are not per sample. Strings are given as a flat list of bytes, and a bfloat16 as its 16 bits."""
+    _, files, extents, _, heap = read_index(folder)
+    arrays = {}
+    for number in sorted(set(range(len(files))) - {extent["file"] for extent in extents}):
+        data = read_file(folder, files[number], heap)[:-24]
+        length, checksum = np.frombuffer(data[-16:-8], "<u4").tolist()
+        directory = data[-16 - length : -16]
+        assert data[-8:] == b"SFARRAY1" and crc(directory) == checksum
+        for entry in json.loads(directory):
+            values = data[entry["offset"] :][: entry["bytes"]]
+            assert entry["offset"] % 64 == 0 and crc(values) == entry["crc32c"]
+            if entry["dtype"] in ("str", "bytes"):
+                stream = io.BytesIO(values)
+                lengths = np.frombuffer(stream.read(8 * math.prod(entry["shape"])), "<u8").tolist()
+                array = list(map(stream.read, lengths))
+            else:
+                array = np.frombuffer(values, entry["dtype"].replace("bfloat", "uint")).reshape(entry["shape"])
+            arrays.setdefault(entry["name"], array)
+    return arrays
+
+
 def lengths_crc(field, rows):
     if field["dtype"] in ("str", "bytes"):
         lengths = [len(row.encode() if isinstance(row, str) else row) for row in rows]

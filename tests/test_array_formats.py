@@ -30,7 +30,7 @@ def test_arrays_beside_the_data(capsys):
     assert dataset.metadata["attributes"] == {"title": "trial", "x/units": "K"} and dataset.metadata["arrays"][
         "classes"
     ] == ["cat", "dog"]
-    assert capsys.readouterr().err.count("left out") == 3
+    assert capsys.readouterr().err.count("whole in ds.arrays") == 3
     with pytest.raises(ValueError, match=r'12 for "train".*2 for "test".*--field.*--per-file'):
         convert(hdf5("b.h5", {"train": X, "test": X[:2]}))
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import golden_arrays
 import golden_images
 import golden_pickles
 import golden_values
@@ -41,6 +42,15 @@ def test_images_and_the_draws_for_them_never_change(simd):
     columns, _ = plain_reader.read(GOLDEN / "images.sf")
     for row, sample in enumerate(dataset):
         same({name: values[row] for name, values in columns.items()}, sample)
+
+
+@pytest.mark.parametrize("fresh", [False, True], ids=["golden", "written now"])
+def test_arrays_read_the_same_here_and_from_the_document(here, fresh):
+    dataset = golden_arrays.write() if fresh else sf.Dataset(GOLDEN / "arrays.sf")
+    expected = golden_arrays.FIRST | golden_arrays.APPENDED
+    same(dict(dataset.arrays), expected)
+    strings = {"names": [b"sea", "Ålesund".encode(), b""], "codes": [b"\xff", b"ab"]}
+    same(plain_reader.read_arrays(path_of(dataset)), expected | strings)
 
 
 def test_links_appends_shuffles_and_origins(tmp_path):

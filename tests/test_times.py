@@ -162,7 +162,7 @@ def test_so_do_seasons_and_years(frequency, step):
 def test_months_are_never_lost_in_silence(timed):
     days = (MONTHS - MONTHS[0]).days.to_numpy()
     assert starts(timed(days)) == all_but(61)
-    with pytest.raises(ValueError, match="less than the step.*calendar months"):
+    with pytest.raises(ValueError, match=r"less than the step.*calendar months"):
         starts(timed(days * 24))
     dataset = netcdf(MONTHS)
     with pytest.raises(ValueError, match=r"less than the step of 30.*timedelta64\(1, 'M'\)"):
@@ -214,7 +214,7 @@ def test_a_view_may_have_holes_where_time_has_gaps():
     winter = days.month.isin([12, 1, 2]) & (days.year != 2002)
     assert starts(dataset.subset(winter)) == np.flatnonzero(winter[:-1] & winter[1:]).tolist()
     assert starts(dataset.subset([0, 1, 3, 5, 7, 9, 10])) == [0, 9]
-    with pytest.raises(ValueError, match="stored row 335 follows row 59.*time="):
+    with pytest.raises(ValueError, match=r"stored row 335 follows row 59.*time="):
         dataset.subset(winter).sequences({"row": [0, 1]})
     with pytest.raises(ValueError, match=r"one step, but those rows are not stored one after the other.*sf\.convert"):
         starts(dataset.subset(slice(None, None, 2)))

@@ -77,6 +77,10 @@ def _describe_sources(sources: tuple[str, ...], given: dict[str, Any], wants_jso
             "samples": plan.rows,
             "bytes": plan.measured or plan.size(),
             "fields": to_json(plan.fields),
+            "arrays": [
+                {"name": name, "dtype": each.copies[0].summary.dtype, "shape": each.copies[0].summary.shape}
+                for name, each in plan.arrays.items()
+            ],
             "notes": causes + plan.remarks.notes + plan.warnings(),
             "metadata": plan.metadata,
             "command": command,

@@ -4,13 +4,38 @@ import json
 import os
 from typing import Any
 
+from shardfeed._errors import CorruptError
 from shardfeed._fields import describe, is_hidden, to_json
+from shardfeed._storage.static_arrays import StaticArrays
 from shardfeed._storage.store import Store
+from shardfeed._util.progress import say
 from shardfeed._util.text import count_of, format_bytes
 
-# The text lists so many linked files and so many entries of the metadata, with so many characters of each entry.
+# The text lists so many arrays, linked files and so many entries of the metadata, with so many characters of each entry.
 SHOWN_LINES = 50
 SHOWN_CHARACTERS = 200
+
+
+def _arrays(store: Store) -> StaticArrays | None:
+    try:
+        return store.arrays
+    except CorruptError as error:
+        say(f"warning: {error}")
+        return None
+
+
+def _arrays_json(store: Store) -> list[dict[str, Any]]:
+    """Those of an earlier release are in the metadata, and have no file."""
+    if not (arrays := _arrays(store)):
+        return []
+    places = {
+        name: {"file": each.path.name, "offset": each.offset, "bytes": each.summary.size}
+        for name, each in arrays.in_shards.items()
+    }
+    return [
+        {"name": name, "dtype": each.dtype, "shape": each.shape} | places.get(name, {})
+        for name, each in arrays.summaries.items()
+    ]
 
 
 def dataset_json(store: Store) -> dict[str, Any]:
@@ -32,6 +57,7 @@ def dataset_json(store: Store) -> dict[str, Any]:
         "samples": store.rows,
         "bytes": sum(file.size for file in files if not file.is_linked),
         "fields": [field for field in fields if not is_hidden(field["name"])],
+        "arrays": _arrays_json(store),
         "shards": [name for name, file in zip(names, files, strict=True) if not file.is_linked],
         "linked": [name for name, file in zip(names, files, strict=True) if file.is_linked],
         "metadata": store.metadata,
@@ -61,6 +87,16 @@ def _field_lines(store: Store) -> list[str]:
     return lines
 
 
+def _array_lines(store: Store) -> list[str]:
+    if not (arrays := _arrays(store)) or not arrays.summaries:
+        return []
+    shown = list(arrays.summaries.items())[:SHOWN_LINES]
+    width = max(len(name) for name, _ in shown)
+    lines = [f"not per sample, in ds.arrays: {count_of(len(arrays.summaries), 'array')}"]
+    lines += [f"  {name:<{width}}  {each}  {format_bytes(each.size)}" for name, each in shown]
+    return lines + ["  --json lists all of them"] * (len(arrays.summaries) > SHOWN_LINES)
+
+
 def _linked_lines(store: Store) -> list[str]:
     paths = store.linked_files()
     if not paths:
@@ -83,4 +119,4 @@ def _metadata_lines(store: Store) -> list[str]:
 
 
 def dataset_lines(store: Store) -> list[str]:
-    return [headline(store), *_field_lines(store), *_linked_lines(store), *_metadata_lines(store)]
+    return [headline(store), *_field_lines(store), *_array_lines(store), *_linked_lines(store), *_metadata_lines(store)]

@@ -26,6 +26,7 @@ from shardfeed._util.text import brief, count_of, format_bytes, listing, printab
 from shardfeed._util.warn import warn
 from shardfeed._view import Node, View, view_meanings
 
+from .arrays import Arrays
 from .packing import pack
 from .sequences import sequences
 from .split import split
@@ -79,7 +80,7 @@ class Dataset:
         return BatchReader(self._view)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_reader"}
+        return {name: value for name, value in vars(self).items() if name != "_reader" and type(value) is not Arrays}
 
     def __len__(self) -> int:
         return len(self._view)
@@ -98,6 +99,19 @@ class Dataset:
         """Class names, attributes and whatever the writer added. A concatenation has what its parts agree on."""
         first, *others = (store.metadata for store in self._view.stores)
         return copy.deepcopy({key: value for key, value in first.items() if all(o.get(key) == value for o in others)})
+
+    @cached_property
+    def arrays(self) -> Mapping[str, Array]:
+        """The source's arrays that are not per sample, such as coordinates or a land mask, by name and read-only.
+
+        Each is read when it is first asked for. A concatenation has those that its parts agree on.
+
+        Example:
+            >>> np.savez("runs.npz", u=np.ones((100, 4)), depth=np.float32([0, 5, 20, 50]))
+            >>> sf.convert("runs.npz", "runs.sf", quiet=True).arrays["depth"]
+            array([ 0.,  5., 20., 50.], dtype=float32)
+        """
+        return Arrays(self._view.stores)
 
     def _range(self, part: slice) -> range:
         try:

@@ -14,6 +14,8 @@ from shardfeed._util.cached import cached_property
 from shardfeed._util.digests import digest_of
 from shardfeed._util.paths import PathLike, check_path, size_of
 
+from .static_arrays import StaticArrays
+
 MANIFEST, JOURNAL, LOCK, MARKER = "manifest.json", ".unfinished", ".lock", ".writer"
 HIDDEN = {KEY: Field("str"), ORIGIN: Field("uint64")}
 
@@ -59,6 +61,10 @@ class Store:
         return {name: field for name, field in self.columns.items() if not is_hidden(name)}
 
     @cached_property
+    def arrays(self) -> StaticArrays:
+        return StaticArrays(self.native, self.metadata, self.history)
+
+    @cached_property
     def _by_number(self) -> list[Field]:
         return list(self.columns.values())
 
@@ -101,6 +107,13 @@ class Store:
     def _cover(self, rows: int, digests: list[int]) -> None:
         """Makes the digests those of the first rows. A column that an append has added is in no view of them."""
         self._covered, self.digests, self.lengths = rows, digests, [None] * len(digests)
+
+
+def checksums_of_arrays(store: Store) -> list[Any]:
+    """Of those in shards. Damage is for their reader to report."""
+    with suppress(CorruptError):
+        return [[name, *each.summary] for name, each in store.arrays.in_shards.items()]
+    return []
 
 
 def _first_id(history: list[Any]) -> Any:

@@ -40,7 +40,10 @@ mod _native {
         transform::{AxisCut, Cut, Move, Region, Run, Stage, Transform},
         view::{IndexMap, Locations},
         worker::{Twister, exit_with_parent},
-        write::{Claim, Field, KnownLengths, LinkedArray, Piece, ShardWriter, is_own_name, link, origins, shards_of},
+        write::{
+            Claim, Field, KnownLengths, LinkedArray, Piece, ShardWriter, is_own_name, link, origins, shards_of,
+            write_array_shard,
+        },
     };
 
     #[pymodule_export]

@@ -4,14 +4,18 @@ use crate::{
     error::{Result, invalid},
     moments::Moments,
 };
-use pyo3::prelude::*;
+use pyo3::{prelude::*, types::PyBytes};
 use shardfeed_core::{
     format::{self, FileEntry},
     numeric,
     store::{self, LocalStorage},
     write,
 };
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 #[pyclass(frozen, get_all)]
 pub struct File {
@@ -109,6 +113,19 @@ impl Store {
             is_linked: entry.is_linked(),
         };
         self.0.index().files.iter().enumerate().map(file).collect()
+    }
+
+    /// The shards that hold arrays and no rows, by their numbers.
+    fn array_shards(&self) -> BTreeMap<usize, File> {
+        let index = self.0.index();
+        let file = |number| File { path: self.0.path(number), size: index.files[number].size, is_linked: false };
+        index.array_shards().into_iter().map(|number| (number, file(number))).collect()
+    }
+
+    /// Some bytes of a file, unchecked.
+    fn read<'py>(&self, py: Python<'py>, file: usize, offset: u64, len: usize) -> PyResult<Bound<'py, PyBytes>> {
+        let fill = |buffer: &mut [u8]| -> Result<()> { Ok(py.detach(|| self.0.read(file, offset, buffer))?) };
+        PyBytes::new_with(py, len, |buffer| Ok(fill(buffer)?))
     }
 
     fn extents(&self, field: usize) -> Vec<Extent> {

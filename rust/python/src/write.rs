@@ -102,6 +102,21 @@ pub fn link(path: PathBuf, name: &[u8], rows: u64, arrays: Vec<PyRef<'_, LinkedA
     Ok(write::link(&path, name, rows, &arrays)?.encode())
 }
 
+/// Writes the buffers that `parts` yields as one shard without extents, and returns its piece.
+#[pyfunction]
+pub fn write_array_shard(py: Python<'_>, folder: PathBuf, parts: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
+    fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> shardfeed_core::Result<T> + Send) -> Result<T> {
+        Ok(py.detach(work)?)
+    }
+    let mut writer = detached(py, || write::ArrayShardWriter::new(&RealDisk, &folder))?;
+    for part in parts.try_iter()? {
+        let part: BorrowedBuffer = part?.extract()?;
+        let bytes = part.bytes();
+        detached(py, || writer.append(bytes))?;
+    }
+    Ok(detached(py, || writer.finish())?.encode())
+}
+
 /// A piece that holds only origins.
 #[pyfunction]
 pub fn origins(origins: Vec<PyRef<'_, Origin>>) -> Vec<u8> {

@@ -229,7 +229,8 @@ def _check_has_fields(table: Table, request: Request) -> None:
 def _collect(side: Side, tables: list[Table], remarks: Remarks) -> None:
     """The first table's notes speak for all."""
     first = tables[0]
-    remarks.notes += [f"left out {quote(key)}: {why}" for key, why in first.left_out.items() if why] + first.notes
+    lost = {key: why for key, why in first.left_out.items() if why and key not in first.arrays}
+    remarks.notes += [f"left out {quote(key)}: {why}" for key, why in lost.items()] + first.notes
     remarks.warnings += [warning for table in tables for warning in table.warnings]
     remarks.advice += {str(advice.remedy): advice for table in reversed(tables) for advice in table.advice}.values()
     if pair := misordered(side):

@@ -10,7 +10,7 @@ from shardfeed._convert.sources.paths import Side, Sources
 from shardfeed._convert.sources.table import Table
 from shardfeed._convert.workers import Workers
 from shardfeed._fields import Field, check_names, describe, is_ragged, unit_bytes
-from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings, restated, stored_meanings
+from shardfeed._storage.meaning import UNKNOWN, Meaning, restated, stored_meanings
 from shardfeed._storage.store import Store
 from shardfeed._util.cached import cached_property
 from shardfeed._util.text import count_of, format_bytes, listing, quote
@@ -20,6 +20,7 @@ from .join import pair
 from .link import choose_links
 from .opening import Remarks, open_side
 from .scaling import check_scaling
+from .static import PlannedArray, choose_arrays, find_arrays
 from .unused import unused_flags
 
 SHOWN_NOTES = 40
@@ -36,6 +37,8 @@ class Plan:
     linked: list[str] = field(default_factory=list)
     # The bytes to write, if a trial has measured them.
     measured: int | None = None
+    # Those that are not per sample, by their names in the result.
+    arrays: dict[str, PlannedArray] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> int:
@@ -105,8 +108,8 @@ def _described(column: schema.PlannedField) -> str:
     return "  ".join(facts)
 
 
-def _remark_on_meanings(plan: Plan) -> None:
-    """What differs between files and is no contradiction."""
+def _remark_on_meanings(plan: Plan) -> set[str]:
+    """What differs between files and is no contradiction. Returns the names of such coordinates."""
     moved = {}
     for name, column in plan.columns.items():
         tables, key = plan.sides[column.side], column.keys[0]
@@ -117,6 +120,7 @@ def _remark_on_meanings(plan: Plan) -> None:
                 if axis.values and own.values not in (0, axis.values):
                     moved[axis.name] = f"{table.name} has other coordinates {quote(own.name)} than {tables[0].name}"
     plan.remarks.warnings += [f"{fact}. Only the first file's are kept." for fact in moved.values()]
+    return set(moved)
 
 
 def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Store | None) -> Plan:
@@ -131,7 +135,7 @@ def make_plan(sources: list[tuple[Side, Sources]], options: Options, workers: Wo
         ragged = (*options.ragged, *(name for name in added if name in decoded))
         try:
             asked = replace(options, encoded=encoded, ragged=ragged)
-            plan = _plan_as_asked(sources, asked, workers, stored_meanings(base) if base else {})
+            plan = _plan_as_asked(sources, asked, workers, base)
         except MixedSizesError as error:
             if not (
                 more := [name for name in error.advice.remedy.arguments["encoded"] if name not in (*encoded, *ragged)]
@@ -155,17 +159,17 @@ def _encoded_only_in(base: Store | None, plan: Plan) -> Iterator[str]:
             yield name
 
 
-def _plan_as_asked(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Meanings) -> Plan:
-    """`base` has the meanings in the dataset that is appended to."""
+def _plan_as_asked(sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Store | None) -> Plan:
     remarks = Remarks()
     opened = []
     for number, (side, found) in enumerate(sources):
         request = Request(options, side.name, first=number == 0)
         opened.append((request, open_side(side, found, request, workers, remarks)))
     sides = [tables for _, tables in opened]
+    arrays = find_arrays(opened)  # before a join drops any table
     if len(sides) > 1:
         pair(sides, options.skip_bad, remarks)
-    plan = Plan(options, sides, schema.columns(opened, options, base), remarks)
+    plan = Plan(options, sides, schema.columns(opened, options, stored_meanings(base) if base else {}), remarks)
     check_names(plan.fields)
     # Bytes that --encoded names have only now been looked at as images.
     given = {str(advice.remedy) for advice in remarks.advice}
@@ -173,7 +177,7 @@ def _plan_as_asked(sources: list[tuple[Side, Sources]], options: Options, worker
     if options.link:
         plan.linked, notes = choose_links(sides, plan.columns)
         remarks.notes += notes
-    _remark_on_meanings(plan)
+    plan.arrays = choose_arrays(arrays, base, _remark_on_meanings(plan), remarks)
     remarks.warnings += check_scaling(options, sides, plan.columns)
     remarks.warnings += unused_flags(options, sides, plan.columns, plan.linked)
     return plan

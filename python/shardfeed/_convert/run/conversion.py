@@ -20,12 +20,13 @@ from shardfeed._fields import ORIGIN, Field, is_string, to_json
 from shardfeed._storage.agreement import check_appendable
 from shardfeed._storage.manifest import as_json
 from shardfeed._storage.meaning import BY_FIELD, merged, restated, stored_meanings
+from shardfeed._storage.static_arrays import IN_SHARDS
 from shardfeed._storage.store import HIDDEN, JOURNAL, Store
 from shardfeed._storage.transaction import NewRows, Transaction
 from shardfeed._util.progress import say
 from shardfeed._util.text import count_of, format_bytes, quote
 
-from . import runner, shuffle
+from . import runner, shuffle, static
 from .copy import CopyTask
 from .fingerprint import Fingerprint
 from .journal import PartResult
@@ -62,8 +63,11 @@ class Conversion:
         skipped = self.plan.remarks.skipped + [fault for written in results for _, fault in written.skipped]
         if not rows.count:
             raise InvalidError(f"no sample could be read. The first fault: {skipped[0]}.")
+        static.compare_arrays(self.plan, self.options.workers)
+        rows.pieces += [(piece, []) for piece in static.write_arrays(self.plan, self.transaction.path)]
         self._check_unchanged(fingerprint_now())
-        store = self.transaction.commit(rows, self._metadata(skipped), self.fingerprint.entry | {BY_FIELD: True})
+        note = self.fingerprint.entry | {BY_FIELD: True, IN_SHARDS: True}
+        store = self.transaction.commit(rows, self._metadata(skipped), note)
         shuffle.remove(self.transaction.path / shuffle.FOLDER)
 
         if skipped:

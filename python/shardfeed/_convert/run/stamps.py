@@ -13,7 +13,7 @@ from shardfeed._convert.sources.registry import referred_files
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import from_os
 from shardfeed._storage.manifest import as_json
-from shardfeed._storage.store import MANIFEST, Store
+from shardfeed._storage.store import MANIFEST, Store, checksums_of_arrays
 from shardfeed._util.digests import digest_of
 
 # So many bytes at each end of a file are summed.
@@ -79,6 +79,7 @@ class Stamps:
         view = dataset._view
         self.files.append([f"{side.name or ''}{view.digest()}", len(view), 0])
         self.contents.append([view.layout_digest(), json.dumps(dataset.metadata, sort_keys=True)])
+        self.contents += filter(None, map(checksums_of_arrays, view.stores))
         self.sources += view.stores
 
     def _add_files(self, side: Side, found: Found) -> None:

@@ -13,6 +13,7 @@ from shardfeed._convert.decode.sound import SoundDecoder
 from shardfeed._convert.faults import check_length
 from shardfeed._convert.remedies import Advice
 from shardfeed._fields import Array, Field, unit_bytes
+from shardfeed._storage.array_shards import EncodedArray, Summary
 from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.origins import BY_KEY, BY_ROW, Origin
 
@@ -93,6 +94,8 @@ class Table(ABC):
         self.fields: dict[str, Field] = {}
         # Keys that cannot be stored or were not chosen, with the reason.
         self.left_out: dict[str, str] = {}
+        # Keys that are not per sample, and can be kept whole.
+        self.arrays: dict[str, Summary] = {}
         # Keys whose shape the format leaves open, so that a difference makes them ragged and is no error.
         self.elastic: frozenset[str] = frozenset()
         # Keys whose values the format always wraps in a list, so that a list of one stands for a number.
@@ -124,6 +127,10 @@ class Table(ABC):
     @abstractmethod
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         """`scratch` is a folder for temporary files."""
+
+    def read_arrays(self, keys: Sequence[str]) -> Iterator[EncodedArray]:
+        """Those of `arrays`, in this order."""
+        raise NotImplementedError
 
     @classmethod  # noqa: B027
     def complete(cls, tables: Mapping[Self, Path | None]) -> None:

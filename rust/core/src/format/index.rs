@@ -223,6 +223,13 @@ impl Index {
         &self.heap[offset as usize..][..len as usize]
     }
 
+    /// The positions of the shards that no extent lies in. They hold the arrays that are not per sample.
+    pub fn array_shards(&self) -> Vec<usize> {
+        let mut unused: Vec<bool> = self.files.iter().map(|file| !file.is_linked()).collect();
+        self.extents.iter().for_each(|extent| unused[extent.file as usize] = false);
+        (0..unused.len()).filter(|&number| unused[number]).collect()
+    }
+
     /// The positions of a field's extents.
     pub fn extents_of(&self, field: usize) -> Range<usize> {
         let before = |field: usize| self.extents.partition_point(|extent| (extent.field as usize) < field);

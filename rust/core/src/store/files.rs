@@ -213,7 +213,8 @@ impl Store {
         }
     }
 
-    pub(crate) fn read(&self, file: usize, offset: u64, buffer: &mut [u8]) -> Result<()> {
+    /// Fills `buffer` from the file with this number, without checking the bytes.
+    pub fn read(&self, file: usize, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.open_file(file)?.read_exact_at(buffer, offset).map_err(|cause| self.read_error(file, cause))
     }
 

@@ -127,8 +127,15 @@ impl Store {
                 }
             }
         }
+        let has_arrays = held.is_empty() && self.index.array_shards().contains(&number);
+        if has_arrays {
+            held.push("arrays that are not per sample".into());
+        }
         match checked {
             Err(error) => faults.push(Error::Corrupt(format!("{error} It holds {}.", held.join(", ")))),
+            Ok(_) if has_arrays => {
+                faults.push(Error::damaged(&self.path(number), "arrays that are not per sample have changed"));
+            }
             Ok(_) if faults.is_empty() => {
                 faults.push(Error::damaged(&self.path(number), "bytes that no readable sample uses have changed"));
             }

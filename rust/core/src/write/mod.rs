@@ -8,7 +8,7 @@ mod shard;
 pub use commit::{Claim, Contents, KnownLengths};
 pub use disk::{Disk, DiskFile, RealDisk};
 pub use link::{LinkedArray, link, relink};
-pub use shard::ShardWriter;
+pub use shard::{ArrayShardWriter, ShardWriter};
 
 use crate::format::Id;
 

@@ -139,6 +139,26 @@ impl ShardWriter {
     }
 }
 
+/// Writes a shard without extents, for the arrays that are not per sample. The caller lays them out.
+pub struct ArrayShardWriter(Shard);
+
+impl ArrayShardWriter {
+    /// Makes the file.
+    pub fn new(disk: &dyn Disk, folder: &Path) -> Result<Self> {
+        Shard::create(disk, folder).map(Self)
+    }
+
+    /// Adds bytes to it.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.append_summed(bytes)
+    }
+
+    /// Makes the shard durable and describes it.
+    pub fn finish(self) -> Result<Index> {
+        Ok(Index { files: vec![self.0.close()?], ..Index::default() })
+    }
+}
+
 impl ExtentWriter {
     fn count_rows(&mut self, bytes: u64, lengths: &[u64]) -> Result<()> {
         let (unit, varying) = (self.field.unit_bytes(), self.field.varying());

@@ -14,6 +14,7 @@ import numpy as np
 from shardfeed._convert.options import Request
 from shardfeed._convert.remedies import Advice, Remedy
 from shardfeed._convert.sources.format import Open
+from shardfeed._convert.sources.splits import split_in
 from shardfeed._convert.sources.table import (
     UNPACKING_COST,
     Chunk,
@@ -27,11 +28,13 @@ from shardfeed._convert.sources.table import (
 )
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, Field
+from shardfeed._storage.array_shards import EncodedArray
 from shardfeed._storage.meaning import UNKNOWN
 from shardfeed._storage.origins import BY_FILE, Origin
 from shardfeed._util.sorting import natural_key
 from shardfeed._util.text import listing
 
+from . import static
 from .contents import SMALL_VALUES, ArrayFile, Arrays, Opener, SourceArray, without_sparse_parts
 from .counting import Candidate, sample_count
 from .groups import look_like_samples, sample_groups
@@ -125,6 +128,10 @@ class _ArrayTable(Table):
     def file_offset(self, key: str) -> FileOffset | str:
         return self._file_offsets[key]
 
+    def read_arrays(self, keys: Sequence[str]) -> Iterator[EncodedArray]:
+        with self._file.arrays(keys) as arrays:
+            yield from (static.encoded(arrays[key]) for key in keys)
+
 
 def _likelier_reading(name: str, arrays: Arrays, request: Request, contents: ArrayFile) -> Advice | None:
     """Where the file's first axes probably do not count its samples."""
@@ -176,7 +183,7 @@ class _AlongAxis(_ArrayTable):
             self.warnings.append(
                 f"the fields of {name} lie along {listing(sorted(dims))}, and are paired because those are equally long"
             )
-        self._keep_small(arrays)
+        self.arrays = static.summaries(self._not_per_sample(arrays, dims), self._keep_small(arrays))
         self._note_chunks({key: kept[key] for key in self.fields})
         if contents.whole:
             self._step = self.rows
@@ -211,7 +218,23 @@ class _AlongAxis(_ArrayTable):
         shapes = [array.shape for array in contents.arrays.values() if isinstance(array, SourceArray)]
         return any(len(shape) > 1 and shape[0] == 0 and 0 not in shape[1:] for shape in shapes)
 
-    def _keep_small(self, arrays: Arrays) -> None:
+    def _not_per_sample(self, arrays: Arrays, dims: set[str]) -> dict[str, SourceArray]:
+        """`dims` are those that the fields lie along. Beside "x_train", "x_test" is taken to hold samples too."""
+        splits = set(filter(None, map(split_in, self.fields)))
+
+        def is_static(key: str, array: SourceArray) -> bool:
+            if splits and array.shape and split_in(key) not in (None, *splits):
+                return False
+            if dims and array.dims:
+                return dims.isdisjoint(array.dims)
+            return not isinstance(axis := self._axes.get(key), int) or array.shape[axis] != self.rows
+
+        found = ((key, arrays[key]) for key in arrays if key in self.left_out)
+        return {key: array for key, array in found if isinstance(array, SourceArray) and is_static(key, array)}
+
+    def _keep_small(self, arrays: Arrays) -> dict[str, Any]:
+        """Returns their values as they were read."""
+        read = {}
         for key in self.left_out:
             array = arrays[key]
             if (
@@ -219,10 +242,11 @@ class _AlongAxis(_ArrayTable):
                 and math.prod(array.shape) <= SMALL_VALUES
                 and array.dtype.kind in "USTbiuf"
             ):
-                values = np.asanyarray(array.read(()))
+                values = read[key] = np.asanyarray(array.read(()))
                 if np.ma.is_masked(values):
                     values = np.ma.filled(values.astype(np.float64), np.nan)
-                self.metadata.setdefault("arrays", {})[key] = np.asarray(values).tolist()
+                self.metadata.setdefault("arrays", {})[key] = np.array(values)
+        return read
 
     def _note_chunks(self, arrays: dict[str, SourceArray]) -> None:
         """Parts are cut between the chunks of the largest array that has any."""
@@ -308,8 +332,10 @@ def _per_group(name: str, file: _File, contents: ArrayFile) -> list[Table]:
     ]
     tables[0].take_over(contents)
     grouped = {key for own in groups.values() for key in own}
-    if outside := [key for key in arrays if key not in grouped]:
-        tables[0].notes.append(f"left out {listing(outside, 20)}: in no sample's group")
+    outside = {key: array for key, array in arrays.items() if key not in grouped}
+    tables[0].arrays = static.summaries({key: a for key, a in outside.items() if isinstance(a, SourceArray)}, {})
+    if lost := [key for key in outside if key not in tables[0].arrays]:
+        tables[0].notes.append(f"left out {listing(lost, 20)}: in no sample's group")
     return list(tables)
 
 

@@ -12,10 +12,14 @@ from shardfeed._batch.rows import bounded_batches, hidden_values, sources_of, st
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.format import Format, Probe, as_records
 from shardfeed._convert.sources.table import Chunk, Table, steps
+from shardfeed._dataset.arrays import Arrays
 from shardfeed._dataset.dataset import Dataset
+from shardfeed._errors import CorruptError
 from shardfeed._fields import KEY, ORIGIN, Array
+from shardfeed._storage.array_shards import EncodedArray
 from shardfeed._storage.origins import BY_KEY, Origin
 from shardfeed._storage.store import MANIFEST, Store
+from shardfeed._util.text import listing
 from shardfeed._view import View, view_meanings
 
 
@@ -26,6 +30,7 @@ class DatasetTable(Table):
         self.rows = len(view)
         self.fields = dict(view.fields)
         self.metadata = metadata
+        self._find_arrays()
         self.meanings = view_meanings(view)
         self.cost = sum(map(view.sample_bytes, view.fields))
         # Otherwise each sample's origin has to be spelled out.
@@ -36,6 +41,18 @@ class DatasetTable(Table):
             else [Origin(BY_KEY, "", 0, self.rows)]
         )
         self._ends = np.cumsum([run.rows for run in self._runs])
+
+    def _find_arrays(self) -> None:
+        try:
+            arrays = Arrays(self._view.stores)
+            self.arrays = arrays.summaries
+            if names := arrays.unshared():
+                self.warnings.append(f"left out the arrays {listing(names)}: the parts of the concat disagree on them")
+        except CorruptError as error:
+            self.warnings.append(f"left out the arrays that are not per sample: {error}")
+
+    def read_arrays(self, keys: Sequence[str]) -> Iterator[EncodedArray]:
+        return (EncodedArray.of(self._view.stores[0].arrays.read(key), self.arrays[key].dtype) for key in keys)
 
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         # Damage must not get a fresh checksum.
