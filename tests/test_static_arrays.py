@@ -184,7 +184,8 @@ def test_appends_keep_them_and_may_add_more(capsys, size):
     cli("verify", "d.sf", "--relink")
     same(dict(opened.arrays), STATIC)
     same(dict(sf.Dataset("d.sf").arrays), STATIC | {"depth": np.array([1, 2])})
-    assert not capsys.readouterr().err
+    [warning] = capsys.readouterr().err.splitlines()
+    assert '"depth" in ds.arrays will be new' in warning
 
     shard = array_shard(opened)
     assert not convert(hdf5("e.h5", {"x": X}), overwrite=True).arrays and not shard.exists()
@@ -292,7 +293,7 @@ def test_an_interrupted_conversion_resumes_and_a_finished_one_is_left_alone(monk
 
 
 def test_an_earlier_release_gives_its_small_arrays(capsys):
-    """Release 0.2.0 converted this from an .npz file, with these arrays beside `x`."""
+    """The code before `ds.arrays` converted this from an .npz file, with these arrays beside `x`."""
     shutil.copytree(Path(__file__).parent / "golden/small_arrays.sf", "d.sf")
     small = {"lat": np.array([0.1, np.nan, np.inf], "f4"), "levels": np.uint16([[500, 850]]), "g": np.array(9.81)}
     small |= {"names": np.array(["nan", "sea"]), "land": np.array([True, False]), "id": np.array(2**64 - 1, "u8")}
@@ -301,7 +302,7 @@ def test_an_earlier_release_gives_its_small_arrays(capsys):
     same(dict(convert("d.sf", "copy.sf").arrays), expected)
     np.savez("b.npz", x=np.zeros((20, 4), "u1"), **small | {"g": 1.62, "new": np.int8([1])})
     same(dict(convert("b.npz", append=True).arrays), expected | {"new": np.int8([1])})
-    [warning] = capsys.readouterr().err.splitlines()
+    _, warning = capsys.readouterr().err.splitlines()
     assert 'b.npz has another array "g"' in warning
 
 

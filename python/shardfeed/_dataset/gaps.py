@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfeed._batch.rows import single_values, sources_of
 from shardfeed._errors import InvalidError
-from shardfeed._fields import Array, describe, is_float
+from shardfeed._fields import Array, describe, is_bfloat16, is_float
 from shardfeed._storage.meaning import UNKNOWN
 from shardfeed._storage.units import is_time
 from shardfeed._util.arguments import require_fields
@@ -57,12 +57,14 @@ def _read(view: View, name: str) -> tuple[Array, Array, Clock]:
     field = view.fields[name]
     if field.dtype.kind not in "iu" and not is_float(field.dtype):
         raise InvalidError(f"time= needs a field of integers or floats, and field {quote(name)} is {describe(field)}.")
-    values = np.concatenate(list(single_values(view, name, "time"))).reshape(-1)
+    values, end = np.empty(len(view), np.float32 if is_bfloat16(field.dtype) else field.dtype), 0
+    for chunk in single_values(view, name, "time"):
+        values[end : end + len(chunk)] = chunk.reshape(-1)
+        end += len(chunk)
     unit = view_meanings(view).get(name, UNKNOWN).unit
     if field.dtype.kind in "iu":
         has_marks = field.dtype == np.int64 and is_time(unit)
         return values, values != NOT_A_TIME if has_marks else np.ones(len(values), bool), Clock(name, unit, None)
-    values = values if values.dtype.kind == "f" else values.astype(np.float32)
     known = np.isfinite(values)
     largest = max(values.max(initial=0, where=known), -values.min(initial=0, where=known))
     return values, known, Clock(name, unit, 2 * float(np.spacing(largest)))

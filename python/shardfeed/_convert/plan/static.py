@@ -14,7 +14,7 @@ from shardfeed._errors import CorruptError, InvalidError, MissingExtraError
 from shardfeed._storage.array_shards import LARGEST_ARRAY, LARGEST_DIRECTORY, EncodedArray, Summary
 from shardfeed._storage.static_arrays import are_equal
 from shardfeed._storage.store import Store
-from shardfeed._util.text import format_bytes, quote
+from shardfeed._util.text import format_bytes, listing, quote
 from shardfeed._view import View
 
 from .opening import Remarks
@@ -133,6 +133,8 @@ def choose_arrays(
     reasons = _left_out(arrays, stored)
     remarks.notes += [f"left out {quote(name)}: {why}" for name, why in reasons.items()]
     kept = {name: each for name, each in arrays.items() if name not in reasons}
+    if base and (new := [name for name in kept if name not in stored]):
+        remarks.warnings.append(f"{listing(new)} in ds.arrays will be new, and may not hold for the earlier samples")
     for name, each in kept.items():
         first, *others = each.copies
         why = (others[0] if each.is_stored else first).table.left_out.get(first.key)
