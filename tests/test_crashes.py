@@ -7,7 +7,7 @@ import shardfeed as sf
 from support import ROOT, python
 
 
-def test_a_hundred_kills_at_random_moments(tmp_path):
+def test_kills_at_random_moments(tmp_path):
     code = """
         import os, random, sys, time, numpy as np, shardfeed as sf
         from journals import finished_shards, shards_in
@@ -18,7 +18,9 @@ def test_a_hundred_kills_at_random_moments(tmp_path):
 
         def write(kind, value):
             options = {"shard_size": "100kB", "append": kind == "append", "overwrite": kind == "overwrite"}
-            if value == 3:
+            if kind == "add":
+                sf.add_fields("d", {"more": np.load("3.npy") if value == 3 else f"{value}.npy"}, shard_size="100kB", quiet=True)
+            elif value == 3:
                 with sf.Writer("d", **options) as writer:
                     writer.add_batch({"data": np.load("3.npy")})
             else:
@@ -30,7 +32,8 @@ def test_a_hundred_kills_at_random_moments(tmp_path):
             except FileNotFoundError as error:
                 assert "unfinished" in str(error) or not os.path.exists("d") or not os.listdir("d"), error
                 return []
-            rows = np.concatenate(list(sf.Loader(dataset, 2000, verify=True, to="numpy", output="data"))).reshape(-1, 10**6)
+            batches = sf.Loader(dataset, 2000, verify=True, to="numpy")
+            rows = np.concatenate([values for batch in batches for values in batch.values()]).reshape(-1, 10**6)
             assert (rows == rows[:, :1]).all()
             return rows[:, 0].tolist()
 
@@ -39,13 +42,13 @@ def test_a_hundred_kills_at_random_moments(tmp_path):
             start = time.perf_counter()
             write("overwrite", value)
             taken[value] = time.perf_counter() - start
-        for attempt in range(100):
-            kind, value = random.choice(["write", "append", "overwrite"]), random.choice([1, 2, 3])
+        for attempt in range(130):
+            kind, value = random.choice(["write", "append", "overwrite", "add"]), random.choice([1, 2, 3])
             os.system("rm -r d")
             if kind != "write":
                 with sf.Writer("d") as writer:
                     writer.add_batch({"data": np.zeros((2000, 500), "u1")})
-            old, new = state(), [0] * (kind == "append") + [value]
+            old, new = state(), [0] * (kind in ("append", "add")) + [value]
             if not (child := os.fork()):
                 write(kind, value)
                 os._exit(0)
@@ -67,6 +70,7 @@ def test_a_full_disk_leaves_the_old_dataset(tmp_path):
         import os, resource, signal, sys, numpy as np, pytest, shardfeed as sf
         os.chdir(sys.argv[1])
         np.save("old.npy", np.zeros(9)), np.save("new.npy", np.ones(400_000))
+        np.savetxt("new.csv", np.ones(400_000), "%d", header="x", comments="")
         sf.convert("old.npy", "d")
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         for limit in (100, 3000, 2_500_000):
@@ -74,6 +78,10 @@ def test_a_full_disk_leaves_the_old_dataset(tmp_path):
             with pytest.raises(OSError, match="cannot write") as caught:
                 sf.convert("new.npy", "d", overwrite=True)
             assert isinstance(caught.value, sf.Error)
+            with pytest.raises(OSError, match="cannot write"):
+                sf.add_fields("d", {"more": np.ones((9, 50_000))})
+            with pytest.raises(OSError, match="cannot write"):
+                sf.convert("new.csv", "d", overwrite=True)
             writer = sf.Writer("d", append=True)
             with pytest.raises(OSError):
                 writer.add_batch({"data": np.ones(400_000)}), writer.close()

@@ -16,6 +16,7 @@ samples with 8 floats `x` and a label `y`, "grids.sf" has 6 samples with a float
 import warnings as _warnings
 
 from . import _legacy, _native
+from ._convert.add import add_fields
 from ._convert.build import build
 from ._convert.convert import convert
 from ._dataset.dataset import Dataset, concat
@@ -50,6 +51,7 @@ __all__ = [
     "Standardize",
     "ToTensor",
     "Writer",
+    "add_fields",
     "build",
     "concat",
     "convert",

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from types import MappingProxyType
 from typing import Any, NamedTuple, overload
 
@@ -25,6 +26,7 @@ from shardfeed._util.text import brief, count_of, format_bytes, listing, printab
 from shardfeed._util.warn import warn
 from shardfeed._view import Node, View, view_meanings
 
+from .arrays import Arrays
 from .packing import pack
 from .sequences import sequences
 from .split import split
@@ -78,7 +80,7 @@ class Dataset:
         return BatchReader(self._view)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_reader"}
+        return {name: value for name, value in vars(self).items() if name != "_reader" and type(value) is not Arrays}
 
     def __len__(self) -> int:
         return len(self._view)
@@ -97,6 +99,19 @@ class Dataset:
         """Class names, attributes and whatever the writer added. A concatenation has what its parts agree on."""
         first, *others = (store.metadata for store in self._view.stores)
         return copy.deepcopy({key: value for key, value in first.items() if all(o.get(key) == value for o in others)})
+
+    @cached_property
+    def arrays(self) -> Mapping[str, Array]:
+        """The source's arrays that are not per sample, such as coordinates or a land mask, by name and read-only.
+
+        Each is read when it is first asked for. A concatenation has those that its parts agree on.
+
+        Example:
+            >>> np.savez("runs.npz", u=np.ones((100, 4)), depth=np.float32([0, 5, 20, 50]))
+            >>> sf.convert("runs.npz", "runs.sf", quiet=True).arrays["depth"]
+            array([ 0.,  5., 20., 50.], dtype=float32)
+        """
+        return Arrays(self._view.stores)
 
     def _range(self, part: slice) -> range:
         try:
@@ -305,7 +320,15 @@ class Dataset:
         """
         return self._of(windows(self._view, sizes, stride, boundary, axes))
 
-    def sequences(self, offsets: Mapping[str, Any], stride: int = 1, within: str | None = None) -> "Dataset":
+    def sequences(
+        self,
+        offsets: Mapping[str, Any],
+        stride: int = 1,
+        within: str | None = None,
+        *,
+        time: str | None = None,
+        step: float | np.timedelta64 | timedelta | None = None,
+    ) -> "Dataset":
         """Returns a view with one sample for each row at which all offsets fit. None crosses a seam of `concat`.
 
         Args:
@@ -313,12 +336,19 @@ class Dataset:
                 `sf.From` takes another field under this name. Fields that are not named come from offset 0.
             stride: The distance between the rows that samples start from.
             within: The name of a field. No sequence crosses a change in its value.
+            time: The name of a field of times. No sequence crosses a gap in it, or a time that is missing. Times must
+                rise, except where `within` changes and at a seam.
+            step: The time from one row to the next; by default the commonest difference, which may be a calendar
+                month. A number in the field's unit, or a `timedelta` of NumPy, pandas or Python if that unit is known.
 
         Example:
             >>> sf.Dataset("data.sf").sequences({"x": range(4), "next": sf.From("x", 4)})
             <Dataset of 496 samples; x: float32 (4, 8), y: int64, next: float32 (8,)>
+            >>> hours = sf.build("hours.sf", [{"time": hour} for hour in (0, 6, 12, 24, 30)], quiet=True)
+            >>> hours.sequences({"time": [0, 1]}, time="time")[:]["time"].tolist()
+            [[0, 6], [6, 12], [24, 30]]
         """
-        return self._of(sequences(self._view, offsets, stride, within))
+        return self._of(sequences(self._view, offsets, stride, within, time, step))
 
     def pack(
         self,

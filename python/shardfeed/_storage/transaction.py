@@ -39,6 +39,10 @@ class NewRows:
     pieces: list[tuple[bytes, list[str]]] = field(default_factory=list)
     origins: list[Origin] = field(default_factory=list)
 
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(b"".join(piece for piece, _ in self.pieces)).hexdigest()[:16]
+
 
 def check_arguments(path: PathLike, *, append: bool, overwrite: bool) -> str:
     """Returns the path as text."""
@@ -152,19 +156,31 @@ class Transaction:
         if base:
             pieces += self._fill(set(fields) - set(rows.fields), range(base.rows, base.rows + rows.count), numbers)
         pieces.append(origins_piece(rows.origins))
-        entry = {
-            **as_json(note),
-            "rows": rows.count,
-            "id": hashlib.sha256(b"".join(piece for piece, _ in rows.pieces)).hexdigest()[:16],
-        }
+        entry = {**as_json(note), "rows": rows.count, "id": rows.id}
         metadata = as_json(metadata)
         if base:
             self._commit(base.rows + rows.count, fields, base.metadata | metadata, [*base.history, entry], pieces)
         else:
             self._commit(rows.count, fields, metadata, [entry], pieces)
         if not resumable:
-            with suppress(OSError):  # the dataset is there, and a journal of finished work does no harm
-                (self.path / JOURNAL).unlink()
+            self._end_journal()
+
+    def commit_fields(self, rows: NewRows, metadata: Mapping[str, Any], note: Mapping[str, Any]) -> Store:
+        """`rows` has new fields for all the samples of the base. They come last, so that no column changes its number."""
+        assert self.base
+        self.has_all_rows = True
+        base = self.base
+        fields = base.columns | rows.fields
+        numbers = {name: number for number, name in enumerate(fields)}
+        pieces = [_native.Piece(piece, [numbers[name] for name in names]) for piece, names in rows.pieces]
+        history = [*base.history, {**as_json(note), "rows": 0, "id": rows.id}]
+        self._commit(base.rows, fields, as_json(metadata), history, [_native.Piece(base.native.index()), *pieces])
+        self._end_journal()
+        return Store(self.path)
+
+    def _end_journal(self) -> None:
+        with suppress(OSError):  # the dataset is there, and a journal of finished work does no harm
+            (self.path / JOURNAL).unlink()
 
     def relink(self) -> Store:
         assert self.base

@@ -28,6 +28,10 @@ def text_of(value: Any) -> str:
     return unicodedata.normalize("NFC", text.strip().replace("\\", "/").removeprefix("./"))
 
 
+def without_ending(name: str) -> str:
+    return _ENDING.sub("", name)
+
+
 def keys_of(tables: list[Table]) -> list[str] | None:
     """For each sample, if they have any."""
     found = [keys for table in tables if (keys := table.join_keys()) is not None]
@@ -71,7 +75,7 @@ class Names:
 
     def find(self, name: str) -> list[int]:
         """The rows that it may mean, by the closest way of reading it."""
-        spellings = dict.fromkeys([name, _ENDING.sub("", name)])
+        spellings = dict.fromkeys([name, without_ending(name)])
         for each in spellings:
             if rows := self._whole.get(each):
                 return rows

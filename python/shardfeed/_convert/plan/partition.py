@@ -55,6 +55,13 @@ def cost(plan: Plan) -> int:
     return sum(table.rows * table.row_cost() + OPENING_COST for tables in plan.sides for table in tables)
 
 
+def suits_threads(plan: Plan) -> bool:
+    """Processes would have to be sent what is in memory, and gain only where Python works on each sample."""
+    tables = [table for side in plan.sides for table in side]
+    decodes = any(column.encoder for column in plan.columns.values()) or any(t.images or t.sounds for t in tables)
+    return not decodes and all(table.suits_threads for table in tables)
+
+
 def _least_bytes(plan: Plan) -> int:
     """What a part needs to be worth its time."""
     linked = set(plan.linked)
@@ -93,7 +100,7 @@ class Parts:
         self._columns = {name: column for name, column in plan.columns.items() if name not in linked}
         # For each side, the row at which each of its tables starts.
         self._starts = [[0, *itertools.accumulate(table.rows for table in tables)] for tables in plan.sides]
-        self._keyed = any(table.has_keys(0, table.rows) for table in plan.sides[0])
+        self._keyed = not plan.adds and any(table.has_keys(0, table.rows) for table in plan.sides[0])
         # Where each part starts, and where the last ends.
         self.bounds = self._cut(rows) if self._columns else [0]
 

@@ -11,7 +11,7 @@ from shardfeed._convert.sources.paths import Side, Sources
 from shardfeed._convert.sources.table import Table
 from shardfeed._convert.workers import Workers
 from shardfeed._fields import Field, check_names, describe, is_ragged, unit_bytes
-from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings, restated, stored_meanings
+from shardfeed._storage.meaning import UNKNOWN, Meaning, restated, stored_meanings
 from shardfeed._storage.store import Store
 from shardfeed._util.cached import cached_property
 from shardfeed._util.text import count_of, format_bytes, listing, quote
@@ -20,10 +20,12 @@ from . import schema
 from .categories import code_categories
 from .join import pair
 from .join_on import join_on
+from .join_dataset import join_to_dataset
 from .link import choose_links
 from .opening import Remarks, open_side
 from .reordering import reorder
 from .scaling import check_scaling
+from .static import PlannedArray, choose_arrays, find_arrays
 from .unused import unused_flags
 
 SHOWN_NOTES = 40
@@ -40,6 +42,10 @@ class Plan:
     linked: list[str] = field(default_factory=list)
     # The bytes to write, if a trial has measured them.
     measured: int | None = None
+    # Whether its fields are added to the samples of a dataset.
+    adds: bool = False
+    # Those that are not per sample, by their names in the result.
+    arrays: dict[str, PlannedArray] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> int:
@@ -109,8 +115,8 @@ def _described(column: schema.PlannedField) -> str:
     return "  ".join(facts)
 
 
-def _remark_on_meanings(plan: Plan) -> None:
-    """What differs between files and is no contradiction."""
+def _remark_on_meanings(plan: Plan) -> set[str]:
+    """What differs between files and is no contradiction. Returns the names of such coordinates."""
     moved = {}
     for name, column in plan.columns.items():
         tables, key = plan.sides[column.side], column.keys[0]
@@ -121,15 +127,22 @@ def _remark_on_meanings(plan: Plan) -> None:
                 if axis.values and own.values not in (0, axis.values):
                     moved[axis.name] = f"{table.name} has other coordinates {quote(own.name)} than {tables[0].name}"
     plan.remarks.warnings += [f"{fact}. Only the first file's are kept." for fact in moved.values()]
+    return set(moved)
 
 
 def make_plan(
-    sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Store | None, scratch: Path
+    sources: list[tuple[Side, Sources]],
+    options: Options,
+    workers: Workers,
+    base: Store | None,
+    scratch: Path,
+    *,
+    adds: bool = False,
 ) -> Plan:
-    """`base` is the dataset that is appended to. Images stay encoded if their sizes are mixed, or if they are there.
+    """`base` is the dataset that gets more samples, or with `adds` more fields. The plan may keep files in `scratch`.
 
-    They are decoded if they are so in `base`, which thus needs no newer release than before. The plan may keep files in the
-    folder `scratch`.
+    Images stay encoded if their sizes are mixed, or if they are so in `base`. They are decoded if they are so there,
+    and `base` thus needs no newer release than before.
     """
     decoded = {name for name, each in base.fields.items() if not each.encoding} if base else set()
     added: list[str] = []
@@ -138,7 +151,7 @@ def make_plan(
         ragged = (*options.ragged, *(name for name in added if name in decoded))
         try:
             asked = replace(options, encoded=encoded, ragged=ragged)
-            plan = _plan_as_asked(sources, asked, workers, stored_meanings(base) if base else {}, scratch)
+            plan = _plan_as_asked(sources, asked, workers, base, scratch, adds)
         except MixedSizesError as error:
             if not (
                 more := [name for name in error.advice.remedy.arguments["encoded"] if name not in (*encoded, *ragged)]
@@ -163,20 +176,29 @@ def _encoded_only_in(base: Store | None, plan: Plan) -> Iterator[str]:
 
 
 def _plan_as_asked(
-    sources: list[tuple[Side, Sources]], options: Options, workers: Workers, base: Meanings, scratch: Path
+    sources: list[tuple[Side, Sources]],
+    options: Options,
+    workers: Workers,
+    base: Store | None,
+    scratch: Path,
+    adds: bool,
 ) -> Plan:
-    """`base` has the meanings in the dataset that is appended to."""
     remarks = Remarks()
     opened = []
     for number, (side, found) in enumerate(sources):
-        request = Request(options, side.name, first=number == 0, scratch=scratch)
+        request = Request(options, side.name, first=number == 0 and not adds, scratch=scratch)
         opened.append((request, open_side(side, found, request, workers, remarks)))
-    orders = join_on(opened, options, remarks) if options.on else {}
-    sides = [tables for _, tables in opened]
-    if len(sides) > 1 and not options.on:
-        pair(sides, options.skip_bad, remarks)
-    code_categories(opened, options, base)
-    plan = Plan(options, sides, schema.columns(opened, options, base), remarks)
+    arrays = find_arrays(opened)  # before a join drops any table
+    orders = {}
+    if base and adds:
+        orders = join_to_dataset(base, opened, options, remarks)
+    elif options.on:
+        orders = join_on(opened, options, remarks)
+    elif len(opened) > 1:
+        pair([tables for _, tables in opened], options.skip_bad, remarks)
+    sides, meanings = [tables for _, tables in opened], stored_meanings(base) if base else {}
+    code_categories(opened, options, meanings)
+    plan = Plan(options, sides, schema.columns(opened, options, meanings), remarks, adds=adds)
     reorder(sides, orders, plan.columns)
     check_names(plan.fields)
     # Bytes that --encoded names have only now been looked at as images.
@@ -185,7 +207,7 @@ def _plan_as_asked(
     if options.link:
         plan.linked, notes = choose_links(sides, plan.columns)
         remarks.notes += notes
-    _remark_on_meanings(plan)
+    plan.arrays = choose_arrays(arrays, base, _remark_on_meanings(plan), remarks, appends=not adds)
     remarks.warnings += check_scaling(options, sides, plan.columns)
     remarks.warnings += unused_flags(options, sides, plan.columns, plan.linked)
     return plan

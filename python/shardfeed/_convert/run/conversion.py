@@ -12,7 +12,7 @@ import numpy as np
 
 from shardfeed._convert.faults import is_lasting
 from shardfeed._convert.plan.link import link_pieces
-from shardfeed._convert.plan.partition import Parts, cost, mixed_bounds, rows_per_part, sorted_run_bytes
+from shardfeed._convert.plan.partition import Parts, cost, mixed_bounds, rows_per_part, sorted_run_bytes, suits_threads
 from shardfeed._convert.plan.plan import Plan
 from shardfeed._convert.sources.records.files import FileTable
 from shardfeed._errors import DiskError, InvalidError
@@ -20,12 +20,13 @@ from shardfeed._fields import ORIGIN, Field, is_string, to_json
 from shardfeed._storage.agreement import check_appendable
 from shardfeed._storage.manifest import as_json
 from shardfeed._storage.meaning import BY_FIELD, merged, restated, stored_meanings
+from shardfeed._storage.static_arrays import IN_SHARDS
 from shardfeed._storage.store import HIDDEN, JOURNAL, Store
 from shardfeed._storage.transaction import NewRows, Transaction
 from shardfeed._util.progress import say
 from shardfeed._util.text import count_of, format_bytes, quote
 
-from . import runner, shuffle
+from . import runner, shuffle, static
 from .copy import CopyTask
 from .fingerprint import Fingerprint
 from .journal import PartResult
@@ -46,12 +47,7 @@ class Conversion:
     options: RunOptions
 
     def run(self, fingerprint_now: Callable[[], Fingerprint]) -> Store:
-        by_folders = isinstance(self.plan.sides[0][0], FileTable) and any(
-            each.classes for each in self.plan.meanings.values()
-        )
-        check_appendable(
-            self.transaction.base, self.transaction.name, self.plan.fields, self.plan.meanings, named_classes=by_folders
-        )
+        self._check_fields()
         self.transaction.check_fits(self.plan.fields, as_json(self._metadata([])))
         if text := "\n".join(self.plan.warnings()) if self.options.quiet else str(self.plan):
             say(text)
@@ -62,8 +58,10 @@ class Conversion:
         skipped = self.plan.remarks.skipped + [fault for written in results for _, fault in written.skipped]
         if not rows.count:
             raise InvalidError(f"no sample could be read. The first fault: {skipped[0]}.")
+        static.compare_arrays(self.plan, self.options.workers)
+        rows.pieces += [(piece, []) for piece in static.write_arrays(self.plan, self.transaction.path)]
         self._check_unchanged(fingerprint_now())
-        store = self.transaction.commit(rows, self._metadata(skipped), self.fingerprint.entry | {BY_FIELD: True})
+        store = self._commit(rows, skipped)
         shuffle.remove(self.transaction.path / shuffle.FOLDER)
 
         if skipped:
@@ -72,6 +70,18 @@ class Conversion:
         if not self.options.quiet:
             self._say_written(store, rows.count, results)
         return store
+
+    def _check_fields(self) -> None:
+        by_folders = isinstance(self.plan.sides[0][0], FileTable) and any(
+            each.classes for each in self.plan.meanings.values()
+        )
+        check_appendable(
+            self.transaction.base, self.transaction.name, self.plan.fields, self.plan.meanings, named_classes=by_folders
+        )
+
+    def _commit(self, rows: NewRows, skipped: list[str]) -> Store:
+        note = self.fingerprint.entry | {BY_FIELD: True, IN_SHARDS: True}
+        return self.transaction.commit(rows, self._metadata(skipped), note)
 
     def _metadata(self, skipped: list[str]) -> dict[str, Any]:
         """Under an append, the first sources go on speaking for all, as they do within one conversion."""
@@ -138,6 +148,7 @@ class Conversion:
             np.diff(bounds).tolist(),
             self.options,
             heavy=cost(self.plan) > HEAVY,
+            on_threads=suits_threads(self.plan),
             title=title,
             check=check_space,
             explain=self._difference,
@@ -196,8 +207,11 @@ class Conversion:
         for name, count in missing.items():
             became = "empty" if is_string(self.plan.columns[name].field) else "NaN"
             say(f"{count_of(count, 'missing value')} of {quote(name)} became {became}")
+        say(self._summary(store, rows))
+
+    def _summary(self, store: Store, rows: int) -> str:
         total = "" if rows == store.rows else f", which now has {store.rows:,}"
-        say(f"wrote {count_of(rows, 'sample')} to {self.transaction.name}{total}")
+        return f"wrote {count_of(rows, 'sample')} to {self.transaction.name}{total}"
 
 
 def _with_skipped(earlier: Any, faults: list[str]) -> dict[str, Any]:

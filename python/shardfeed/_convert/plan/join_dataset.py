@@ -1,0 +1,123 @@
+"""Makes each row of some new sources belong to the sample of a dataset that it is added to."""
+
+import os
+
+import numpy as np
+
+from shardfeed._batch.rows import sources_of
+from shardfeed._convert.options import Options
+from shardfeed._convert.sources.records.dataset import DatasetTable
+from shardfeed._convert.sources.table import PackedKeys, Table
+from shardfeed._errors import InvalidError
+from shardfeed._fields import ORIGIN, Array
+from shardfeed._storage.origins import BY_FILE, BY_KEY
+from shardfeed._storage.store import Store
+from shardfeed._util.cached import cached_property
+from shardfeed._util.text import count_of, quote
+from shardfeed._view import View
+
+from .join_columns import check_against_keys, check_shared_ids
+from .join_on import LONE, column_of, lacking, partners
+from .names import keys_of, text_of, where, without_ending
+from .opening import Remarks
+from .select import Opened
+
+
+class _Samples(DatasetTable):
+    def __init__(self, store: Store, on: str) -> None:
+        super().__init__(View.of(store), {})
+        self.name = os.path.relpath(store.path)
+        self.is_shuffled = ORIGIN in store.columns
+        self._are_files = all(origin.kind in (BY_FILE, BY_KEY) for origin in store.native.origins())
+        # The field that --on means, if there is one.
+        self.id = next(
+            (name for name in (on, *self.fields) if name in self.fields and on in (name, name.rpartition("/")[2])), None
+        )
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """Each sample's id, or else the file or key that it came from."""
+        if self.id:
+            return column_of([self], self.id)
+        if not self._are_files:
+            return None
+        return [text_of(source.rpartition(":")[2]) for source in sources_of(self._view, np.arange(self.rows))]
+
+    def join_keys(self) -> Array | None:
+        return None if self.names is None else PackedKeys.pack(os.fsencode(without_ending(name)) for name in self.names)
+
+    def where(self, row: int) -> str:
+        return f"sample {row} of {self.name}" + (f" ({quote(self.names[row])})" if self.names else "")
+
+
+def _require_all(rows: Array, samples: _Samples, tables: list[Table], remarks: Remarks) -> None:
+    """`rows` has a row of the tables for each sample."""
+    if len(lone := np.flatnonzero(rows == LONE)):
+        raise InvalidError(
+            f"{lacking(lone.tolist(), 'sample', samples.where, tables[0].name)}. Every sample needs a value: add those, "
+            "or name the field that pairs them in on=."
+        )
+    if spare := np.setdiff1d(np.arange(sum(table.rows for table in tables)), rows).tolist():
+        remarks.warnings.append(
+            lacking(spare, "row", lambda row: where(tables, row), samples.name) + ", and is left out"
+        )
+
+
+def _order_files(samples: _Samples, names: list[str], tables: list[Table], keys: list[str], remarks: Remarks) -> None:
+    found = partners(names, samples.where, keys, lambda row: where(tables, row))
+    rows = np.full(samples.rows, LONE)
+    rows[found[found != LONE]] = np.flatnonzero(found != LONE)
+    _require_all(rows, samples, tables, remarks)
+    if len(tables) == 1:
+        tables[0].keep(rows)
+    elif len(tables) == len(keys):
+        tables[:] = [tables[row] for row in rows]
+    elif not np.array_equal(rows, np.arange(len(keys))):
+        raise InvalidError(
+            f"{tables[0].name} and the files beside it have their samples in another order than {samples.name}. "
+            "Convert all the sources together."
+        )
+
+
+def _order_rows(samples: _Samples, tables: list[Table], column: str, remarks: Remarks) -> Array:
+    if samples.names is None:
+        raise InvalidError(f"{samples.name} has no field {quote(column)}, and its samples are no files. Leave out on=.")
+    keys = samples.names if samples.id else list(map(without_ending, samples.names))
+    rows = partners(column_of(tables, column), lambda row: where(tables, row), keys, samples.where)
+    _require_all(rows, samples, tables, remarks)
+    for table in tables if samples.id else ():
+        table.spare[column] = table.fields.pop(column, None) or table.spare[column]
+    return rows
+
+
+def _check_by_row(samples: _Samples, tables: list[Table], keys: list[str] | None, remarks: Remarks) -> None:
+    if (count := sum(table.rows for table in tables)) != samples.rows:
+        raise InvalidError(
+            f"{quote(next(iter(tables[0].fields)))} in {tables[0].name} has {count_of(count, 'sample')}, but "
+            f"{samples.name} has {samples.rows:,}. Give one for each sample, in the dataset's order."
+        )
+    if keys is not None:
+        is_confirmed = check_against_keys([samples], tables, map(os.fsencode, keys))
+    else:
+        check_shared_ids([samples], tables)
+        own = samples.join_keys() if any(not field.shape for field in tables[0].fields.values()) else None
+        is_confirmed = own is not None and check_against_keys(tables, [samples], PackedKeys.unpack(own))
+    if samples.is_shuffled and not is_confirmed:
+        remarks.warnings.append(
+            f"{samples.name} was shuffled when it was converted, and {tables[0].name} is taken to be in that order, "
+            "not in the order of its sources"
+        )
+
+
+def join_to_dataset(store: Store, sides: list[Opened], options: Options, remarks: Remarks) -> dict[int, Array]:
+    """Puts files into the dataset's order. Returns the rows of each table that --on pairs, by side."""
+    samples, orders = _Samples(store, options.on), {}
+    for number, (_, tables) in enumerate(sides):
+        keys = keys_of(tables)
+        if keys is not None and samples.names is not None:
+            _order_files(samples, samples.names, tables, keys, remarks)
+        elif options.on and (options.on in tables[0].fields | tables[0].spare or len(sides) == 1):
+            orders[number] = _order_rows(samples, tables, options.on, remarks)
+        else:
+            _check_by_row(samples, tables, keys, remarks)
+    return orders

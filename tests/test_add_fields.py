@@ -1,0 +1,156 @@
+"""`sf.add_fields`. tests/test_crashes.py kills it."""
+
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import shardfeed as sf
+from PIL import Image
+from support import ROOT, cli, hdf5, joined, loader, python, same
+
+pytestmark = pytest.mark.usefixtures("here")
+
+N = np.arange(100)
+
+
+def numbers(**options):
+    hdf5("a.h5", {"id": N, "x": np.ones((100, 50), "f4"), "scale": np.arange(3.0)})
+    return sf.convert("a.h5", "d.sf", shard_size=4000, quiet=True, **options)
+
+
+def shards():
+    return {path.name: (path.stat().st_mtime_ns, path.stat().st_size) for path in Path("d.sf").glob("*.shard")}
+
+
+def test_only_the_new_bytes_are_written():
+    old, before = numbers(), shards()
+    new = {"e": np.outer(N, [1, 2]), "name": [f"n{n}" for n in N], "ids": [np.arange(n % 3) for n in N]}
+    dataset = sf.add_fields("d.sf", new)
+    assert before.items() < shards().items() and len(shards()) == len(before) + 1
+    same(dataset.select("id", "x")[:], old[:])
+    same(dataset.select("e", "name")[:], {"e": new["e"], "name": new["name"]})
+    assert dataset.lengths("ids").tolist() == (N % 3).tolist() and dataset.stats("e").max == 198
+    assert dataset.source_of(7) == "a.h5:7" and dataset.metadata == old.metadata and len(dataset.arrays["scale"]) == 3
+    cli("verify", "d.sf")
+    with sf.Writer("d.sf", append=True) as writer:
+        writer.add(dataset[5])
+    assert sf.Dataset("d.sf")[100]["name"] == "n5"
+
+
+def test_open_datasets_pickles_and_states_go_on():
+    old = numbers(shuffle=1)
+    expected = joined(loader(old, 8, shuffle=True))
+    running = loader(old, 8, shuffle=True)
+    batches = iter(running)
+    first = [next(batches) for _ in range(3)]
+    state, pickled = running.state_dict(), pickle.dumps(old)
+    dataset = sf.add_fields("d.sf", {"twice": old[:]["id"] * 2})
+    assert list(old.fields) == list(pickle.loads(pickled).fields) == ["id", "x"]
+    same(joined([*first, *batches]), expected)
+    for again in (dataset.select("id", "x"), pickle.loads(pickled), pickle.loads(pickle.dumps(old))):
+        resumed = loader(again, 8, shuffle=True)
+        resumed.load_state_dict(state)
+        same(joined([*first, *resumed]), expected)
+    same(dataset[:]["twice"], 2 * old[:]["id"])
+
+
+@pytest.mark.parametrize("golden", ["types.sf", "images.sf", "arrays.sf", "small_arrays.sf"])
+def test_datasets_of_every_release_take_fields(golden):
+    old = sf.Dataset(shutil.copytree(ROOT / "tests/golden" / golden, "d.sf"))
+    dataset = sf.add_fields("d.sf", {"kind": ["a"] * len(old)}, categorical=["kind"])
+    same(dataset.select(*old.fields)[:], old[:])
+    assert dataset.metadata["classes_by_field"]["kind"] == ["a"] and list(dataset.arrays) == list(old.arrays)
+    assert old.metadata.items() <= dataset.metadata.items()
+
+
+def test_a_script_may_run_again_and_on_every_rank():
+    numbers()
+    code = """
+        import numpy as np, shardfeed as sf
+        sf.convert("a.h5", "d.sf")
+        assert sf.add_fields("d.sf", {"e": np.arange(100)})[9]["e"] == 9
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(python, [code] * 4))
+    assert len(json.loads(Path("d.sf/manifest.json").read_text())["history"]) == 2
+    for n in range(40):  # so that the history is folded
+        sf.add_fields("d.sf", {f"f{n}": N})
+    assert len(sf.add_fields("d.sf", {"f3": N}).fields) == 43
+
+
+@pytest.mark.parametrize(
+    ("sources", "flags", "message"),
+    [
+        ({"e": N[:99]}, {}, r'"e" in arrays has 99 samples, but d.sf has 100. Give one for each'),
+        ({"x": N}, {}, 'already has "x", and a field is never replaced'),
+        ({"e": N * 3}, {"cast": {"e": "uint8"}}, '"e" holds 258'),
+        ({"t": pd.DataFrame({"id": N[::-1], "y": N})}, {}, "but in another order"),
+        (pd.DataFrame({"id": N[1:], "y": N[1:]}), {"on": "id"}, r'sample 0 of d.sf \("0"\) has no partner'),
+        (pd.DataFrame({"id": N // 2, "y": N}), {"on": "id"}, "DataFrame:0 and DataFrame:1 both name sample 0"),
+        (pd.DataFrame({"key": N, "y": N}), {"on": "key"}, 'has no field "key"'),
+        ({"e": N}, {"shuffle": 1}, "has no shuffle="),
+        ({"_index": N}, {}, "the library's own"),
+    ],
+)
+def test_a_refusal_leaves_the_dataset_untouched(sources, flags, message):
+    numbers()
+    before = sorted(os.listdir("d.sf"))
+    with pytest.raises(sf.Error, match=message):
+        sf.add_fields("d.sf", sources, **flags)
+    assert sorted(os.listdir("d.sf")) == before
+    with pytest.raises(FileNotFoundError):
+        sf.add_fields("absent.sf", {"e": N})
+    assert not os.path.exists("absent.sf")
+
+
+def test_tables_are_paired_by_an_id_and_files_are_linked(capsys):
+    old = numbers(shuffle=2)
+    pd.DataFrame({"id": np.arange(101), "city": np.arange(101) % 3 + 5}).to_csv("t.csv", index=False)
+    dataset = sf.add_fields("d.sf", "t.csv", on="id", categorical=["city"], quiet=True)
+    assert "t.csv, row 101 has no partner in d.sf, and is left out" in capsys.readouterr().err
+    same(dataset[:]["city"], old[:]["id"] % 3)
+    assert dataset.metadata["classes"] == ["5", "6", "7"] and list(dataset.fields) == ["id", "x", "city"]
+    np.save("e.npy", old[:]["id"] + 0.5)
+    before = shards()
+    same(sf.add_fields("d.sf", {"e": "e.npy"}, link=True, quiet=True)[:]["e"], old[:]["id"] + 0.5)
+    assert shards() == before and "was shuffled when it was converted" in capsys.readouterr().err
+
+
+def test_files_are_paired_with_those_that_the_samples_came_from():
+    names = [f"{'ab'[n % 2]}/{n // 2}" for n in range(12)]
+    for n, name in enumerate(names):
+        for folder in ("photos", "masks", "features"):
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        (
+            Image.new("RGB", (2, 2), (n, n, n)).save(f"photos/{name}.png"),
+            Image.new("L", (2, 2), n).save(f"masks/{name}.png"),
+        )
+    sf.convert("photos", "d.sf", shuffle=3)
+    pd.DataFrame({"file": [f"{name}.png" for name in names], "n": range(12)}).to_csv("t.csv", index=False)
+    with pytest.raises(sf.Error, match=r"but in another order.* Pass --on file"):
+        sf.add_fields("d.sf", "t.csv")
+    sf.add_fields("d.sf", "t.csv", on="file")
+    for n, name in enumerate(names):
+        np.save(f"features/{name}.npy", np.full(2, n))
+    sf.add_fields("d.sf", {"feature": "features"}, per_file=True)
+    dataset = sf.add_fields("d.sf", {"mask": "masks"}, mask=["mask"])
+    found = dataset[:]
+    shades = found["image"][:, 0, 0, 0].tolist()
+    assert (
+        shades
+        == found["n"].tolist()
+        == found["mask"][:, 0, 0].tolist()
+        == found["feature"][:, 0].tolist()
+        != list(range(12))
+    )
+    assert dataset.metadata["masks"] == ["mask"] and dataset.metadata["classes"] == ["a", "b"]
+    os.remove("masks/a/0.png")
+    with pytest.raises(sf.Error, match=r'\("photos/a/0.png"\) has no partner in masks'):
+        sf.add_fields("d.sf", {"other": "masks"})
