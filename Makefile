@@ -59,7 +59,7 @@ lint: $(VENV)/.all build
 # Writes about 60 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
 bench: $(VENV)/.all build
 	$(BIN)/python -m pip install -q grain
-	for name in cached latency functions text converting growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
+	for name in cached latency functions text converting tables growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
 
 bench-gpu: $(VENV)/.all build
 	$(BIN)/python benchmarks/gpu.py $(BENCH)

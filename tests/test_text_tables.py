@@ -120,8 +120,9 @@ def test_files_without_a_header(capsys):
     assert convert("1,5;2,25\n3,5;4\n")[:]["column1"].tolist() == [2.25, 4]
     assert convert(pd.DataFrame([[0.5, 1.5]]).to_csv())[:]["1"].tolist() == [1.5]
     capsys.readouterr()
-    convert("a.jpg,cat\nb.jpg,dog\nc.jpg,cat\n")
-    assert "'a.jpg,cat' is taken for the header, but \"cat\" is also a value" in capsys.readouterr().err
+    for text, name in [("a.jpg,cat\nb.jpg,dog\n", "a.jpg"), ("hello,ham\nbuy,spam\nbye,ham\n", "ham")]:
+        convert(text)
+        assert f'is taken for the header, but "{name}" is like the values' in capsys.readouterr().err
 
 
 def test_a_space_after_each_separator_is_no_part_of_a_cell():
@@ -277,6 +278,11 @@ def test_any_text_that_pythons_writer_quotes_comes_back(cells, separator, end, s
     assert convert(text)[:]["text"] == [f"x{cell}" for cell in cells]
 
 
+def test_long_cells():
+    for cell in ("word " * 600_000, "word, " * 600_000, "word\n" * 600_000):
+        assert convert(written([["text", "n"], [cell, 1], ["short", 2]]))[:]["text"] == [cell, "short"]
+
+
 def test_a_wide_table():
     values = np.random.default_rng(0).normal(size=(20, 700)).round(3)
     frame = pd.DataFrame(values).add_prefix("f")
@@ -302,7 +308,7 @@ def test_json_lines(change, small_blocks):
         "id": ["007", "012"],
         "v": np.array([1, 2]),
         "day": VALUES["day"][:2],
-        "big": np.array([2**64 - 1, 0], "u8"),
+        "big": [str(2**64 - 1), "0"],
     }
     expected |= {"tokens": np.array([[1, 2], [0, 0]]), "tokens_lengths": np.array([2, 0])}
     same(found, expected | {"meta/a": np.array([1, 2]), "meta/b": ["x", ""]})

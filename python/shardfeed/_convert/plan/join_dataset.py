@@ -86,7 +86,7 @@ def _order_rows(samples: _Samples, tables: list[Table], column: str, remarks: Re
     rows = partners(column_of(tables, column), lambda row: where(tables, row), keys, samples.where)
     _require_all(rows, samples, tables, remarks)
     for table in tables if samples.id else ():
-        table.spare[column] = table.fields.pop(column, None) or table.spare[column]
+        table.fields.pop(column, None)  # the dataset has it
     return rows
 
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,16 @@ def without_ending(name: str) -> str:
 
 def keys_of(tables: list[Table]) -> list[str] | None:
     """For each sample, if they have any."""
-    found = [keys for table in tables if (keys := table.join_keys()) is not None]
-    return [text_of(key) for keys in found for key in PackedKeys.unpack(keys)] if len(found) == len(tables) else None
+    found = [own for table in tables if (own := table.join_keys()) is not None]
+    if len(found) < len(tables):
+        return None
+    keys = [text_of(key) for packed in found for key in PackedKeys.unpack(packed)]
+    paths = [Path(table.name).absolute() for table in tables]
+    if keys != [text_of(path.stem) for path in paths]:
+        return keys
+    # Each table is one file, whose key has only its stem.
+    root = os.path.commonpath([path.parent for path in paths])
+    return [without_ending(text_of(path.relative_to(root)).removesuffix(".gz")) for path in paths]
 
 
 def _tails(path: str) -> Iterator[str]:

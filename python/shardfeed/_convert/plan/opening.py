@@ -248,6 +248,8 @@ def _collect(side: Side, tables: list[Table], remarks: Remarks) -> None:
 def open_side(side: Side, sources: Sources, request: Request, workers: Workers, remarks: Remarks) -> list[Table]:
     """The tables that have samples; at least one."""
     request = replace(request, several=sum(len(each.files) for each in sources if isinstance(each, Found)) > 1)
+    if request.options.on and not request.several:  # this is the table, and --per-file is for the files that it names
+        request = replace(request, options=replace(request.options, per_file=False))
     tables: list[Table] = []
     # By their class, each with the folder that was named for it.
     alike: dict[type[Table], dict[Table, Path | None]] = {}

@@ -19,8 +19,8 @@ from shardfeed._util.text import count_of, format_bytes, listing, quote
 from . import schema
 from .categories import code_categories
 from .join import pair
-from .join_on import join_on
 from .join_dataset import join_to_dataset
+from .join_on import join_on
 from .link import choose_links
 from .opening import Remarks, open_side
 from .reordering import reorder

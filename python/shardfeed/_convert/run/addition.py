@@ -31,7 +31,12 @@ class Addition(Conversion):
 
     def _metadata(self, skipped: list[str]) -> dict[str, Any]:
         before = stored_meanings(self._base)
-        return restated(self._base.metadata, before, merged([before, self.plan.meanings]))
+        after = merged([before, self.plan.meanings])
+        metadata = restated(self._base.metadata, before, after)
+        if metadata.get("classes") != (classes := self._base.metadata.get("classes", metadata.get("classes"))):
+            by_field = {name: list(each.classes) for name, each in after.items() if each.classes}
+            metadata |= {"classes": classes, "classes_by_field": by_field}  # programs rely on what that has said
+        return metadata
 
     def _commit(self, rows: NewRows, skipped: list[str]) -> Store:
         entry = {key: value for key, value in self.fingerprint.entry.items() if key not in ("files", "sources")}

@@ -106,7 +106,10 @@ def sides_of(sources: Any, rows: int | None = None) -> list[Side]:
     lists = {name: _items(value) for name, value in sources.items()}
     arrays = {name: sources[name] for name, items in lists.items() if items is None and not _are_paths(sources[name])}
     arrays |= {name: items for name, items in lists.items() if items and not all(map(_is_source, items))}
-    counts = {len(each) for each in arrays.values() if getattr(each, "shape", True)} | ({rows} if rows else set())
+    counts = {
+        count for each in arrays.values() for count in (each.shape[:1] if hasattr(each, "shape") else [len(each)])
+    }
+    counts |= {rows} if rows else set()
     for name, items in lists.items():
         if counts and name not in arrays and not _is_source(sources[name]) and (not items or _is_text(items, counts)):
             arrays[name] = items or sources[name]

@@ -7,10 +7,11 @@ import re
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from shardfeed._convert.faults import UnreadableError
-from shardfeed._errors import InvalidError
+from shardfeed._errors import InvalidError, from_os
 from shardfeed._util.extras import import_extra
 from shardfeed._util.text import brief, count_of, listing, quote
 
@@ -21,14 +22,19 @@ from .quotes import allow_long_cells
 # The sniffer sees so many bytes, or so many lines if those are more.
 HEAD_BYTES = 64 << 10
 HEAD_LINES = 8
-# It takes a kilobyte for each row that it could hold of each column, so it sees only so many columns.
+# It is slow on wide tables, so it sees only so many columns.
 SNIFFED_COLUMNS = 128
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?")
+_ENDING = re.compile(r"\.[A-Za-z]\w{2,3}$")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # A spreadsheet fills up the line of a title with separators.
-_PADDED_TITLE = re.compile(r'("[^"]*"|[^,;\t|]*)([,;\t|])\2+')
-_FIRST_CELLS = re.compile(rf'(?:(?:"[^"]*")*+[^,;\t|]*+([,;\t|])(?:(?:"[^"]*")*+.*?\1){{{SNIFFED_COLUMNS}}})')
+_PADDED_TITLE = re.compile(r"([^,;\t|]*)([,;\t|])\2+")
+# The last may be cut off.
+_QUOTED = re.compile(r'(?<![^,;\t|\n ])"((?:[^"]|"")*+)(?:"(?![^,;\t|\n])|\Z)')
+# The sniffer refuses lines of 2 MB.
+_LONG_TEXT = re.compile(r"(?<![^,;\t|\n])[^,;\t|\n]{200,}")
+_FIRST_CELLS = re.compile(rf"[^,;\t|]*+([,;\t|])(?:.*?\1){{{SNIFFED_COLUMNS}}}+")
 
 
 @dataclass
@@ -82,10 +88,12 @@ def _database(process: int) -> Any:
 
 def _sniff(lines: list[str], **options: Any) -> _Guess:
     """DuckDB gets a copy, since it takes a path for a glob or a URL, and refuses mixed line ends."""
-    options |= {"quote": '"', "escape": '"', "comment": "", "strict_mode": False, "nullstr": missing_words()}
+    options |= {"quote": "", "escape": "", "comment": "", "nullstr": missing_words()}
     with tempfile.NamedTemporaryFile(suffix=".csv") as copy, _database(os.getpid()).cursor() as cursor:
-        copy.write("".join(f"{line}\n" for line in lines).encode())
-        copy.flush()
+        try:
+            Path(copy.name).write_bytes("".join(f"{line}\n" for line in lines).encode())
+        except OSError as error:
+            raise from_os(error, f"write {copy.name}") from None
         arguments = ", ".join(f"{name} = ?" for name in options)
         query = f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv(?, {arguments})"
         return _Guess(*cursor.execute(query, [copy.name, *options.values()]).fetchone())
@@ -96,21 +104,28 @@ def _rows(lines: list[str], separator: str) -> Any:
     return csv.reader((f"{line}\n" for line in lines), delimiter=separator)
 
 
-def _guess(lines: list[str]) -> _Guess:
-    """Faced with a ragged line, the sniffer finds one column, or takes all that is above that line for a title."""
-    lines = [narrowed[0][:-1] if (narrowed := _FIRST_CELLS.match(line)) else line for line in lines]
+def _simplified(lines: list[str]) -> list[str]:
+    """A line for each row, without quotes and what they enclose, which mislead the sniffer."""
+    text = _QUOTED.sub(lambda cell: re.sub(r"[,;\t|\n]", ".", cell[1]), "\n".join(lines))
+    text = _LONG_TEXT.sub("text", text)
+    lines = [narrowed[0][:-1] if (narrowed := _FIRST_CELLS.match(line)) else line for line in text.split("\n")]
     for number, line in enumerate(lines[:HEAD_LINES]):
         if not (padded := _PADDED_TITLE.fullmatch(line)) or _NUMBER.fullmatch(padded[1]):
             break
         lines[number] = padded[1] or "-"
+    return lines
+
+
+def _guess(lines: list[str]) -> _Guess:
+    """Faced with a ragged line, the sniffer finds one column, or takes all that is above that line for a title."""
     guess = _sniff(lines)
     if not guess.has_header and guess.separator == "," and all(";" in line for line in lines):
         guess = _sniff(lines, delim=";")  # those commas are decimal ones
     titles = lines[: guess.titles]
-    is_short = all(2 * len(cells) <= guess.columns for cells in _rows(titles, guess.separator))
+    is_short = all(2 * len(line.split(guess.separator)) <= guess.columns for line in titles)
     if guess.columns > 1 and ((guess.has_header and is_short) or all(line.startswith("#") for line in titles)):
         return guess
-    return _sniff(lines, ignore_errors=True, skip=0)
+    return _sniff(lines, ignore_errors=True, skip=0, delim=_sniff(lines[:1]).separator)
 
 
 def _is_header(cells: list[str], guess: _Guess) -> bool:
@@ -119,10 +134,14 @@ def _is_header(cells: list[str], guess: _Guess) -> bool:
     return guess.has_header and not all(_NUMBER.fullmatch(cell) or cell in missing_words() for cell in cells)
 
 
-def _recurring(names: list[str], rows: list[list[str]]) -> str | None:
-    """Where all is text, nothing else tells a first row from a header."""
-    pairs = ((name, cell) for row in rows for name, cell in zip(names, row, strict=False))
-    return next((quote(name) for name, cell in pairs if name == cell and name and not _NUMBER.fullmatch(name)), None)
+def _like_its_column(names: list[str], rows: list[list[str]]) -> str | None:
+    """A name that is also a value, or has the values' file ending. Where all is text, nothing else tells a header."""
+    endings = [ending[0] if (ending := _ENDING.search(name)) else "\0" for name in names]
+    for row in rows:
+        for name, ending, cell in zip(names, endings, row, strict=False):
+            if cell.endswith(ending) or (name == cell and name and not _NUMBER.fullmatch(name)):
+                return name
+    return None
 
 
 def _check_names(file: TextFile, dialect: Dialect, header: _Line) -> None:
@@ -149,7 +168,7 @@ def find_dialect(file: TextFile) -> Dialect:
     lines = [line.text for line in head]
     if any("\0" in line for line in lines[:1]):
         raise InvalidError(f"{file.name} is not UTF-8 text. Save it as UTF-8.")
-    guess = _guess(lines)
+    guess = _guess(_simplified(lines))
     reader = _rows(lines[guess.titles :], guess.separator)
     first: list[str] = next(reader)
     cells = [cell.strip() for cell in first]
@@ -171,10 +190,10 @@ def find_dialect(file: TextFile) -> Dialect:
             f"{quote(names[0])} and so on. If that line names them, use words for names"
         )
     rows = list(_rows(lines[top:], guess.separator))
-    if has_header and (again := _recurring(cells, rows)):
+    if has_header and (name := _like_its_column(cells, rows)):
         dialect.warnings.append(
-            f"{file.name}: {brief(lines[guess.titles])} is taken for the header, but {again} is also a value in its "
-            "column. If it is data, put a header above it; if the header is repeated, remove that line"
+            f"{file.name}: {brief(lines[guess.titles])} is taken for the header, but {quote(name)} is like the values in "
+            "its column. If it is data, put a header above it; if the header is repeated, remove that line"
         )
     if guess.separator == ";":
         _find_decimal_mark(file, dialect, rows)

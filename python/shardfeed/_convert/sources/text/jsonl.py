@@ -36,10 +36,9 @@ def _array(values: list[Any]) -> Any:
     kinds = set(map(type, values))
     if bool in kinds and kinds & {int, float}:
         return None
-    for kind in (None, pa.uint64()) if kinds <= {int, type(None)} else (None,):
-        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-            array = pa.array(values, kind)
-            return array if field_of_type(array.type) or item_type(array.type) == pa.null() else None
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        array = pa.array(values)
+        return array if field_of_type(array.type) or item_type(array.type) == pa.null() else None
     return None
 
 
@@ -161,5 +160,5 @@ class JsonReader(Reader):
 
     def doubt_on(self, key: str) -> str | None:
         if key in self._written:
-            return "its values are not all strings, or all numbers in lists of one depth. Those that are no strings stay JSON"
+            return "its values are not all strings, or all numbers of one type in lists of one depth. Those that are no strings stay JSON"
         return None

@@ -4,6 +4,7 @@ Only the last row settles the types and the number of rows, and a conversion nee
 """
 
 import collections
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -144,13 +145,23 @@ def _parsed(reader: Reader, staged: Staged) -> Iterator[Parsed]:
             yield running.popleft().result()
 
 
+@contextlib.contextmanager
+def _writing(path: Path, reader: Reader) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise from_os(error, f"write {path}, a temporary copy of {reader.file.name}") from None
+
+
 def _stage_once(reader: Reader, path: Path, text: Iterable[str], skip_bad: bool) -> Staged:
     import pyarrow as pa
 
     staged, seen = Staged(path, dict.fromkeys(text, pa.string())), dict[str, None]()
-    path.parent.mkdir(exist_ok=True)
-    path.unlink(missing_ok=True)
-    with pa.OSFile(str(path), "wb") as sink:
+    with _writing(path, reader):
+        path.parent.mkdir(exist_ok=True)
+        path.unlink(missing_ok=True)  # an earlier one may still be mapped
+        sink = pa.OSFile(str(path), "wb")
+    with sink:
         for parsed in _parsed(reader, staged):
             if parsed.faults and not skip_bad:
                 offset, fault = parsed.faults[0]
@@ -158,10 +169,8 @@ def _stage_once(reader: Reader, path: Path, text: Iterable[str], skip_bad: bool)
             seen |= dict.fromkeys(parsed.columns)
             if len(seen) > MOST_FIELDS:
                 raise InvalidError(f"{reader.file.name} has more than {MOST_FIELDS:,} columns. Read it with sf.build.")
-            try:
+            with _writing(path, reader):
                 staged.add(parsed, sink)
-            except OSError as error:
-                raise from_os(error, f"write {path}, a temporary copy of {reader.file.name}") from None
     staged.finish(reader.kept({name: staged.types.get(name, pa.null()) for name in seen}))
     return staged
 

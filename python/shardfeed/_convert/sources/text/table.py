@@ -78,7 +78,7 @@ class TextTable(ArrowTable):
 
     def _columns_among(self, types: Mapping[str, Any]) -> list[str]:
         """A file of records lacks a key just as one record may."""
-        return list(types if self._reader.may_lack_columns else self._staged.types)
+        return self._reader.kept(types) if self._reader.may_lack_columns else list(self._staged.types)
 
     def _missing_among(self, types: Mapping[str, Any]) -> set[str]:
         lacking = set(self._columns_among(types)) - self._staged.types.keys() if self.rows else set()
