@@ -75,6 +75,7 @@ __all__ = [
     "origins",
     "permute",
     "shards_of",
+    "whole_csv_rows",
     "write_array_shard",
 ]
 
@@ -85,6 +86,7 @@ DEBUG: bool
 
 def force_portable(portable: bool) -> None: ...
 def crc32c(bytes: Any) -> int: ...
+def whole_csv_rows(bytes: bytes, separator: int, is_last: bool) -> tuple[int, bool]: ...
 
 # buffer: A parameter of type Any is a contiguous buffer. Indices and lengths in one are uint64, and weights float64.
 

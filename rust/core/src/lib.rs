@@ -10,6 +10,7 @@
 compile_error!("shardfeed needs a little-endian 64-bit target");
 
 pub mod budget;
+pub mod csv;
 mod decode;
 mod error;
 pub mod fetch;

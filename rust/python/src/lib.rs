@@ -62,6 +62,12 @@ mod _native {
     }
 
     #[pyfunction]
+    fn whole_csv_rows(py: Python<'_>, bytes: &[u8], separator: u8, is_last: bool) -> (usize, bool) {
+        let rows = py.detach(|| core::csv::whole_rows(bytes, separator, is_last));
+        (rows.end, rows.has_stray_quote)
+    }
+
+    #[pyfunction]
     fn force_portable(portable: bool) {
         core::simd::force_portable(portable);
     }

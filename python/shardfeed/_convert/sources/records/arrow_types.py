@@ -1,6 +1,7 @@
 """Arrow's types and arrays as fields and NumPy values."""
 
 import contextlib
+import functools
 import itertools
 import json
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ def leaves(key: str, array: Any) -> Iterator[tuple[str, Any]]:
         yield key, array
 
 
+@functools.lru_cache(256)
 def dtype_of(kind: Any) -> np.dtype[Any] | None:
     import pyarrow.types as types
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 # float64 holds every integer below this.
 EXACT = 2**53
+# Short columns are parsed so many cells at a time, since each call costs as much as a thousand cells do.
+CELLS_TOGETHER = 1 << 14
 _BOOLS = {
     "true_values": ["true", "True", "TRUE"],
     "false_values": ["false", "False", "FALSE"],
@@ -92,8 +95,7 @@ def inferred(cells: Any) -> Any:
     return values
 
 
-def typed(cells: Any, likely: Any, decimal_mark: str = ".") -> Any:
-    """The values of these cells, of the `likely` type if that holds them. If they are text, the same array."""
+def _typed(cells: Any, likely: Any, decimal_mark: str = ".") -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -114,3 +116,21 @@ def typed(cells: Any, likely: Any, decimal_mark: str = ".") -> Any:
         values = inferred(plain)
     is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
     return cells if is_text(values.type) or (is_number and _are_ids(plain, values)) else values
+
+
+def all_typed(columns: Mapping[str, Any], likely: Mapping[str, Any], decimal_mark: str) -> dict[str, Any]:
+    """Columns of one length. Each gets its `likely` type if that holds it, and is the same array if it is text."""
+    import pyarrow as pa
+
+    rows = len(next(iter(columns.values())))
+    size, found = CELLS_TOGETHER // max(1, rows), {}
+    for kind in (pa.int64(), pa.float64()) if rows and size > 1 else ():
+        names = [name for name in columns if likely.get(name) == kind]
+        for some in (names[at : at + size] for at in range(0, len(names), size)):
+            values = _typed(pa.concat_arrays([columns[name] for name in some]), kind, decimal_mark)
+            if values.type == kind:
+                found |= {name: values.slice(number * rows, rows) for number, name in enumerate(some)}
+    return {
+        name: found[name] if name in found else _typed(cells, likely.get(name), decimal_mark)
+        for name, cells in columns.items()
+    }

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from shardfeed import _native
 from shardfeed._convert.sources.table import COLUMN_BYTES
 from shardfeed._errors import InvalidError
 from shardfeed._util.text import brief, count_of, quote
 
 from .blocks import BLOCK_BYTES, Block, Parsed, TextFile, lines_end
-from .cells import matches, typed
+from .cells import all_typed, matches
 from .dialect import find_dialect
-from .quotes import QuotedRows, StrayQuoteError
 from .staging import Reader, StartAgain
 
 WIDEST_BLOCK = 32 << 20
@@ -30,23 +30,26 @@ class CsvReader(Reader):
         self._swallowing: set[str] = set()
 
     def blocks(self) -> Iterator[Block]:
-        dialect = self.dialect
-        if dialect.start < 0:
-            return
-        size = min(max(BLOCK_BYTES, len(dialect.names) * COLUMN_BYTES), WIDEST_BLOCK)
-        try:
-            yield from self.file.blocks(
-                dialect.start, size, QuotedRows(dialect.separator) if self._has_quotes else lines_end
+        size = min(max(BLOCK_BYTES, len(self.dialect.names) * COLUMN_BYTES), WIDEST_BLOCK)
+        if self.dialect.start >= 0:
+            yield from self.file.blocks(self.dialect.start, size, self._rows_end if self._has_quotes else lines_end)
+
+    def _rows_end(self, data: bytes, offset: int, is_last: bool) -> int:
+        end, has_stray_quote = _native.whole_csv_rows(data, ord(self.dialect.separator), is_last)
+        if not has_stray_quote:
+            return end
+        if self.dialect.separator != "\t":
+            raise self.file.error(
+                offset + end,
+                'a quoted cell is not closed, or goes on after its closing quote. Write a quote within a cell as "", '
+                "or read the file with pandas and convert the DataFrame",
             )
-        except StrayQuoteError as error:
-            if dialect.separator != "\t":
-                raise error.explained(self.file) from None
-            # Many programs write TSV without any quoting.
-            self._has_quotes = False
-            self._swallowing.clear()
-            place = self.file.places([error.offset])[0]
-            self._warnings.append(f"{place} has a quote that encloses no cell, so all quotes in that file are text")
-            raise StartAgain from None
+        # Many programs write TSV without any quoting.
+        self._has_quotes = False
+        self._swallowing.clear()
+        place = self.file.places([offset + end])[0]
+        self._warnings.append(f"{place} has a quote that encloses no cell, so all quotes in that file are text")
+        raise StartAgain
 
     def _cells(self, block: Block, ragged: list[Any]) -> Any:
         """A table of text, in which an empty cell is null. Rows with another number of cells go to `ragged`."""
@@ -98,17 +101,17 @@ class CsvReader(Reader):
         rows = len(table)
         if not self.keeps_empty_rows and rows and all(column.null_count for column in table.columns):
             table = table.filter(functools.reduce(pc.or_, map(pc.is_valid, table.columns)))
-        columns, converted = {}, set()
-        may_swallow = self._has_quotes and self.dialect.separator == "\t" and b'"' in block.data
+        cells = {}
         for number, (name, column) in enumerate(zip(self.dialect.names, table.columns, strict=True)):
-            cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            cells[name] = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
             if self.dialect.is_spaced and number:
-                cells = pc.replace_substring_regex(cells, "^ ", "", max_replacements=1)
-            columns[name] = typed(cells, likely.get(name), self.decimal_mark)
-            if may_swallow and columns[name] is cells and matches(cells, r"\n.*\t"):
-                self._swallowing.add(name)
-            if columns[name] is not cells and cells.null_count < len(cells):
-                converted.add(name)
+                cells[name] = pc.replace_substring_regex(cells[name], "^ ", "", max_replacements=1)
+        columns = all_typed(cells, likely, self.decimal_mark)
+        converted = {name for name, own in cells.items() if columns[name] is not own and own.null_count < len(own)}
+        if self._has_quotes and self.dialect.separator == "\t" and b'"' in block.data:
+            self._swallowing |= {
+                name for name, own in cells.items() if columns[name] is own and matches(own, r"\n.*\t")
+            }
         return Parsed(len(table), columns, converted, list(self._faults(block, ragged)), rows - len(table))
 
     def warnings(self) -> list[str]:

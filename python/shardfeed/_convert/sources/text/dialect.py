@@ -15,9 +15,8 @@ from shardfeed._errors import InvalidError, from_os
 from shardfeed._util.extras import import_extra
 from shardfeed._util.text import brief, count_of, listing, quote
 
-from .blocks import Block, TextFile
+from .blocks import LONGEST_ROW, Block, TextFile
 from .cells import missing_words
-from .quotes import allow_long_cells
 
 # The sniffer sees so many bytes, or so many lines if those are more.
 HEAD_BYTES = 64 << 10
@@ -100,7 +99,7 @@ def _sniff(lines: list[str], **options: Any) -> _Guess:
 
 
 def _rows(lines: list[str], separator: str) -> Any:
-    allow_long_cells()
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     return csv.reader((f"{line}\n" for line in lines), delimiter=separator)
 
 
