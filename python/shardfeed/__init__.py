@@ -7,10 +7,11 @@
     (256, 8)
     (244, 8)
 
-`convert`, `build` and `Writer` make datasets. `Dataset` opens one and gives views of it. `Loader` makes batches, with
-transforms such as `RandomCrop`. Each has its own `help()`. The examples there use three datasets: "data.sf" has 500
-samples with 8 floats `x` and a label `y`, "grids.sf" has 6 samples with a float `grid` of shape (3, 16, 16), and
-"photos.sf" has samples with an `image` of varying size.
+`convert`, `build` and `Writer` make datasets, and `add_fields` adds to one. `Dataset` opens one and gives views of it.
+`Loader` makes batches, with transforms such as `RandomCrop`. Each has its own `help()`.
+
+The examples there use three datasets: "data.sf" has 500 samples with 8 floats `x` and a label `y`, "grids.sf" has 6
+samples with a float `grid` of shape (3, 16, 16), and "photos.sf" has samples with an `image` of varying size.
 """
 
 import warnings as _warnings

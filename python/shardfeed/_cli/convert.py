@@ -20,13 +20,15 @@ from .flags import parse_sources, reading_flags
 def convert(sources: tuple[str, ...], output: str, **options: Any) -> None:
     """Converts files, folders or globs into a dataset. Running it again resumes it.
 
-    Plain sources are concatenated. NAME=PATH sources are joined side by side: LMDBs by key, folders by file stem, and
-    others by row.
+    Plain sources are concatenated. NAME=PATH sources are joined side by side: LMDBs by key, folders by file stem, a
+    table with files by --on, and others by row.
 
     \b
     Examples:
       shardfeed convert clips.h5 -o clips.sf
       shardfeed convert 'train/*.h5' -o train.sf --per-file
+      shardfeed convert sales.csv -o sales.sf --stack x=price,age,stock --categorical city
+      shardfeed convert image=photos/ table=train.csv --on id -o train.sf
       shardfeed convert x=data_lmdb y=label_lmdb -o train.sf --raw x=float64:150x6 --raw y=int64 --cast x=float32
     """
     command.convert(parse_sources(sources), output, **options)
