@@ -20,7 +20,8 @@ import pyarrow.csv
 import pyarrow.json
 import shardfeed as sf
 
-WORDS = np.array("the of and to in is that for it as with was on be by at this have from or".split())
+TEXT = "the of and to in is that for it as with was on be by at this have from or"
+WORDS = np.array(TEXT.split())
 
 
 def sales(rng: np.random.Generator, start: int, rows: int) -> pa.Table:

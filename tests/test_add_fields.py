@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shardfeed as sf
+import xarray as xr
 from PIL import Image
 from support import ROOT, cli, hdf5, joined, loader, python, same
 
@@ -91,9 +92,9 @@ def test_a_script_may_run_again_and_on_every_rank():
         ({"e": N[:99]}, {}, r'"e" in arrays has 99 samples, but d.sf has 100. Give one for each'),
         ({"x": N}, {}, 'already has "x", and a field is never replaced'),
         ({"e": N * 3}, {"cast": {"e": "uint8"}}, '"e" holds 258'),
-        ({"t": pd.DataFrame({"id": N[::-1], "y": N})}, {}, "but in another order"),
+        ({"t": pd.DataFrame({"id": N[::-1], "y": N})}, {}, "but in another order.* Pass --on id"),
         (pd.DataFrame({"id": N[1:], "y": N[1:]}), {"on": "id"}, r'sample 0 of d.sf \("0"\) has no partner'),
-        (pd.DataFrame({"id": N // 2, "y": N}), {"on": "id"}, "DataFrame:0 and DataFrame:1 both name sample 0"),
+        (pd.DataFrame({"id": N // 2, "y": N}), {"on": "id"}, 'DataFrame:0 and DataFrame:1 both have the "id" "0"'),
         (pd.DataFrame({"key": N, "y": N}), {"on": "key"}, 'has no field "key"'),
         ({"e": N}, {"shuffle": 1}, "has no shuffle="),
         ({"_index": N}, {}, "the library's own"),
@@ -114,7 +115,7 @@ def test_tables_are_paired_by_an_id_and_files_are_linked(capsys):
     old = numbers(shuffle=2)
     pd.DataFrame({"id": np.arange(101), "city": np.arange(101) % 3 + 5}).to_csv("t.csv", index=False)
     dataset = sf.add_fields("d.sf", "t.csv", on="id", categorical=["city"], quiet=True)
-    assert "t.csv, row 101 has no partner in d.sf, and is left out" in capsys.readouterr().err
+    assert "t.csv, row 101 has no partner in d.sf. Such rows are left out" in capsys.readouterr().err
     same(dataset[:]["city"], old[:]["id"] % 3)
     assert dataset.metadata["classes"] == ["5", "6", "7"] and list(dataset.fields) == ["id", "x", "city"]
     np.save("e.npy", old[:]["id"] + 0.5)
@@ -154,3 +155,50 @@ def test_files_are_paired_with_those_that_the_samples_came_from():
     os.remove("masks/a/0.png")
     with pytest.raises(sf.Error, match=r'\("photos/a/0.png"\) has no partner in masks'):
         sf.add_fields("d.sf", {"other": "masks"})
+
+
+def test_ids_may_repeat_be_classes_or_have_zeros():
+    for users, flags, ids in [
+        ([2, 3, 2], {}, "3 2 1"),
+        ([2, 3, 2], {"categorical": ["user"]}, "3 2 1"),
+        (["b", "2.50", "b"], {"categorical": ["user"]}, "2.50 b 2.5"),
+        (["02", "03", "02"], {}, "03 02 3"),
+        ([2, 3, 2], {}, "003 002 001"),
+    ]:
+        sf.convert(pd.DataFrame({"user": users}), "d.sf", overwrite=True, **flags)
+        Path("t.csv").write_text("user,age\n" + "".join(map("{},{}\n".format, ids.split(), (30, 20, 10))))
+        assert sf.add_fields("d.sf", "t.csv", on="user")[:]["age"].tolist() == [20, 30, 20]
+    ages = pd.Series([30, 20], pd.Index([3, 2], name="user"), name="years")
+    assert sf.add_fields("d.sf", ages, on="user")[:]["years"].tolist() == [20, 30, 20]
+    with pytest.warns(UserWarning, match='"p" is paired by position'):
+        sf.add_fields("d.sf", {"p": pd.Series([1, 2, 3], [2, 1, 0])})
+
+
+def test_times_are_compared_as_instants(capsys):
+    def hours(name, first, count=8):
+        times = pd.date_range("2020-01-01", periods=count, freq="h") + pd.Timedelta(hours=first)
+        xr.Dataset({name: ("time", times.hour.values)}, {"time": times}).to_netcdf(f"{name}.nc")
+        return pd.DataFrame({"time": times, name: times.hour})
+
+    hours("a", 3), hours("b", 3), hours("c", 0, 20), hours("d", 0), hours("e", 0, 20).to_csv("e.csv", index=False)
+    sf.convert("a.nc", "d.sf")
+    for source, flags in [
+        ("b.nc", {}),
+        ("c.nc", {"on": "time"}),
+        ("e.csv", {"on": "time"}),
+        (hours("f", 1, 12), {"on": "time"}),
+    ]:
+        dataset = sf.add_fields("d.sf", source, **flags)
+    assert {name: values.tolist() for name, values in dataset[:].items() if name != "time"} == {
+        name: list(range(3, 11)) for name in "abcef"
+    }
+    for flags in ({}, {"fields": ["d"]}):
+        with pytest.raises(sf.Error, match=r'their "time" differs\. Pass --on time'):
+            sf.add_fields("d.sf", "d.nc", **flags)
+
+
+def test_a_grid_that_is_upside_down_gets_a_warning(capsys):
+    for name, lat in [("t", [10.0, 0]), ("u", [0.0, 10])]:
+        xr.Dataset({name: (("step", "lat"), np.ones((3, 2)))}, {"lat": lat}).to_netcdf(f"{name}.nc")
+    sf.convert({"t": "t.nc", "u": "u.nc"}, "both.sf"), sf.convert("t.nc", "d.sf"), sf.add_fields("d.sf", "u.nc")
+    assert capsys.readouterr().err.count('warning: "lat" is descending in "t", but ascending in "u"') == 2

@@ -193,3 +193,31 @@ def test_stacking_names_in_their_order():
             convert(frame, stack={"x": spec})
     with pytest.raises(sf.Error, match="9007199254740993, which does not fit float64"):
         convert({"a": [2**53 + 1], "b": [0.5]}, stack={"x": "a,b"})
+
+
+def test_names_in_another_folder(capsys):
+    sources = {"image": photos("1.png", "2.png", folder="data/train"), "table": "t.csv"}
+    table(["test/1.png", "test/2.png"])
+    with pytest.raises(sf.Error, match="has no partner"):
+        convert(sources, on="id")
+    table(["train/1.png", "train/2.png", "test/1.png"])
+    check_pairs(convert(sources, on="id", skip_bad=True), 2)
+    assert "another folder" not in capsys.readouterr().err
+    table(["old/1.png", "old/2.png"]), check_pairs(convert(sources, on="id"), 2)
+    assert 'names such as "old/2" are paired with files in another folder' in capsys.readouterr().err
+
+
+def test_classes_in_text_files_are_read_as_the_known_ones_were(capsys):
+    for name, rows in [("a", "250.00,1,0\nV57,2,1\nNA,3,0"), ("b", "250.00,3.0,1\nNA,1.0,1")]:
+        Path(f"{name}.csv").write_text(f"code,rank,label\n{rows}\n")
+    first = convert("a.csv", "a.sf", categorical=["code", "rank"])
+    assert "classes" not in first.metadata
+    second = convert("b.csv", categorical=["code", "rank"], classes_from=first)
+    assert (second[:]["code"].tolist(), second[:]["rank"].tolist()) == ([0, 1], [2, 0])
+    convert("b.csv", categorical=["code"], classes_from=first)
+    assert '"rank" holds codes in the dataset of --classes-from, but not here' in capsys.readouterr().err
+    with pytest.raises(sf.Error, match=r'holds codes for "rank"\. Pass --categorical rank'):
+        sf.convert(pd.DataFrame({"code": ["NA"], "rank": 1, "label": 0}), "a.sf", append=True, categorical=["code"])
+    grown = sf.convert("b.csv", "a.sf", append=True, categorical=["code", "rank"])
+    assert grown[3:]["code"].tolist() == [0, 1] and grown.metadata == first.metadata
+    assert decoded(convert("b.csv", categorical=["code"], cast={"code": "str"}), "code") == ["250.00", "NA"]

@@ -91,7 +91,7 @@ def test_numpy_sources():
     [
         (["absent.h5"], "absent.h5 does not exist. Check"),
         (["*.nc"], r"no file matches \*.nc"),
-        (["notes.csv"], r"notes.csv \(csv\) is not in a format.*sf.build"),
+        (["notes.rtf"], r"notes.rtf \(rtf\) is not in a format.*sf.build"),
         (["x=values", "--raw", "x=float64:15x5"], r'values, key "00000000": "x" has 720 bytes.*takes 600.*--raw'),
         (["x=short", "--raw", "x=int64"], r'short, key "00000201": "x" has 7 bytes.*--raw'),
         (["x=values", "y=fewer", *RAW], r'values, key "00000299" has no partner in fewer.*--skip-bad'),
@@ -113,7 +113,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(arguments, message):
         hdf5("b.h5", {"x": np.zeros((2, 4))}),
         hdf5("c.h5", {"x": np.full((1, 3), 300)}),
     )
-    with open("notes.csv", "w") as notes, open("a.h5", "rb") as whole, open("cut.h5", "wb") as cut:
+    with open("notes.rtf", "w") as notes, open("a.h5", "rb") as whole, open("cut.h5", "wb") as cut:
         notes.write("a,b\n1,2\n"), cut.write(whole.read()[:-20])
     done = cli("convert", *arguments, "-o", "d.sf", check=False)
     assert done.returncode == 1 and done.stderr.count("error:") == 1 and re.search(message, done.stderr), done.stderr

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import h5py
 import numpy as np
@@ -205,3 +206,35 @@ def test_a_writer_takes_frames(kind):
         with pytest.raises(sf.Error, match='"n" holds times'):
             writer.add_batch(kind(COLUMNS | {"n": np.arange(3).astype("M8[ms]")}))
     same(sf.Dataset("w.sf")[:], VALUES)
+
+
+def test_periods_bins_and_decimals():
+    frame = pd.DataFrame(
+        {"bin": pd.cut([1, 9], [0, 5, 10]), "sum": [Decimal(3), Decimal(4)]},
+        pd.period_range("1970-01", periods=2, freq="M"),
+    )
+    dataset = convert(frame, categorical=["bin"])
+    assert dataset.metadata["classes"] == ["(0, 5]", "(5, 10]"] and dataset[:]["sum"].tolist() == [3, 4]
+    assert len(dataset.sequences({"sum": [0, 1]}, time="index", step=np.timedelta64(1, "M"))) == 1
+    with pytest.warns(UserWarning, match="rounded to float64"):
+        assert convert(pa.table({"price": [Decimal("19.99")]}))[0]["price"] == 19.99
+    with pytest.raises(sf.Error, match=r'no samples that can be converted\. "tags": its type'):
+        convert(pa.table({"tags": [["a"]]}))
+
+
+def test_times_in_other_units_are_appended_as_the_same_instants():
+    for unit, day in [("s", 1), ("ns", 2), ("us", 3)]:
+        dataset = sf.convert(pd.DataFrame({"t": np.array([day], "M8[D]").astype(f"M8[{unit}]")}), "d.sf", append=True)
+    assert dataset[:]["t"].tolist() == [86400, 2 * 86400, 3 * 86400]
+    with pytest.raises(sf.Error, match="does not fit int64"):
+        sf.convert(pd.DataFrame({"t": np.array([1], "M8[ms]")}), "d.sf", append=True)
+
+
+def test_stations_that_take_turns_or_repeat_a_time():
+    frame = pd.DataFrame({"station": np.repeat([1, 2], 20), "t": [*range(20), *range(5, 25)]})
+    options = {"offsets": {"t": [0, 1]}, "time": "t", "within": "station"}
+    assert len(convert(frame).sequences(**options)) == 38
+    with pytest.warns(UserWarning, match='Sort the table by "station" and then by "t"'):
+        convert(frame.sort_values("t")).sequences(**options)
+    with pytest.raises(sf.Error, match=r'time repeats within one "station".* keep one row for each pair'):
+        convert(frame.iloc[[0, 1, 1, 20]]).sequences(**options)

@@ -139,8 +139,8 @@ def test_ticks_are_compared_under_any_name():
     for unit in ("ns", "us"):
         parquet(f"{unit}.parquet", {unit: np.array(["2024-01-01"], f"M8[{unit}]"), "y": [1]})
     parts = [sf.convert(f"{unit}.parquet", f"{unit}.sf", fields={"t": unit, "y": "y"}) for unit in ("ns", "us")]
-    with pytest.raises(sf.Error, match=r"timestamp\[ns\].*timestamp\[us\]"):
-        sf.convert("us.parquet", "ns.sf", fields={"t": "us", "y": "y"}, append=True)
+    grown = sf.convert("us.parquet", "ns.sf", fields={"t": "us", "y": "y"}, append=True)
+    assert grown[:]["t"].tolist() == [1704067200 * 10**9] * 2
     with pytest.raises(sf.Error, match=r'"next" counts time'):
         sf.concat([part.sequences({"next": sf.From("t", 0)}).select("next") for part in parts])
     assert len(sf.concat([part.select("y") for part in parts])) == 2

@@ -414,3 +414,31 @@ def test_the_command_line():
     arguments = "convert", "sales.csv", "-o", "s.sf", "--stack", "x=price,age", "--categorical", "city"
     assert '3 classes: "NA", "Paris", "São Paulo"' in cli(*arguments).stderr and "up to date" in cli(*arguments).stderr
     assert sf.Dataset("s.sf")[1]["x"].tolist() == [1234.25, 45] and sf.Dataset("s.sf").source_of(1) == "sales.csv:1"
+
+
+def test_an_append_reads_columns_as_the_dataset_has_them():
+    convert("s,v,t,n\nx1,0.5,1970-01-02 00:00:01,1\n")
+    (
+        Path("more.csv").write_text("s,v,t,n\n1.50,2,1970-01-03,2\n"),
+        Path("gaps.csv").write_text("s,v,t,n\nx,2,1970-01-03,\n"),
+    )
+    found = sf.convert("more.csv", "t.sf", append=True)[:]
+    same(found, {"s": ["x1", "1.50"], "v": np.array([0.5, 2]), "t": np.array([86401, 172800]), "n": np.array([1, 2])})
+    with pytest.raises(sf.Error, match="first convert the dataset again with --cast n=float64"):
+        sf.convert("gaps.csv", "t.sf", append=True)
+    sf.convert("t.sf", "wider.sf", cast={"n": "float64"})
+    same(sf.convert("gaps.csv", "wider.sf", append=True)[:]["n"], np.array([1, 2, np.nan]))
+
+
+def test_what_numpy_and_pandas_write_by_default(capsys):
+    values = np.random.default_rng(0).random((3, 2))
+    (
+        np.savetxt("n.csv", values),
+        pd.DataFrame(values).to_csv("p.csv", index=False),
+        pd.DataFrame(values).to_json("p.json"),
+    )
+    same(sf.convert("n.csv", "n.sf")[:], {"data": values})
+    same(sf.convert("p.csv", "p.sf", stack={"x": "*"})[:], {"x": values})
+    assert len(sf.convert("p.json", "j.sf")) == 1 and "is one object, and so one sample" in capsys.readouterr().err
+    with pytest.raises(sf.Error, match="most lines are like that"):
+        convert("3,2,title\n" + "1,2,3,4\n" * 3, skip_bad=True)

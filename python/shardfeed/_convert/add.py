@@ -5,6 +5,7 @@ from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import WrongTypeError
+from shardfeed._storage.history import ADDED, FROM
 from shardfeed._storage.store import Store
 from shardfeed._util.paths import PathLike
 from shardfeed._util.progress import say
@@ -15,7 +16,7 @@ from .convert import convert
 from .options import parse_options
 from .plan.plan import make_plan
 from .run import runner
-from .run.addition import ADDED, FROM, Addition
+from .run.addition import Addition
 from .run.fingerprint import Fingerprint
 from .run.options import parse_run_options
 from .sources.paths import find_sources

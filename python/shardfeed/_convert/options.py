@@ -12,7 +12,7 @@ import numpy as np
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, WrongTypeError
-from shardfeed._fields import Field, as_dtype, describe, is_ragged
+from shardfeed._fields import Field, as_dtype, describe, is_ragged, is_string
 from shardfeed._util.arguments import flag, integer, seed_of
 from shardfeed._util.cached import cached_property
 from shardfeed._util.paths import PathLike
@@ -154,12 +154,12 @@ def _parse_classes(source: PathLike | Dataset | None) -> tuple[tuple[str, ...], 
     if source is None:
         return (), {}
     dataset = source if isinstance(source, Dataset) else Dataset(source)
-    classes = dataset.metadata.get("classes")
+    by_field = {name: each.classes for name, each in view_meanings(dataset._view).items() if each.classes}
+    classes = dataset.metadata.get("classes") or list(next(iter(by_field.values()), ()))
     if not classes or not isinstance(classes, list):
         raise InvalidError(
-            f"--classes-from: {source} has no class names. Name a dataset that was made from a folder of classes."
+            f"--classes-from: {source} has no class names. Name a dataset that was made from a folder of classes, or with --categorical."
         )
-    by_field = {name: each.classes for name, each in view_meanings(dataset._view).items() if each.classes}
     return tuple(map(str, classes)), by_field if len(set(by_field.values())) > 1 else {}
 
 
@@ -209,6 +209,10 @@ class Request:
     several: bool = False
     # A folder for files that must last until the conversion ends. Whoever needs it makes it.
     scratch: Path = field(default_factory=Path)
+    # By name, the fields that its columns have to meet in other datasets.
+    known: Mapping[str, Field] = field(default_factory=dict)
+    # The keys that are read whatever --field says, to be compared with those of a dataset.
+    compared: Collection[str] = ()
 
     @property
     def names_classes(self) -> bool:
@@ -268,11 +272,16 @@ class Request:
     def keys_cast_to_text(self) -> set[str]:
         """For a source whose keys are not known before it is read."""
         names = {self.options.fields.get(name, name) for name, dtype in self.options.cast.items() if dtype.kind in "US"}
+        names |= {self.options.fields.get(name, name) for name, each in self.known.items() if is_string(each)}
         return {name.removeprefix(f"{self.side}/") if self.side else name for name in names}
 
     def says_what_it_is(self, key: str) -> bool:
         """Whether a flag shows that the user knows this column."""
-        return self.is_cast(key) or self.has((*self.options.categorical, self.options.on), key)
+        return (
+            self.is_cast(key)
+            or self.has(self.known, key)
+            or self.has((*self.options.categorical, self.options.on), key)
+        )
 
     def chosen(self, keys: Iterable[str]) -> set[str] | None:
         """The keys that --field asks for, or None if the choice is left to the source. A group means its members."""
@@ -281,6 +290,7 @@ class Request:
         def asked(spelling: str) -> bool:
             named = not wanted.isdisjoint(accumulate(spelling.split("/"), lambda group, name: f"{group}/{name}"))
             patterns = (spec for spec in self.options.stack.values() if isinstance(spec, str))
+            named = named or spelling in self.compared
             return named or spelling in self.options.other_keys or any(fnmatchcase(spelling, p) for p in patterns)
 
         if not wanted or self.side in wanted:

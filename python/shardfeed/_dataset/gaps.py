@@ -56,7 +56,10 @@ def _read(view: View, name: str) -> tuple[Array, Array, Clock]:
     require_fields([name], view.fields, "time=")
     field = view.fields[name]
     if field.dtype.kind not in "iu" and not is_float(field.dtype):
-        raise InvalidError(f"time= needs a field of integers or floats, and field {quote(name)} is {describe(field)}.")
+        raise InvalidError(
+            f"time= needs a field of integers or floats, and field {quote(name)} is {describe(field)}. "
+            "Dates in a text file must be written as 2024-01-31 09:30:00."
+        )
     values, end = np.empty(len(view), np.float32 if is_bfloat16(field.dtype) else field.dtype), 0
     for chunk in single_values(view, name, "time"):
         values[end : end + len(chunk)] = chunk.reshape(-1)
@@ -70,7 +73,7 @@ def _read(view: View, name: str) -> tuple[Array, Array, Clock]:
     return values, known, Clock(name, unit, 2 * float(np.spacing(largest)))
 
 
-def time_breaks(view: View, name: str, step: Any, restarts: Array, holes: Array) -> Array:
+def time_breaks(view: View, name: str, step: Any, within: str | None, restarts: Array, holes: Array) -> Array:
     """The indices that do not come one step after the one before.
 
     At the indices in `restarts`, time may begin anew. At those in `holes`, the view passes over stored rows.
@@ -80,7 +83,7 @@ def time_breaks(view: View, name: str, step: Any, restarts: Array, holes: Array)
     times = _Times(view, name, values, known[1:] & known[:-1])
     times.compared[restarts - 1] = False
     if (falls := times.compared & (values[1:] <= values[:-1])).any():
-        raise _not_rising(times, int(falls.argmax()))
+        raise _not_rising(times, int(falls.argmax()), within)
     adjacent = times.compared.copy()
     adjacent[holes - 1] = False
     counted = adjacent if adjacent.any() else times.compared
@@ -117,11 +120,16 @@ def time_breaks(view: View, name: str, step: Any, restarts: Array, holes: Array)
     return np.flatnonzero(~is_step) + 1
 
 
-def _not_rising(times: _Times, pair: int) -> InvalidError:
+def _not_rising(times: _Times, pair: int, within: str | None) -> InvalidError:
     fault = "repeats" if times.values[pair] == times.values[pair + 1] else "runs backwards"
+    if within:
+        return InvalidError(
+            f"time {fault} within one {quote(within)}: {times.place(pair)}. Before converting, sort the rows by "
+            f"{quote(within)} and then by {quote(times.name)}, and keep one row for each pair of those."
+        )
     return InvalidError(
         f"time {fault}: {times.place(pair)}. If another run starts there, name the field that tells runs apart in "
-        "within=, or join the runs with sf.concat. Otherwise store each time once and in order: "
+        "within=, or join the runs with sf.concat. If it is all one run, store each time once and in order: "
         f"sf.convert(ds.subset(np.unique(ds.select({quote(times.name)})[:][{quote(times.name)}], "
         "return_index=True)[1]), path)."
     )
@@ -131,7 +139,7 @@ def _if_uneven(times: _Times, spacing: Step, clock: Clock) -> str:
     if clock.noise and clock.noise > spacing.least / 2:
         return f"These times are too large for {times.values.dtype} to hold them well: store them in a wider type."
     months = "step=np.timedelta64(1, 'M')" if clock.unit else "no step=, if the field counts days"
-    return f"For calendar months, pass {months}. For other uneven times, name a field that counts the steps."
+    return f"For calendar months, pass {months}. For other uneven times, such as local days across a change of the clocks, name a field that counts the steps."
 
 
 def _too_near(times: _Times, pair: int, spacing: Step, clock: Clock) -> InvalidError:

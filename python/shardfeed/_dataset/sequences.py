@@ -12,6 +12,7 @@ from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Array, is_ragged
 from shardfeed._util.arguments import integer
 from shardfeed._util.text import brief, quote
+from shardfeed._util.warn import warn
 from shardfeed._view import Axis, Selection, View
 
 from .gaps import time_breaks
@@ -38,7 +39,7 @@ def sequences(
         )
     offsets = {name: _offsets(name, source.spec) for name, source in sources.items()}
     for name, source in sources.items():
-        if not isinstance(offsets[name], int) and is_ragged(view.fields[source.field]):
+        if source.field != time and not isinstance(offsets[name], int) and is_ragged(view.fields[source.field]):
             raise InvalidError(
                 f"the rows of field {quote(source.field)} vary in size, so they cannot be stacked. "
                 "Take single rows of it, each under its own name with sf.From."
@@ -121,6 +122,11 @@ def _breaks(view: View, within: str | None, time: str | None, step: Any) -> Arra
     if within is not None:
         values = labels(view, within, "within")
         changes = np.flatnonzero(values[1:] != values[:-1]) + 1
+        if time is not None and len(changes) > 2 * len(view.leaves) * len(np.unique(values[changes])):
+            warn(
+                f"the rows of each {quote(within)} lie in many separate stretches, and no sequence crosses from one to "
+                f"the next. Sort the table by {quote(within)} and then by {quote(time)} before converting it."
+            )
     restarts, holes = [changes], [np.empty(0, np.int64)]
     for seams, jumps in _jumps(view):
         restarts.append(seams)
@@ -135,7 +141,7 @@ def _breaks(view: View, within: str | None, time: str | None, step: Any) -> Arra
             )
     if time is None:
         return np.unique(np.concatenate(restarts))
-    return time_breaks(view, time, step, np.concatenate(restarts), np.concatenate(holes))
+    return time_breaks(view, time, step, within, np.concatenate(restarts), np.concatenate(holes))
 
 
 def _jumps(view: View) -> Iterator[tuple[Array, Array]]:

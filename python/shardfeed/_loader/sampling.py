@@ -261,7 +261,8 @@ class Sampling:
 
 def _other_sampling(differences: list[str]) -> InvalidError:
     weights = ", with the weights that set_weights had given it" if differences[-1].startswith("weights") else ""
+    fields = ", over ds.select(...) of the same fields if any were added" if differences[0].startswith("data") else ""
     return InvalidError(
         f"this state is from other data or other sampling: {'; '.join(differences)}. "
-        f"Make the loader as it was made then{weights}, or start an epoch afresh with set_epoch."
+        f"Make the loader as it was made then{weights}{fields}, or start an epoch afresh with set_epoch."
     )

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Field, describe, is_string
 from shardfeed._util.text import listing, printable, quote
@@ -141,6 +143,13 @@ def check_appendable(
             remedy = "Resample them with sf.build"
         elif difference.aspect in ("unit", "time", "axes"):
             remedy = "Make them alike with sf.build"
+        elif difference.aspect == "type" and np.can_cast(
+            base.fields[difference.field].dtype, fields[difference.field].dtype
+        ):
+            wider = f"--cast {difference.field}={fields[difference.field].dtype.name}"
+            remedy = (
+                f"Make them alike with --cast if the new values fit, or first convert the dataset again with {wider}"
+            )
         else:
             remedy = "Make them alike (--field, --cast, --ragged, --mask, --resize)"
         raise InvalidError(f"cannot append: {difference.between(name, new.name)}. {remedy}, or write another dataset.")

@@ -13,6 +13,8 @@ from typing import Any
 from shardfeed._util.digests import compact
 
 FOLDED = "folded"
+# The step of `sf.add_fields` has the fields' names under the one key, and what a conversion's has under the other.
+ADDED, FROM = "added", "from"
 # Steps are folded once there are more than so many whole ones, or they take more than so many bytes.
 MOST_STEPS = 32
 MOST_BYTES = 512 << 10
@@ -57,6 +59,12 @@ def has_work(step: Step, work: list[Any]) -> bool:
 def folded_with_references(step: Step, digest: str) -> bool:
     """Whether a step with this digest, whose sources referred to other files, was folded into this one."""
     return mark(digest) in _folded(step, "referring")
+
+
+def options_of(history: list[Any]) -> list[dict[str, Any]]:
+    """Of each conversion, and each addition of fields."""
+    steps = [each for step in history if isinstance(step, dict) for each in (step, step.get(FROM))]
+    return [step["options"] for step in steps if isinstance(step, dict) and isinstance(step.get("options"), dict)]
 
 
 def has_sources(step: Step, sources: Any) -> bool:

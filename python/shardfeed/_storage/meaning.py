@@ -212,5 +212,6 @@ def stored_meanings(store: Store) -> dict[str, Meaning]:
     rates = _presumed_rates(store.metadata, store.fields)
     if not any(BY_FIELD in step for step in conversions):
         return merged([_by_source_key(store, conversions[0]), masks, rates])
-    stated = {name: _stated(store.metadata, name, is_label=name == "label") for name in store.fields}
+    label = "" if "classes_by_field" in store.metadata else "label"
+    stated = {name: _stated(store.metadata, name, is_label=name == label) for name in store.fields}
     return merged([_known(stated), masks, rates])

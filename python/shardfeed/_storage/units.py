@@ -50,6 +50,7 @@ _FACTOR = re.compile(r"(/?)\s*([^\s/*.^\d+-]+)(?:\*\*|\^)?([+-]?\d+)?[\s.*]*")
 # NumPy's and Arrow's names for times that are stored as a count of ticks.
 _TICKS = re.compile(r"(datetime64|timestamp|date32|date64|timedelta64|duration|time32|time64)\[(\w+)[^|]*\]")
 _SINCE = re.compile(r"\s*(\w+)\s+since\s+([^|]+?)\s*", re.IGNORECASE)
+_UNIX = "1970-01-01"
 _FRACTION = re.compile(r"\.\d+")
 _HOUR_ALONE = re.compile(r"^-?\d+-\d+-\d+[ T]\d\d?(?![\d:])")
 # Calendars whose dates are real days. The others are those of climate models.
@@ -132,14 +133,24 @@ def _epoch(date: str, calendar: str) -> Any:
     return epoch
 
 
+def _since(unit: str) -> re.Match[str] | None:
+    """NumPy's and Arrow's dates count from 1970."""
+    if (ticks := _TICKS.fullmatch(unit)) and ticks[1].startswith(("date", "timestamp")):
+        unit = f"{_NUMPY_TICKS.get(ticks[2], ticks[2])} since {_UNIX}"
+    return _SINCE.fullmatch(unit)
+
+
 @functools.lru_cache(1024)
 def recount(unit: str, calendar: str, to_unit: str, to_calendar: str) -> Recount | None:
     """From one "days since 2000-01-01" to another. None if either is something else, or their calendars differ."""
-    old, new = _SINCE.fullmatch(unit), _SINCE.fullmatch(to_unit)
+    old, new = _since(unit), _since(to_unit)
     if not (old and new):
         return None
     try:
-        seconds = (_epoch(old[2], calendar) - _epoch(new[2], to_calendar)) // timedelta(seconds=1)
+        is_same_origin = (old[2], calendar) == (new[2], to_calendar) and old[2] == _UNIX
+        seconds = (
+            0 if is_same_origin else (_epoch(old[2], calendar) - _epoch(new[2], to_calendar)) // timedelta(seconds=1)
+        )
     except (TypeError, ValueError):
         return None
     apart = seconds + _fraction(old[2]) - _fraction(new[2])

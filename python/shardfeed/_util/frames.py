@@ -23,6 +23,14 @@ def is_frame(value: Any) -> bool:
     )
 
 
+def _plain(series: Any) -> Any:
+    """A period as the time at which it starts, and the intervals of `pandas.cut` as text."""
+    if str(series.dtype).startswith("period"):
+        return series.dt.to_timestamp()
+    is_cut = str(series.dtype) == "category" and str(series.cat.categories.dtype).startswith("interval")
+    return series.cat.rename_categories(str) if is_cut else series
+
+
 def columns_of(frame: Any) -> dict[str, Any]:
     """An index of pandas comes first, unless it is integers without a name, which only number the rows."""
     if is_instance(frame, "pandas", "DataFrame"):
@@ -34,7 +42,7 @@ def columns_of(frame: Any) -> dict[str, Any]:
             if (level.name is not None or level.dtype.kind not in "iu")
             and not (level.name in frame.columns and np.array_equal(level, frame[level.name]))
         ]
-        pairs += frame.items()
+        pairs = [(name, _plain(column)) for name, column in [*pairs, *frame.items()]]
     elif is_instance(frame, "polars", "DataFrame"):
         pairs = list(frame.to_dict().items())
     else:

@@ -1,4 +1,4 @@
-"""Changes a source's numbers so that they mean what the field's others do: times are recounted, classes renumbered."""
+"""Changes a source's numbers so that they mean what the field's others do: times are recounted, classes numbered."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +11,6 @@ from shardfeed._convert.faults import BadValue
 from shardfeed._fields import Array
 from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.units import UNCHANGED, Recount, recount
-
-from .categories import Coding
 
 Adjustment = Callable[[Array], Array]
 
@@ -41,6 +39,34 @@ class _Renumbering:
         """A label that is no class's, such as -1, stays."""
         known = (labels >= 0) & (labels < len(self.numbers))
         return np.where(known, np.take(self.numbers, np.where(known, labels, 0).astype(np.int64)), labels)
+
+
+def class_name(value: Any) -> str:
+    """A missing value is the class "". Whole numbers are named alike, be they integers or floats."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def python_values(rows: Any) -> list[Any]:
+    if isinstance(rows, np.ndarray):
+        return list(rows.reshape(-1).tolist())
+    return [value.tolist() if isinstance(value, np.ndarray | np.generic) else value for value in rows]
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Turns the values of a --categorical column into the numbers of their classes."""
+
+    numbers: dict[str, int]
+
+    def __call__(self, rows: Any) -> Any:
+        values = python_values(rows)
+        codes = {each: each if isinstance(each, BadValue) else self.numbers[class_name(each)] for each in set(values)}
+        coded = list(map(codes.__getitem__, values))
+        return coded if BadValue in map(type, codes) else np.array(coded, np.int64)
 
 
 def towards(own: Meaning, model: Meaning, classes: tuple[str, ...]) -> tuple[Meaning, Adjustment | None]:

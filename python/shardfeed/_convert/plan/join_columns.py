@@ -73,7 +73,9 @@ def _heads(tables: list[Table], keys: list[str]) -> dict[str, list[str]]:
     return {key: head for key, head in heads.items() if 2 * len(set(head)) > len(head)}
 
 
-def _check(tables: list[Table], heads: dict[str, list[str]], others: list[Table], names: list[str]) -> bool:
+def _check(
+    tables: list[Table], heads: dict[str, list[str]], others: list[Table], names: list[str], may_use_on: bool
+) -> bool:
     """Whether one of the columns has the `names` of the `others`' rows, in their order. Another order is an error."""
     fault = column = None
     in_folders = all("/" in name for name in names)
@@ -95,7 +97,7 @@ def _check(tables: list[Table], heads: dict[str, list[str]], others: list[Table]
             f"{where(tables, row)} says {quote(values[row])}, and would be joined with {quote(names[row])}"
         )
     if fault:
-        if others[0].join_keys() is not None:
+        if may_use_on:
             raise RemediableError(fault, Remedy({"on": column}, "to pair them by that"))
         raise InvalidError(f"{fault}. Give it the same samples in the same order, or pair them with sf.build.")
     return False
@@ -104,14 +106,14 @@ def _check(tables: list[Table], heads: dict[str, list[str]], others: list[Table]
 def check_against_keys(tables: list[Table], keyed: list[Table], keys: Iterable[bytes]) -> bool:
     """Returns whether a column of `tables` confirms the join."""
     heads = _heads(tables, _candidates(tables))
-    return bool(heads) and _check(tables, heads, keyed, list(map(_text, keys)))
+    return bool(heads) and _check(tables, heads, keyed, list(map(_text, keys)), True)
 
 
-def check_shared_ids(first: list[Table], second: list[Table]) -> str | None:
+def check_shared_ids(first: list[Table], second: list[Table], *, may_use_on: bool = False) -> str | None:
     """Returns an id that both have with other values, unless another confirms the join."""
     shared = sorted(filter(_is_id, set(_candidates(first)) & set(_candidates(second))))
     heads = _heads(second, shared)
-    if any(_check(second, {key: head}, first, _column(first, key)) for key, head in heads.items()):
+    if any(_check(second, {key: head}, first, _column(first, key), may_use_on) for key, head in heads.items()):
         return None
     return next(iter(heads), None)
 

@@ -1,26 +1,35 @@
 """Makes each row of some new sources belong to the sample of a dataset that it is added to."""
 
 import os
+from collections.abc import Collection
 
 import numpy as np
 
 from shardfeed._batch.rows import sources_of
 from shardfeed._convert.options import Options
+from shardfeed._convert.remedies import RemediableError, Remedy
 from shardfeed._convert.sources.records.dataset import DatasetTable
 from shardfeed._convert.sources.table import PackedKeys, Table
 from shardfeed._errors import InvalidError
 from shardfeed._fields import ORIGIN, Array
+from shardfeed._storage.meaning import UNKNOWN
 from shardfeed._storage.origins import BY_FILE, BY_KEY
 from shardfeed._storage.store import Store
+from shardfeed._storage.units import is_time
 from shardfeed._util.cached import cached_property
 from shardfeed._util.text import count_of, quote
 from shardfeed._view import View
 
 from .join_columns import check_against_keys, check_shared_ids
 from .join_on import LONE, column_of, lacking, partners
-from .names import keys_of, text_of, where, without_ending
+from .names import Names, as_number, text_of, where, without_ending
 from .opening import Remarks
 from .select import Opened
+
+
+def id_field(fields: Collection[str], on: str) -> str | None:
+    """The field that --on means, which a join may have called NAME/on."""
+    return on if on in fields else next((name for name in fields if name.rpartition("/")[2] == on), None)
 
 
 class _Samples(DatasetTable):
@@ -28,11 +37,8 @@ class _Samples(DatasetTable):
         super().__init__(View.of(store), {})
         self.name = os.path.relpath(store.path)
         self.is_shuffled = ORIGIN in store.columns
+        self.id = id_field(self.fields, on)
         self._are_files = all(origin.kind in (BY_FILE, BY_KEY) for origin in store.native.origins())
-        # The field that --on means, if there is one.
-        self.id = next(
-            (name for name in (on, *self.fields) if name in self.fields and on in (name, name.rpartition("/")[2])), None
-        )
 
     @cached_property
     def names(self) -> list[str] | None:
@@ -58,50 +64,89 @@ def _require_all(rows: Array, samples: _Samples, tables: list[Table], remarks: R
             "or name the field that pairs them in on=."
         )
     if spare := np.setdiff1d(np.arange(sum(table.rows for table in tables)), rows).tolist():
-        remarks.warnings.append(
-            lacking(spare, "row", lambda row: where(tables, row), samples.name) + ", and is left out"
-        )
+        lone_rows = lacking(spare, "row", lambda row: where(tables, row), samples.name)
+        remarks.warnings.append(f"{lone_rows}. Such rows are left out")
 
 
-def _order_files(samples: _Samples, names: list[str], tables: list[Table], keys: list[str], remarks: Remarks) -> None:
-    found = partners(names, samples.where, keys, lambda row: where(tables, row))
+def _order_files(samples: _Samples, names: list[str], tables: list[Table], files: Names, remarks: Remarks) -> None:
+    found = partners(names, samples.where, files, lambda row: where(tables, row))
     rows = np.full(samples.rows, LONE)
     rows[found[found != LONE]] = np.flatnonzero(found != LONE)
     _require_all(rows, samples, tables, remarks)
     if len(tables) == 1:
         tables[0].keep(rows)
-    elif len(tables) == len(keys):
+    elif len(tables) == len(files):
         tables[:] = [tables[row] for row in rows]
-    elif not np.array_equal(rows, np.arange(len(keys))):
+    elif not np.array_equal(rows, np.arange(len(files))):
         raise InvalidError(
             f"{tables[0].name} and the files beside it have their samples in another order than {samples.name}. "
             "Convert all the sources together."
         )
 
 
+def _looked_up(samples: _Samples, field: str, tables: list[Table], column: str) -> Array:
+    """For each sample, the row that has its id. Samples may share one."""
+    own, ids = samples.names or [], column_of(tables, column, samples.meanings.get(field, UNKNOWN))
+    if "i" in (samples.fields[field].dtype.kind, (tables[0].fields | tables[0].spare)[column].dtype.kind):
+        own, ids = list(map(as_number, own)), list(map(as_number, ids))
+    rows: dict[str, int] = {}
+    for row, each in enumerate(ids):
+        if each and rows.setdefault(each, row) != row:
+            raise InvalidError(
+                f"{where(tables, rows[each])} and {where(tables, row)} both have the {quote(column)} {quote(each)}. "
+                "Keep one row for each."
+            )
+    return np.array([rows.get(each, LONE) for each in own], np.int64)
+
+
 def _order_rows(samples: _Samples, tables: list[Table], column: str, remarks: Remarks) -> Array:
     if samples.names is None:
         raise InvalidError(f"{samples.name} has no field {quote(column)}, and its samples are no files. Leave out on=.")
-    keys = samples.names if samples.id else list(map(without_ending, samples.names))
-    rows = partners(column_of(tables, column), lambda row: where(tables, row), keys, samples.where)
+    if samples.id:
+        rows = _looked_up(samples, samples.id, tables, column)
+        _leave_out(tables, column)
+    else:
+        files = Names(list(map(without_ending, samples.names)))
+        rows = partners(column_of(tables, column), lambda row: where(tables, row), files, samples.where)
     _require_all(rows, samples, tables, remarks)
-    for table in tables if samples.id else ():
-        table.fields.pop(column, None)  # the dataset has it
     return rows
 
 
-def _check_by_row(samples: _Samples, tables: list[Table], keys: list[str] | None, remarks: Remarks) -> None:
+def _leave_out(tables: list[Table], key: str) -> None:
+    """For what the dataset has already."""
+    for table in tables:
+        table.fields.pop(key, None)
+
+
+def _check_times(samples: _Samples, tables: list[Table]) -> bool:
+    """Returns whether a time that both have confirms the join."""
+    times = [
+        key for key, meaning in samples.meanings.items() if is_time(meaning.unit) and not samples.fields[key].shape
+    ]
+    shared = [key for key in times if all(key in table.meanings and key in table.fields for table in tables)]
+    for key in shared if len(tables[0].fields) > 1 else ():
+        if column_of(tables, key, samples.meanings[key]) != column_of([samples], key):
+            raise RemediableError(
+                f"{tables[0].name} would be joined to {samples.name} by row, but their {quote(key)} differs",
+                Remedy({"on": key}, "to pair them by that. If the difference is meant, pass the values as an array"),
+            )
+        _leave_out(tables, key)
+    return bool(shared)
+
+
+def _check_by_row(samples: _Samples, tables: list[Table], files: Names | None, remarks: Remarks) -> None:
     if (count := sum(table.rows for table in tables)) != samples.rows:
         raise InvalidError(
             f"{quote(next(iter(tables[0].fields)))} in {tables[0].name} has {count_of(count, 'sample')}, but "
-            f"{samples.name} has {samples.rows:,}. Give one for each sample, in the dataset's order."
+            f"{samples.name} has {samples.rows:,}. Give one for each sample in the dataset's order, or name an id in on=."
         )
-    if keys is not None:
-        is_confirmed = check_against_keys([samples], tables, map(os.fsencode, keys))
+    if files is not None:
+        is_confirmed = check_against_keys([samples], tables, map(os.fsencode, files.keys))
     else:
-        check_shared_ids([samples], tables)
+        check_shared_ids([samples], tables, may_use_on=True)
         own = samples.join_keys() if any(not field.shape for field in tables[0].fields.values()) else None
         is_confirmed = own is not None and check_against_keys(tables, [samples], PackedKeys.unpack(own))
+        is_confirmed |= _check_times(samples, tables)
     if samples.is_shuffled and not is_confirmed:
         remarks.warnings.append(
             f"{samples.name} was shuffled when it was converted, and {tables[0].name} is taken to be in that order, "
@@ -113,11 +158,11 @@ def join_to_dataset(store: Store, sides: list[Opened], options: Options, remarks
     """Puts files into the dataset's order. Returns the rows of each table that --on pairs, by side."""
     samples, orders = _Samples(store, options.on), {}
     for number, (_, tables) in enumerate(sides):
-        keys = keys_of(tables)
-        if keys is not None and samples.names is not None:
-            _order_files(samples, samples.names, tables, keys, remarks)
+        files = Names.of(tables)
+        if files is not None and samples.names is not None:
+            _order_files(samples, samples.names, tables, files, remarks)
         elif options.on and (options.on in tables[0].fields | tables[0].spare or len(sides) == 1):
             orders[number] = _order_rows(samples, tables, options.on, remarks)
         else:
-            _check_by_row(samples, tables, keys, remarks)
+            _check_by_row(samples, tables, files, remarks)
     return orders

@@ -1,6 +1,6 @@
 """`--on`: pairs each row of a table with the file or record that one of its columns names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from shardfeed._convert.remedies import RemediableError, Remedy
 from shardfeed._convert.sources.table import Table
 from shardfeed._errors import InvalidError
 from shardfeed._fields import Array, describe
+from shardfeed._storage.meaning import UNKNOWN, Meaning
+from shardfeed._storage.units import is_time, same_unit
 from shardfeed._util.arguments import require_fields
 from shardfeed._util.text import count_of, listing, quote
 
+from .adjustments import adjusted, towards
 from .join import pair
-from .names import Names, keys_of, narrow, text_of, where
+from .names import Names, narrow, text_of, where
 from .opening import Remarks
 from .select import Opened
 
@@ -21,24 +24,36 @@ from .select import Opened
 LONE = -1
 
 
-def column_of(tables: list[Table], key: str) -> list[str]:
-    for table in tables:
-        require_fields([key], table.fields | table.spare, f"{table.name}: --on")
-        if (field := (table.fields | table.spare)[key]).shape:
-            raise InvalidError(f"--on needs one name in each row, and {quote(key)} is {describe(field)}.")
-    return [text_of(value) for table in tables for chunk in table.chunks([key]) for value in chunk[key]]
+def _texts(table: Table, key: str, model: Meaning) -> Iterator[str]:
+    require_fields([key], table.fields | table.spare, f"{table.name}: --on")
+    if (field := (table.fields | table.spare)[key]).shape:
+        raise InvalidError(f"--on needs one name in each row, and {quote(key)} is {describe(field)}.")
+    own, adjustment = towards(table.meanings.get(key, UNKNOWN), model, ())
+    if is_time(own.unit) and is_time(model.unit) and not same_unit(own.unit, own.calendar, model.unit, model.calendar):
+        raise InvalidError(
+            f"{quote(key)} counts {quote(own.unit)} in {table.name}, which cannot be compared with {quote(model.unit)}. "
+            "Pass the values as an array, in the dataset's order."
+        )
+    classes = {str(number): name for number, name in enumerate(own.classes)}
+    for chunk in table.chunks([key]):
+        for text in map(text_of, adjusted(chunk[key], adjustment) if adjustment else chunk[key]):
+            yield classes.get(text, text)
 
 
-def partners(names: list[str], place: Callable[[int], str], keys: list[str], keyed: Callable[[int], str]) -> Array:
-    """For each key, the row of `names` that means it. `place` and `keyed` say where a name and a key are."""
-    index = Names(keys)
-    found = [LONE] * len(keys)
+def column_of(tables: list[Table], key: str, model: Meaning = UNKNOWN) -> list[str]:
+    """Classes are given by their names, and times are counted as the `model`'s are."""
+    return [text for table in tables for text in _texts(table, key, model)]
+
+
+def partners(names: list[str], place: Callable[[int], str], files: Names, keyed: Callable[[int], str]) -> Array:
+    """For each file, the row of `names` that means it. `place` and `keyed` say where a name and a file are."""
+    found = [LONE] * len(files)
     for row, name in enumerate(names):
-        meant = index.find(name) if name else []
+        meant = files.find(name) if name else []
         if len(meant) > 1:
             raise InvalidError(
                 f"{place(row)} names {quote(name)}, which may be {keyed(meant[0])} or {keyed(meant[1])}. "
-                "Put the folder into the names, or remove one of the two."
+                "Put their folders into the names, or choose the files with a glob."
             )
         if meant and found[meant[0]] != LONE:
             raise InvalidError(
@@ -79,7 +94,12 @@ def join_on(sides: list[Opened], options: Options, remarks: Remarks) -> dict[int
         pair(keyed, options.skip_bad, remarks)
     files, key = keyed[0], options.on
     names = column_of(tables, key if key in tables[0].fields else key.removeprefix(f"{request.side}/"))
-    rows = partners(names, lambda row: where(tables, row), keys_of(files) or [], lambda row: where(files, row))
+    known = Names.of(files) or Names([])
+    rows = partners(names, lambda row: where(tables, row), known, lambda row: where(files, row))
+    if known.moved:
+        remarks.warnings.append(
+            f"names such as {quote(known.moved)} are paired with files in another folder, {files[0].name}"
+        )
 
     def lone_row(row: int) -> str:
         return f"{where(tables, row)} ({quote(names[row])})"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed._convert.sources.splits import split_in
 from shardfeed._convert.sources.table import PackedKeys, Table
 from shardfeed._fields import Array
 from shardfeed._util.cached import cached_property
@@ -33,43 +34,54 @@ def without_ending(name: str) -> str:
     return _ENDING.sub("", name)
 
 
-def keys_of(tables: list[Table]) -> list[str] | None:
-    """For each sample, if they have any."""
-    found = [own for table in tables if (own := table.join_keys()) is not None]
-    if len(found) < len(tables):
-        return None
-    keys = [text_of(key) for packed in found for key in PackedKeys.unpack(packed)]
-    paths = [Path(table.name).absolute() for table in tables]
-    if keys != [text_of(path.stem) for path in paths]:
-        return keys
-    # Each table is one file, whose key has only its stem.
-    root = os.path.commonpath([path.parent for path in paths])
-    return [without_ending(text_of(path.relative_to(root)).removesuffix(".gz")) for path in paths]
-
-
 def _tails(path: str) -> Iterator[str]:
     """Without its first folder, without the first two, and so on."""
     while path := path.partition("/")[2]:
         yield path
 
 
-def _as_number(path: str) -> str:
+def as_number(path: str) -> str:
     """A table that has read 007 as a number calls it 7."""
     return path.lstrip("0") or "0" if path.isdigit() else path
 
 
+def _split(path: str) -> str:
+    """The same for "val" and "validation"."""
+    return (split_in(path) or "")[:3].lower()
+
+
 class Names:
-    def __init__(self, keys: list[str]) -> None:
-        """A key is a path without its ending."""
-        self._keys = keys
+    def __init__(self, keys: list[str], folder: str = "") -> None:
+        """A key is a path from the `folder`, without its ending."""
+        self.keys, self._folder = keys, folder
         self._whole: dict[str, list[int]] = defaultdict(list)
         for row, key in enumerate(keys):
             self._whole[key].append(row)
+        # A name that was found although it has another folder.
+        self.moved = ""
+
+    @staticmethod
+    def of(tables: list[Table]) -> "Names | None":
+        """None unless their samples have keys."""
+        found = [own for table in tables if (own := table.join_keys()) is not None]
+        if len(found) < len(tables):
+            return None
+        keys = [text_of(key) for packed in found for key in PackedKeys.unpack(packed)]
+        paths = [Path(table.name).absolute() for table in tables]
+        if keys != [text_of(path.stem) for path in paths]:
+            return Names(keys, tables[0].name)
+        # Each table is one file, whose key has only its stem.
+        root = os.path.commonpath([path.parent for path in paths])
+        keys = [without_ending(text_of(path.relative_to(root)).removesuffix(".gz")) for path in paths]
+        return Names(keys, os.path.relpath(root))
+
+    def __len__(self) -> int:
+        return len(self.keys)
 
     @cached_property
     def _shortened(self) -> dict[str, list[int]]:
         found = defaultdict(list)
-        for row, key in enumerate(self._keys):
+        for row, key in enumerate(self.keys):
             for tail in _tails(key):
                 found[tail].append(row)
         return found
@@ -77,10 +89,21 @@ class Names:
     @cached_property
     def _numbered(self) -> dict[str, list[int]]:
         found = defaultdict(list)
-        for row, key in enumerate(self._keys):
+        for row, key in enumerate(self.keys):
             if (stem := key.rpartition("/")[2]).startswith("0") and stem.isdigit():
-                found[_as_number(stem)].append(row)
+                found[as_number(stem)].append(row)
         return found
+
+    def _below_a_folder(self, name: str) -> list[int]:
+        """The files may have been moved since the name was written, but test/1.png is not train/1.png."""
+        for tail in filter(self._whole.__contains__, _tails(name)):
+            folder = name.removesuffix(f"/{tail}")
+            if len({_split(folder), _split(self._folder)} - {""}) > 1:
+                break
+            if folder.rpartition("/")[2] != os.path.basename(os.path.abspath(self._folder)):
+                self.moved = self.moved or name
+            return self._whole[tail]
+        return []
 
     def find(self, name: str) -> list[int]:
         """The rows that it may mean, by the closest way of reading it."""
@@ -89,7 +112,7 @@ class Names:
             if rows := self._whole.get(each):
                 return rows
         for each in spellings:
-            if rows := self._shortened.get(each) or next(filter(None, map(self._whole.get, _tails(each))), None):
+            if rows := self._shortened.get(each) or self._below_a_folder(each):
                 return rows
         return self._numbered.get(name, []) if name.isdigit() else []
 

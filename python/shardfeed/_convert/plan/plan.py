@@ -11,16 +11,17 @@ from shardfeed._convert.sources.paths import Side, Sources
 from shardfeed._convert.sources.table import Table
 from shardfeed._convert.workers import Workers
 from shardfeed._fields import Field, check_names, describe, is_ragged, unit_bytes
-from shardfeed._storage.meaning import UNKNOWN, Meaning, restated, stored_meanings
+from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings, restated, stored_meanings
 from shardfeed._storage.store import Store
 from shardfeed._util.cached import cached_property
 from shardfeed._util.text import count_of, format_bytes, listing, quote
 
 from . import schema
-from .categories import code_categories
+from .categories import check_coded, code_categories
 from .join import pair
 from .join_dataset import join_to_dataset
 from .join_on import join_on
+from .known import known_fields
 from .link import choose_links
 from .opening import Remarks, open_side
 from .reordering import reorder
@@ -130,6 +131,16 @@ def _remark_on_meanings(plan: Plan) -> set[str]:
     return set(moved)
 
 
+def _reversed_axes(meanings: Meanings) -> Iterator[str]:
+    """The fields of a join may lie on grids of their own, so this is no error."""
+    first: dict[str, tuple[str, str]] = {}
+    for name, meaning in meanings.items():
+        for axis in filter(lambda axis: axis.direction, meaning.axes):
+            other, direction = first.setdefault(axis.name, (name, axis.direction))
+            if direction != axis.direction:
+                yield f"{quote(axis.name)} is {direction} in {quote(other)}, but {axis.direction} in {quote(name)}"
+
+
 def make_plan(
     sources: list[tuple[Side, Sources]],
     options: Options,
@@ -184,9 +195,16 @@ def _plan_as_asked(
     adds: bool,
 ) -> Plan:
     remarks = Remarks()
-    opened = []
+    opened, known = [], known_fields(options, base, adds=adds)
     for number, (side, found) in enumerate(sources):
-        request = Request(options, side.name, first=number == 0 and not adds, scratch=scratch)
+        request = Request(
+            options,
+            side.name,
+            first=number == 0 and not adds,
+            scratch=scratch,
+            known=known,
+            compared=known if adds else (),
+        )
         opened.append((request, open_side(side, found, request, workers, remarks)))
     arrays = find_arrays(opened)  # before a join drops any table
     orders = {}
@@ -197,10 +215,13 @@ def _plan_as_asked(
     elif len(opened) > 1:
         pair([tables for _, tables in opened], options.skip_bad, remarks)
     sides, meanings = [tables for _, tables in opened], stored_meanings(base) if base else {}
-    code_categories(opened, options, meanings)
+    options = code_categories(opened, options, meanings, remarks)
     plan = Plan(options, sides, schema.columns(opened, options, meanings), remarks, adds=adds)
     reorder(sides, orders, plan.columns)
     check_names(plan.fields)
+    if base and not adds:
+        check_coded(base, plan.meanings, plan.fields)
+    remarks.warnings += _reversed_axes((meanings if adds else {}) | plan.meanings)
     # Bytes that --encoded names have only now been looked at as images.
     given = {str(advice.remedy) for advice in remarks.advice}
     remarks.advice += [advice for first, *_ in sides for advice in first.advice if str(advice.remedy) not in given]

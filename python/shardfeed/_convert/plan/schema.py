@@ -56,7 +56,8 @@ def _field_in(table: Table, key: str, tables: list[Table]) -> Field:
     why = f" ({table.left_out[key]})" if table.left_out.get(key) else ""
     holder = next(other for other in tables if key in other.fields)
     raise InvalidError(
-        f"{table.name} gives no {quote(key)}{why}, but {holder.name} does. Choose the fields that all have with --field."
+        f"{table.name} gives no {quote(key)}{why}, but {holder.name} does. Choose the fields that all have with --field, "
+        "or join files of different fields: x=PATH y=PATH."
     )
 
 
@@ -99,7 +100,11 @@ def _common(name: str, keys: tuple[str, ...], tables: list[Table], options: Opti
         if widened == "kind":
             raise InvalidError(
                 f"{here} is {describe(field)}, but {other} has {describe(first)}. "
-                "Leave one out, or if they are different fields, name them: x=PATH y=PATH."
+                + (
+                    "Stack them apart."
+                    if key != keys[0]
+                    else "Leave one out, or if they are different fields, name them: x=PATH y=PATH."
+                )
             )
         own, model = (field.shape, first.shape) if widened == "shape" else (field.dtype.name, first.dtype.name)
         every = [each.fields[key] for each in tables for key in keys if key in each.fields]

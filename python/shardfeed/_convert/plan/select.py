@@ -93,6 +93,7 @@ class _Offer:
             shown = spec if isinstance(spec, str) else ",".join(spec)
             raise InvalidError(
                 f"--stack {name}={shown} must match fields of one source. There are {listing(self.names)}."
+                + (" Convert the join first, and stack while converting that dataset." if sides else "")
             )
         return sides.pop(), tuple(key for _, key in found)
 

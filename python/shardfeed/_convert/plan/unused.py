@@ -41,5 +41,8 @@ def unused_flags(
             yield f"--ragged has no effect on {quote(name)}: strings may always differ in length"
     if options.classes and not any(column.meaning.classes for column in columns.values()):
         yield "--classes-from has no effect: no field has class names"
+    for name in options.classes_by_field.keys() & columns.keys():
+        if not columns[name].meaning.classes and options.categorical:
+            yield f"{quote(name)} holds codes in the dataset of --classes-from, but not here. Pass --categorical {name}"
     if options.skip_bad and linked:
         yield "--skip-bad has no effect on single samples under --link, only on whole files"

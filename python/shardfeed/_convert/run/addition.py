@@ -4,15 +4,13 @@ from typing import Any
 
 from shardfeed._errors import ExistsError
 from shardfeed._fields import check_names
+from shardfeed._storage.history import ADDED, FROM
 from shardfeed._storage.meaning import merged, restated, stored_meanings
 from shardfeed._storage.store import Store
 from shardfeed._storage.transaction import NewRows
 from shardfeed._util.text import listing
 
 from .conversion import Conversion
-
-# A step of the history has the fields that it added under one key, and its fingerprint under the other.
-ADDED, FROM = "added", "from"
 
 
 class Addition(Conversion):
@@ -33,7 +31,10 @@ class Addition(Conversion):
         before = stored_meanings(self._base)
         after = merged([before, self.plan.meanings])
         metadata = restated(self._base.metadata, before, after)
-        if metadata.get("classes") != (classes := self._base.metadata.get("classes", metadata.get("classes"))):
+        classes = self._base.metadata.get("classes", metadata.get("classes"))
+        if "label" in self._base.fields and "label" not in after and "classes" not in self._base.metadata:
+            metadata.pop("classes", None)  # programs take those for the label's
+        elif metadata.get("classes") != classes and "label" not in self.plan.meanings:
             by_field = {name: list(each.classes) for name, each in after.items() if each.classes}
             metadata |= {"classes": classes, "classes_by_field": by_field}  # programs rely on what that has said
         return metadata

@@ -19,7 +19,7 @@ from shardfeed._errors import DiskError, InvalidError
 from shardfeed._fields import ORIGIN, Field, is_string, to_json
 from shardfeed._storage.agreement import check_appendable
 from shardfeed._storage.manifest import as_json
-from shardfeed._storage.meaning import BY_FIELD, merged, restated, stored_meanings
+from shardfeed._storage.meaning import BY_FIELD, UNKNOWN, merged, restated, stored_meanings
 from shardfeed._storage.static_arrays import IN_SHARDS
 from shardfeed._storage.store import HIDDEN, JOURNAL, Store
 from shardfeed._storage.transaction import NewRows, Transaction
@@ -86,10 +86,13 @@ class Conversion:
     def _metadata(self, skipped: list[str]) -> dict[str, Any]:
         """Under an append, the first sources go on speaking for all, as they do within one conversion."""
         metadata = self.plan.metadata
+        meanings = self.plan.meanings
         if base := self.transaction.base:
             before = stored_meanings(base)
-            after = merged([self.plan.meanings, before])
-            metadata = restated(metadata | base.metadata, before, after)
+            meanings = merged([meanings, before])
+            metadata = restated(metadata | base.metadata, before, meanings)
+        if self.plan.options.categorical and "label" in self.plan.fields and not meanings.get("label", UNKNOWN).classes:
+            metadata.pop("classes", None)  # programs take those for the label's
         if skipped:
             metadata["skipped"] = _with_skipped(metadata.get("skipped"), skipped)
         return metadata

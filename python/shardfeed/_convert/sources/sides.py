@@ -4,10 +4,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._util.frames import is_frame, is_instance
-from shardfeed._util.text import brief, listing
+from shardfeed._util.text import brief, listing, quote
+from shardfeed._util.warn import warn
 
 from .memory.arrays import Arrays
 from .memory.frames import Frame, HuggingFace
@@ -18,6 +21,7 @@ PROBED_NAMES = 1000
 # What people try, by its module and class, and what to do instead.
 _INSTEAD = {
     ("datasets", "IterableDataset"): "Convert a Dataset that is not streamed, or write the samples with sf.Writer",
+    ("duckdb", "DuckDBPyRelation"): "Call its to_arrow_table first",
     ("polars", "LazyFrame"): "Call its collect first",
     ("xarray", "Dataset"): "Write it with to_netcdf or to_zarr, which keeps its units and axes, and convert that",
     ("torch.utils.data", "Dataset"): "Pass it to sf.build",
@@ -28,7 +32,7 @@ def _refuse_known(value: Any) -> None:
     if is_instance(value, "datasets", "DatasetDict"):
         raise WrongTypeError(f"this holds the splits {listing(value)}, which must not be merged. Convert each alone.")
     for (module, name), remedy in _INSTEAD.items():
-        if is_instance(value, module, name) and not is_instance(value, "datasets", "Dataset"):
+        if is_instance(value, module, name) and not _is_source(value):
             raise WrongTypeError(f"convert cannot read a {name} of {module}. {remedy}.")
 
 
@@ -71,7 +75,20 @@ def _items(value: Any) -> list[Any] | None:
     return items
 
 
+def _warn_of_indexes(arrays: Mapping[str, Any], rows: int | None) -> None:
+    """pandas would pair Series by their indexes."""
+    indexes = {name: each.index for name, each in arrays.items() if is_instance(each, "pandas", "Series")}
+    for name, index in indexes.items():
+        if not np.array_equal(index, np.arange(rows) if rows else next(iter(indexes.values()))):
+            warn(
+                f"the Series {quote(name)} is paired by position, and its index is not used. If that is right, pass "
+                "its to_numpy(); otherwise make a DataFrame."
+            )
+
+
 def _lone_side(sources: Any) -> Side:
+    if is_instance(sources, "pandas", "Series") and not _are_paths(sources):
+        sources = sources.to_frame("data" if sources.name is None else sources.name)
     items = _items(sources)
     if items is None and not _are_paths(sources):
         return Side(None, [Arrays({"data": sources})])
@@ -117,6 +134,7 @@ def sides_of(sources: Any, rows: int | None = None) -> list[Side]:
         Side(name, list(map(_pattern, items or sources[name]))) for name, items in lists.items() if name not in arrays
     ]
     if arrays:
+        _warn_of_indexes(arrays, rows)
         ordered = {name: arrays[name] for name in sources if name in arrays}
         sides.insert(list(sources).index(next(iter(ordered))), Side(None, [Arrays(ordered)]))
     return sides

@@ -1,5 +1,6 @@
 """DataFrames, Arrow tables and Hugging Face datasets, which are all read as Arrow's record batches."""
 
+import contextlib
 import copy
 import os
 from collections.abc import Iterator
@@ -104,6 +105,15 @@ class _Part:
         return _received, (_serialized(self._rows.slice(*self._span)), self._span[0])
 
 
+def _from_decimals(name: str, column: Any) -> Any:
+    """Databases give sums and money in this type."""
+    with contextlib.suppress(ValueError):
+        if not column.type.scale:
+            return column.cast("int64")
+    warn(f"the decimals of {quote(name)} are rounded to float64.")
+    return column.cast("string").cast("float64")  # which gives the nearest float, as a direct cast does not
+
+
 def _groups(rows: Rows) -> list[tuple[int, int]]:
     return list(steps(0, len(rows), rows.size // max(1, len(rows)), len(rows.schema)))
 
@@ -119,7 +129,7 @@ class _FrameTable(ArrowTable):
         self._set_fields(rows.schema, rows.with_nulls(), rows.size)
         if request.chosen([*self.fields, *self.left_out]) is None:
             self.warnings += [f"left out {quote(key)}: {why}" for key, why in self.left_out.items()]
-            self.left_out = dict.fromkeys(self.left_out, "")
+            self.left_out = dict.fromkeys(self.left_out, "") if self.fields else self.left_out
         self.left_out |= {key: Essential(why) for key, why in unreadable.items()}
 
     def _batches(self, first: int, columns: list[str]) -> Iterator[Any]:
@@ -146,7 +156,8 @@ class Frame(InMemory):
             try:
                 if is_instance(column, "pandas", "Series"):
                     column = pa.array(column)
-                columns[name] = column.to_arrow() if is_instance(column, "polars", "Series") else column
+                column = column.to_arrow() if is_instance(column, "polars", "Series") else column
+                columns[name] = _from_decimals(name, column) if pa.types.is_decimal(column.type) else column
             except (pa.ArrowException, OverflowError, ValueError) as error:
                 unreadable[name] = f"{explain(error)}. Give it one type, or pass it as a list beside the table"
         is_arrow = is_instance(frame, "pyarrow", "Table", "RecordBatch")

@@ -123,7 +123,7 @@ def all_typed(columns: Mapping[str, Any], likely: Mapping[str, Any], decimal_mar
     import pyarrow as pa
 
     rows = len(next(iter(columns.values())))
-    size, found = CELLS_TOGETHER // max(1, rows), {}
+    size, found = CELLS_TOGETHER // max(1, rows), dict[str, Any]()
     for kind in (pa.int64(), pa.float64()) if rows and size > 1 else ():
         names = [name for name in columns if likely.get(name) == kind]
         for some in (names[at : at + size] for at in range(0, len(names), size)):

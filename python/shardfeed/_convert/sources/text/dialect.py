@@ -45,6 +45,8 @@ class Dialect:
     start: int
     # The columns that the header gives no name.
     unnamed: list[str]
+    # The first row of data, as it is written.
+    first_line: str
     # Whether a space follows each separator.
     is_spaced: bool = False
     decimal_mark: str = "."
@@ -127,15 +129,23 @@ def _guess(lines: list[str]) -> _Guess:
     return _sniff(lines, ignore_errors=True, skip=0, delim=_sniff(lines[:1]).separator)
 
 
-def _is_header(cells: list[str], guess: _Guess) -> bool:
+def are_numbers(text: str) -> bool:
+    """One, or several with white space between them."""
+    return bool(text) and all(map(_NUMBER.fullmatch, text.split()))
+
+
+def _is_header(cells: list[str], below: list[str], guess: _Guess) -> bool:
+    """pandas numbers columns that have no names. Such a line is no data if it is beside an index, or above no integer."""
     if len(cells) > 2 and cells == ["", *map(str, range(len(cells) - 1))]:
-        return True  # as pandas writes a table whose columns have no names
-    return guess.has_header and not all(_NUMBER.fullmatch(cell) or cell in missing_words() for cell in cells)
+        return True
+    if below and cells == list(map(str, range(len(cells)))) and not any(cell.strip(" -").isdigit() for cell in below):
+        return True
+    return guess.has_header and not all(are_numbers(cell) or cell in missing_words() for cell in cells)
 
 
 def _like_its_column(names: list[str], rows: list[list[str]]) -> str | None:
     """A name that is also a value, or has the values' file ending. Where all is text, nothing else tells a header."""
-    endings = [ending[0] if (ending := _ENDING.search(name)) else "\0" for name in names]
+    endings = [found[0] if (found := _ENDING.search(name)) else "\0" for name in names]
     for row in rows:
         for name, ending, cell in zip(names, endings, row, strict=False):
             if cell.endswith(ending) or (name == cell and name and not _NUMBER.fullmatch(name)):
@@ -171,12 +181,20 @@ def find_dialect(file: TextFile) -> Dialect:
     reader = _rows(lines[guess.titles :], guess.separator)
     first: list[str] = next(reader)
     cells = [cell.strip() for cell in first]
-    has_header = _is_header(cells, guess)
-    top = guess.titles + (reader.line_num if has_header else 0)
+    below = guess.titles + reader.line_num
+    has_header = _is_header(cells, next(reader, []), guess)
+    top = below if has_header else guess.titles
     given = cells if has_header else [""] * len(cells)
     names = [name or f"column{number}" for number, name in enumerate(given)]
     unnamed = [name for name, own in zip(names, given, strict=True) if not own]
-    dialect = Dialect(guess.separator, names, has_header, head[top].offset if top < len(head) else -1, unnamed)
+    dialect = Dialect(
+        guess.separator,
+        names,
+        has_header,
+        head[top].offset if top < len(head) else -1,
+        unnamed,
+        "".join(lines[top : top + 1]),
+    )
     dialect.is_spaced = len(first) > 1 and all(cell.startswith(" ") for cell in first[1:])
     _check_names(file, dialect, head[guess.titles])
     if guess.titles:
@@ -186,7 +204,7 @@ def find_dialect(file: TextFile) -> Dialect:
     if not has_header:
         dialect.warnings.append(
             f"{file.name} seems to have no header, so {brief(lines[top])} is data, and the columns are called "
-            f"{quote(names[0])} and so on. If that line names them, use words for names"
+            f"{quote(names[0])} and so on. If that line names them, use words for names, or read the file with pandas"
         )
     rows = list(_rows(lines[top:], guess.separator))
     if has_header and (name := _like_its_column(cells, rows)):

@@ -10,7 +10,7 @@ from .staging import Staged
 # So many cells show what a column is meant to be.
 PROBED_CELLS = 1000
 # Digits with any marks, as in $1,200.50, 1e5 and 31/01/2024; or a date such as 31 Jan 2024.
-_LIKE_A_NUMBER = r"^[^\pL\pN]*\pN[^\pL]*([eET][^\pL]+Z?|[AP]M)?$|^(\d\d?[ -]\pL{3,9}|\pL{3,9} \d\d?,)[ -]\d{2,4}$"
+_LIKE_A_NUMBER = r"^[^\pL\pN]*\pN[^\pL]*([eET][^\pL]+)*(Z|[AP]M)?$|^(\d\d?[ -]\pL{3,9}|\pL{3,9} \d\d?,)[ -]\d{2,4}$"
 _NUMBER = r"^\s*[-+]?([0-9]+{0}?[0-9]*|{0}[0-9]+)([eE][-+]?[0-9]+)?\s*$"
 _DATE = r"^\s*[0-9]{4}-[0-9]{2}-[0-9]{2}\b"
 

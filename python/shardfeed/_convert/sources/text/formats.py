@@ -10,6 +10,7 @@ from shardfeed._util.extras import import_extra
 
 from .blocks import TextFile
 from .csv import CsvReader
+from .dialect import are_numbers
 from .grids import ending_of, open_grid
 from .jsonl import JsonReader
 from .table import TextTable
@@ -26,7 +27,9 @@ def _open_csv(probe: Probe, request: Request) -> list[Table]:
     options = request.options
     if not (options.per_file or options.per_group or options.sample_axis):
         reader = CsvReader(_file(probe))
-        if len(reader.dialect.names) > 1 or ending_of(probe.path) in _TABLES:
+        dialect = reader.dialect
+        is_grid = not dialect.has_header and len(dialect.first_line.split()) > 1 and are_numbers(dialect.first_line)
+        if len(dialect.names) > 1 or (ending_of(probe.path) in _TABLES and not is_grid):
             return [TextTable(reader, request)]
     return as_arrays(open_grid)(probe, request)
 

@@ -19,10 +19,11 @@ from shardfeed._util.extras import import_extra
 from .blocks import TextFile
 from .cells import is_text
 from .csv import CsvReader
+from .dialect import HEAD_BYTES
 from .doubts import first_cells, odd_cell
 from .staging import Staged, stage
 
-# In other files, any white space separates.
+# In other files, and in these if they have none, any white space separates.
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
@@ -73,7 +74,10 @@ def open_grid(path: Path, request: Request, keys: Sequence[str] | None) -> Itera
     file = TextFile(path, str(path))
     try:
         with io.TextIOWrapper(file.open(), "utf-8-sig") as text, warnings.catch_warnings(action="ignore"):
-            contents = _as_grid(file, np.loadtxt(text, delimiter=_SEPARATORS.get(ending_of(path)), ndmin=2))
+            separator = _SEPARATORS.get(ending_of(path))
+            separator = separator if separator and separator in text.read(HEAD_BYTES) else None
+            text.seek(0)
+            contents = _as_grid(file, np.loadtxt(text, delimiter=separator, ndmin=2))
     except ValueError as error:
         contents = _as_table(file, request, error)
     contents.interpreted = True

@@ -82,7 +82,8 @@ class JsonReader(Reader):
         import pyarrow as pa
         import pyarrow.json
 
-        if (kind := self._record_type) is None:
+        # Older versions of it take a line with only null for a record.
+        if (kind := self._record_type) is None or block.data.startswith(b"null") or b"\nnull" in block.data:
             return None
         try:
             table = pyarrow.json.read_json(

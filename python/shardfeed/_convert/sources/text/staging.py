@@ -171,6 +171,11 @@ def _stage_once(reader: Reader, path: Path, text: Iterable[str], skip_bad: bool)
                 raise InvalidError(f"{reader.file.name} has more than {MOST_FIELDS:,} columns. Read it with sf.build.")
             with _writing(path, reader):
                 staged.add(parsed, sink)
+    if len(staged.faults) > sum(staged.sizes):
+        offset, fault = staged.faults[0]
+        raise InvalidError(
+            f"{reader.file.places([offset])[0]}: {fault}, and most lines are like that. Remove any title above the table."
+        )
     staged.finish(reader.kept({name: staged.types.get(name, pa.null()) for name in seen}))
     return staged
 

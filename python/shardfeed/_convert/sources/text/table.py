@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from shardfeed._convert import remedies
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.records.arrow_table import ArrowTable
 from shardfeed._convert.sources.records.arrow_types import item_type
-from shardfeed._fields import Field
+from shardfeed._fields import Field, is_string
 from shardfeed._util.text import count_of, quote
 
 from .cells import is_text, wider
@@ -30,7 +32,7 @@ def _is_misread_name(key: str, kind: Any, request: Request) -> bool:
     """A class may be called 2024-01-31, and a file also 1.10 or true."""
     import pyarrow as pa
 
-    if request.has([request.options.on], key):
+    if request.has([request.options.on], key) and not request.has(request.known, key):
         return not (is_text(kind) or pa.types.is_integer(kind))
     return request.has(request.options.categorical, key) and pa.types.is_temporal(kind)
 
@@ -92,7 +94,11 @@ class TextTable(ArrowTable):
         for key, field in self.fields.items():
             # A float cannot count nanoseconds.
             if key in with_nulls and not field.shape and getattr(item_type(types[key]), "unit", "") != "ns":
-                self.fields[key] = Field("float64") if field.dtype.kind in "biu" else field
+                field = Field("float64") if field.dtype.kind in "biu" else field
+            known = self._request.lookup(self._request.known, key)
+            if known and not is_string(known) and field.dtype.kind in "iu" and np.can_cast(field.dtype, known.dtype):
+                field = Field(known.dtype, field.shape)
+            self.fields[key] = field
         self._report()
 
     def _report(self) -> None:
@@ -102,6 +108,10 @@ class TextTable(ArrowTable):
         if staged.faults:
             offsets, faults = zip(*staged.faults, strict=True)
             self.skipped += map("{}: {}".format, reader.file.places(list(offsets)), faults)
+        if self.rows == 1 and self.name.lower().endswith(".json"):
+            self.warnings.append(
+                f'{self.name} is one object, and so one sample. For rows, pandas needs orient="records", lines=True'
+            )
         if staged.empty_rows:
             self.warnings.append(f"{self.name}: passed over {count_of(staged.empty_rows, 'row')} without any value")
         request = self._request
