@@ -153,6 +153,7 @@ def test_categories_of_every_type():
     }
     same(dataset[:]["city"], np.array([2, 0, 1]))
     assert decoded(dataset, "size") == ["10", "9", ""]
+    assert convert({"k": np.array(["é", "e\u0301"])}, categorical=["k"]).metadata["classes"] == ["é"]
     with h5py.File("t.h5", "w") as file:
         file["label"], file["x"] = ["b", "a", "b"], np.ones((3, 2))
     convert({"label": np.array(["b", "a", "b"])}, "text.sf")

@@ -1,6 +1,7 @@
 """Changes a source's numbers so that they mean what the field's others do: times are recounted, classes numbered."""
 
 import math
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,11 +43,13 @@ class _Renumbering:
 
 
 def class_name(value: Any) -> str:
-    """A missing value is the class "". Whole numbers are named alike, be they integers or floats."""
+    """A missing value is the class "". Whole numbers are named alike, be they integers or floats, and so are accents."""
     if value is None or value != value:
         return ""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

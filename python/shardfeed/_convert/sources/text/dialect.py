@@ -160,12 +160,13 @@ def _check_names(file: TextFile, dialect: Dialect, header: _Line) -> None:
 
 
 def _find_decimal_mark(file: TextFile, dialect: Dialect, rows: list[list[str]]) -> None:
-    """Only beside semicolons, since elsewhere 3,12 is as often a list."""
-    if any(_DECIMAL_COMMA.fullmatch(cell.strip()) for row in rows for cell in row):
+    """A comma counts as one only beside semicolons, since elsewhere 3,12 is as often a list."""
+    has_commas = any(_DECIMAL_COMMA.fullmatch(cell.strip()) for row in rows for cell in row)
+    if has_commas and dialect.separator == ";":
         dialect.decimal_mark = ","
         dialect.notes.append(f"{file.name} has decimal commas")
     marked = [cell for row in rows for cell in row if dialect.decimal_mark in cell and _NUMBER.fullmatch(cell)]
-    if marked and all(map(_GROUPED.fullmatch, marked)):
+    if (has_commas or dialect.separator == ";") and marked and all(map(_GROUPED.fullmatch, marked)):
         dialect.warnings.append(
             f"{file.name}: {marked[0]} is read as a number with 3 decimals. If that mark separates thousands, remove it"
         )
@@ -178,6 +179,9 @@ def find_dialect(file: TextFile) -> Dialect:
     if any("\0" in line for line in lines[:1]):
         raise InvalidError(f"{file.name} is not UTF-8 text. Save it as UTF-8.")
     guess = _guess(_simplified(lines))
+    if guess.columns == 1:  # so that a line with more cells is refused
+        is_tabbed = ".tsv" in file.path.name.lower() or 2 * sum("\t" in line for line in lines) > len(lines)
+        guess = guess._replace(separator="\t" if is_tabbed else ",")
     reader = _rows(lines[guess.titles :], guess.separator)
     first: list[str] = next(reader)
     cells = [cell.strip() for cell in first]
@@ -212,6 +216,6 @@ def find_dialect(file: TextFile) -> Dialect:
             f"{file.name}: {brief(lines[guess.titles])} is taken for the header, but {quote(name)} is like the values in "
             "its column. If it is data, put a header above it; if the header is repeated, remove that line"
         )
-    if guess.separator == ";":
+    if guess.separator != ",":
         _find_decimal_mark(file, dialect, rows)
     return dialect
