@@ -68,7 +68,9 @@ def test_any_table_in_either_place_and_with_other_flags():
     frame[:7].to_csv("1.csv", index=False), frame[7:].to_csv("2.csv", index=False)
     hdf5("t.h5", {"id": frame["id"].to_numpy("S"), "label": frame["label"]})
     for source in (frame, "t.parquet", "t.jsonl", "t.h5", "[12].csv"):
-        check_pairs(convert({"image": "photos", "table": source}, on="id"), 40)
+        dataset = convert({"image": "photos", "table": source}, on="id")
+        check_pairs(dataset, 40)
+        assert np.array(dataset[:]["table/id"], str).tolist() == ids
         dataset = convert({"table": source, "image": "photos", "mask": "masks"}, on="id", mask=["mask"], shuffle=1)
         check_pairs(dataset, 40)
         assert dataset.source_of(0) == f"photos/n{dataset[0]['table/label']}.png"
