@@ -1,8 +1,10 @@
 """A conversion's memory and work follow its data. Work is counted in calls, and never timed."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import shardfeed as sf
 from shardfeed._convert.plan import partition
@@ -63,6 +65,16 @@ def test_short_strings_are_not_shuffled_one_by_one():
     assert mixed - plain < len(texts) / 2
     found = sf.Dataset("out.sf")[:]["text"]
     assert found != texts and sorted(found) == sorted(texts)
+
+
+@pytest.mark.parametrize("source", ["t.csv", "t.jsonl", "frame"])
+def test_long_text_is_cut_into_parts_by_its_bytes(monkeypatch, source):
+    monkeypatch.setattr(partition, "SMALLEST", MIB)
+    frame = pd.DataFrame({"text": [f"row {row}".ljust(2000, "x") for row in range(4000)]})
+    frame.to_csv("t.csv", index=False), frame.to_json("t.jsonl", orient="records", lines=True)
+    dataset = sf.convert(frame if source == "frame" else source, "out.sf", quiet=True)
+    assert dataset[:]["text"] == list(frame["text"])
+    assert len(list(Path("out.sf").glob("*.shard"))) >= 2
 
 
 @pytest.mark.parametrize("options", [{}, {"stack": {"x": "c*"}}, {"append": True}, {"shuffle": 1}], ids=str)

@@ -62,7 +62,13 @@ mod _native {
     }
 
     #[pyfunction]
-    fn whole_csv_rows(py: Python<'_>, bytes: &[u8], separator: u8, is_last: bool) -> (usize, bool) {
+    fn whole_csv_rows(
+        py: Python<'_>,
+        bytes: crate::buffer::BorrowedBuffer,
+        separator: u8,
+        is_last: bool,
+    ) -> (usize, bool) {
+        let bytes = bytes.bytes();
         let rows = py.detach(|| core::csv::whole_rows(bytes, separator, is_last));
         (rows.end, rows.has_stray_quote)
     }

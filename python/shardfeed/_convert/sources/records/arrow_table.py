@@ -58,6 +58,7 @@ class ArrowTable(RecordTable):
         self._measure()
         self.describe_asked(self._probes())
         self._record_bytes = max(self._record_bytes, size // max(1, self.rows))
+        self.cost = max(self.cost, self._record_bytes)
 
     def _advise_on_nulls(self, keys: set[str]) -> None:
         for key, field in self.fields.items():

@@ -4,8 +4,9 @@ import codecs
 import gzip
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from shardfeed._errors import InvalidError
 from shardfeed._util.text import format_bytes
@@ -13,11 +14,11 @@ from shardfeed._util.text import format_bytes
 BLOCK_BYTES = 4 << 20
 LONGEST_ROW = 128_000_000
 # Given some bytes, where they start in the file and whether it ends with them: how many of them are whole rows.
-RowsEnd = Callable[[bytes, int, bool], int]
+RowsEnd = Callable[[bytearray, int, bool], int]
 
 
 class Block(NamedTuple):
-    data: bytes
+    data: bytearray
     # Where it starts in the file, once that is unpacked.
     offset: int
 
@@ -35,13 +36,13 @@ class Parsed(NamedTuple):
     empty_rows: int = 0
 
 
-def lines_end(data: bytes, offset: int = 0, is_last: bool = False) -> int:
+def lines_end(data: bytearray, offset: int = 0, is_last: bool = False) -> int:
     if is_last:
         return len(data)
     return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
 
 
-def _line_ends(data: bytes) -> int:
+def _line_ends(data: bytearray) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
 
@@ -51,23 +52,29 @@ class TextFile:
     # As messages call it.
     name: str
 
-    def open(self) -> IO[bytes]:
+    def open(self) -> gzip.GzipFile | BufferedReader:
         with self.path.open("rb") as file:
             is_packed = file.read(2) == b"\x1f\x8b"
-        return cast(IO[bytes], gzip.open(self.path)) if is_packed else self.path.open("rb")
+        return gzip.open(self.path) if is_packed else self.path.open("rb")
 
     def blocks(self, start: int = 0, size: int = BLOCK_BYTES, rows_end: RowsEnd = lines_end) -> Iterator[Block]:
         with self.open() as file:
             if not start and file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
                 start = len(codecs.BOM_UTF8)
             file.seek(start)
-            held = b""
+            held = bytearray()
             while True:
-                more = file.read(max(size, len(held)))
-                held += more
-                if end := rows_end(held, start, not more):
-                    yield Block(held[:end], start)
-                    held, start = held[end:], start + end
+                # Read into place and cut short there, so that only the unfinished row is copied.
+                data = bytearray(len(held) + max(size, len(held)))
+                data[: len(held)] = held
+                more = file.readinto(memoryview(data)[len(held) :])
+                del data[len(held) + more :]
+                end = rows_end(data, start, not more)
+                held = data[end:]
+                del data[end:]
+                if end:
+                    yield Block(data, start)
+                    start += end
                 if not more:
                     return
                 if len(held) > LONGEST_ROW:

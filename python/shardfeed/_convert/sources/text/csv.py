@@ -34,7 +34,7 @@ class CsvReader(Reader):
         if self.dialect.start >= 0:
             yield from self.file.blocks(self.dialect.start, size, self._rows_end if self._has_quotes else lines_end)
 
-    def _rows_end(self, data: bytes, offset: int, is_last: bool) -> int:
+    def _rows_end(self, data: bytearray, offset: int, is_last: bool) -> int:
         end, has_stray_quote = _native.whole_csv_rows(data, ord(self.dialect.separator), is_last)
         if not has_stray_quote:
             return end
