@@ -56,7 +56,7 @@ lint: $(VENV)/.all build
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml shardfeed._native
 
-# Writes about 60 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
+# Writes about 75 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
 bench: $(VENV)/.all build
 	$(BIN)/python -m pip install -q grain
 	for name in cached latency functions text converting tables growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done

@@ -89,7 +89,7 @@ class Table(ABC):
     # Whether a sample's origin is its key, and not its row.
     is_known_by_key: ClassVar[bool] = False
     # Whether reading it is only copying from memory or a mapped file, which threads do as well as processes.
-    suits_threads: ClassVar[bool] = False
+    suits_threads = False
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -182,11 +182,14 @@ def _stage_once(reader: Reader, path: Path, text: Iterable[str], skip_bad: bool)
 
 def stage(reader: Reader, path: Path, text: set[str], *, skip_bad: bool) -> Staged:
     """The columns in `text` stay text. The file is read again if another turns out to be text too."""
+    import pyarrow as pa
+
     while True:
         try:
             staged = _stage_once(reader, path, text, skip_bad)
         except StartAgain:
             continue
         if not (lost := staged.lost_as(staged.types, staged.with_nulls)):
+            pa.default_memory_pool().release_unused()  # hundreds of MB after a wide table
             return staged
         text = text | lost

@@ -18,6 +18,9 @@ from .cells import is_text, wider
 from .doubts import first_cells, odd_cell
 from .staging import Reader, stage
 
+# Further columns are held in memory until their shard is full, which threads would add up in one process.
+MOST_COLUMNS_ON_THREADS = 32
+
 
 def _settled(kind: Any) -> Any:
     """A column or a list that has no value at all is one of floats."""
@@ -39,8 +42,6 @@ def _is_misread_name(key: str, kind: Any, request: Request) -> bool:
 
 class TextTable(ArrowTable):
     """It has fields only after `complete`, since all the files of a source decide the types together."""
-
-    suits_threads = True
 
     def __init__(self, reader: Reader, request: Request) -> None:
         super().__init__(reader.file.name, request)
@@ -90,6 +91,7 @@ class TextTable(ArrowTable):
         import pyarrow as pa
 
         self._types = types
+        self.suits_threads = len(types) <= MOST_COLUMNS_ON_THREADS
         self._set_fields(pa.schema(types), set(), self._staged.path.stat().st_size)
         for key, field in self.fields.items():
             # A float cannot count nanoseconds.
