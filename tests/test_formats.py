@@ -119,8 +119,7 @@ def test_sources_are_told_apart_and_taken_once():
 
 
 def test_what_would_be_changed_or_lost_is_refused():
-    for unit in ("ms", "us"):
-        np.save(f"time-{unit}.npy", np.array(["2020"], f"M8[{unit}]"))
+    np.save("time-1.npy", np.array(["2020"], "M8[ms]")), np.save("time-2.npy", np.array([2020], "m8[ms]"))
     np.save("nat.npy", np.array(["NaT"], "M8[s]")), np.save("mixed.npy", np.array(["a", np.nan], object))
     hdf5("hollow.h5", {"x": X[:0], "classes": [b"a", b"b"]})
     with h5py.File(hdf5("link.h5", {"y": Y}), "a") as file:

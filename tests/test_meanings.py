@@ -63,6 +63,28 @@ def test_a_time_that_is_no_whole_number_needs_a_float():
     assert convert(sources, fields=["time"], cast={"time": "float64"})[:]["time"].tolist() == [0, 12, 1, 1.5]
 
 
+@pytest.mark.parametrize(
+    ("coarse", "time", "fault"),
+    [
+        ("ms", "2021-01-01T00:00:00.002", None),
+        ("us", "2021-01-01T00:00:00.123457", None),
+        ("ms", "2021-01-01T00:00:00.000001", "2.npy:0.*does not fit int64"),
+        ("s", "2021-01-01T00:00:00.000000001", "2.npy:0.*does not fit int64"),
+        ("us", "2021-01-01T00:00:00.999999999", "2.npy:0.*does not fit int64"),
+        ("us", "2200-01-01T00:00:00.000000001", "finer than its field's unit"),
+    ],
+)
+def test_ticks_are_recounted_exactly_or_refused(coarse, time, fault):
+    np.save("1.npy", np.array(["2020"], f"M8[{coarse}]")), np.save("2.npy", np.array([time], "M8[ns]"))
+    if fault:
+        with pytest.raises(sf.Error, match=fault):
+            convert(["1.npy", "2.npy"])
+    else:
+        assert convert(["1.npy", "2.npy"])[:]["data"].astype(f"M8[{coarse}]")[1] == np.datetime64(time)
+    found = convert(["2.npy", "1.npy"])[:]["data"].astype("M8[ns]")
+    assert list(found) == [np.datetime64(time), np.datetime64("2020")]
+
+
 @pytest.mark.filterwarnings("ignore:.*[Cc]onsolidated")
 @pytest.mark.parametrize("save", ["to_netcdf", "to_zarr"])
 def test_the_times_that_xarray_means(save):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed._convert.faults import BadValue
+from shardfeed._errors import InvalidError
 from shardfeed._fields import Array
 from shardfeed._storage.meaning import Meaning
 from shardfeed._storage.units import UNCHANGED, Recount, recount
@@ -27,8 +28,18 @@ class _Recounting:
             return np.asarray(times.astype(np.float64) * scale.numerator / scale.denominator + float(offset))
         divisor = math.lcm(scale.denominator, offset.denominator)
         multiples = times.reshape(-1).astype(object) * int(scale * divisor) + int(offset * divisor)
-        whole = not (multiples % divisor).any() and np.abs(multiples).max(initial=0) // divisor < 2**63
-        result = (multiples // divisor).astype(np.int64) if whole else (multiples / divisor).astype(np.float64)
+        rests = multiples % divisor
+        if not rests.any() and np.abs(multiples).max(initial=0) // divisor < 2**63:
+            return np.asarray((multiples // divisor).astype(np.int64).reshape(times.shape))
+        result = (multiples / divisor).astype(np.float64)
+        # A time whose fraction was rounded away would pass for an integer, so it takes the float on its other side.
+        hidden = (rests != 0) & (result % 1 == 0)
+        result[hidden] = np.nextafter(result, np.where(2 * rests < divisor, np.inf, -np.inf))[hidden]
+        if (lost := hidden & (result % 1 == 0)).any():
+            raise InvalidError(
+                f"the time {times.reshape(-1)[lost][0]} is finer than its field's unit, and too large for a float to "
+                "keep that. Put the source with the finest unit first, or round its times."
+            )
         return np.asarray(result.reshape(times.shape))
 
 
