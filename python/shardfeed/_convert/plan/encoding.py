@@ -1,15 +1,13 @@
 """Applies --encoded and --max-side to the fields whose source has not: its bytes, its arrays, or a dataset's images."""
 
 import io
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage, reading
+from shardfeed._convert.faults import BadValue, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.records.image_survey import ImageInfo, choose_decoder, decoded_form, image_info
 from shardfeed._convert.sources.records.table import PROBES
@@ -42,11 +40,9 @@ def read_image(encoder: Decoder, key: str, value: Any) -> Any:
 
 
 def _first_values(table: Table, key: str) -> Iterator[Any]:
-    with reading(table.name), tempfile.TemporaryDirectory() as scratch:
-        chunks: Any = table.read(0, min(table.rows, PROBES), [key], Path(scratch))
-        with closing(chunks):
-            for chunk in chunks:
-                yield from chunk[key]
+    with closing(table.chunks([key], PROBES)) as chunks:
+        for chunk in chunks:
+            yield from chunk[key]
 
 
 def _for_files(name: str, table: Table, key: str, request: Request) -> tuple[Field, Decoder]:

@@ -3,14 +3,11 @@
 import functools
 import itertools
 import re
-import tempfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from shardfeed._convert.faults import reading
 from shardfeed._convert.remedies import RemediableError, Remedy
 from shardfeed._convert.sources.table import Table
 from shardfeed._errors import InvalidError
@@ -18,7 +15,7 @@ from shardfeed._storage.units import is_time
 from shardfeed._util.text import quote
 
 from .adjustments import adjusted, towards
-from .names import where
+from .names import as_number, where
 
 # So many rows show whether a column holds names.
 PROBED_ROWS = 256
@@ -41,8 +38,7 @@ def _is_id(key: str) -> bool:
 def _short(name: str, parts: int, bare: bool) -> str:
     """The last parts of a path, with or without its ending, and a number without its leading zeros."""
     short = "/".join(name.split("/")[-parts:])
-    short = _ENDING.sub("", short) if bare else short
-    return short.lstrip("0") or "0" if short.isdigit() else short
+    return as_number(_ENDING.sub("", short) if bare else short)
 
 
 def _candidates(tables: list[Table]) -> list[str]:
@@ -56,20 +52,16 @@ def _candidates(tables: list[Table]) -> list[str]:
     ]
 
 
-def _chunks(table: Table, keys: list[str], rows: int) -> Iterator[dict[str, list[str]]]:
-    with reading(table.name), tempfile.TemporaryDirectory() as scratch:
-        for chunk in table.read(0, rows, keys, Path(scratch)):
-            yield {key: list(map(_text, values)) for key, values in chunk.items()}
-
-
 def _column(tables: list[Table], key: str) -> list[str]:
-    return [value for table in tables for chunk in _chunks(table, [key], table.rows) for value in chunk[key]]
+    return [_text(value) for table in tables for chunk in table.chunks([key]) for value in chunk[key]]
 
 
 def _heads(tables: list[Table], keys: list[str]) -> dict[str, list[str]]:
     """Of those columns whose first values are mostly different."""
-    chunks = list(_chunks(tables[0], keys, min(PROBED_ROWS, tables[0].rows))) if keys else []
-    heads = {key: [value for chunk in chunks for value in chunk[key]] for key in keys}
+    heads: dict[str, list[str]] = {key: [] for key in keys}
+    for chunk in tables[0].chunks(keys, PROBED_ROWS) if keys else ():
+        for key in keys:
+            heads[key] += map(_text, chunk[key])
     return {key: head for key, head in heads.items() if 2 * len(set(head)) > len(head)}
 
 
@@ -129,12 +121,10 @@ def differing_time(first: Table, second: Table) -> str | None:
         ):
             continue
         _, adjustment = towards(second.meanings[key], meaning, ())
-        with reading(second.name), tempfile.TemporaryDirectory() as scratch:
-            rows = min(PROBED_ROWS, first.rows, second.rows)
-            own, other = (
-                np.ma.concatenate([chunk[key] for chunk in table.read(0, rows, [key], Path(scratch))])
-                for table in (first, second)
-            )
+        rows = min(PROBED_ROWS, first.rows, second.rows)
+        own, other = (
+            np.ma.concatenate([chunk[key] for chunk in table.chunks([key], rows)]) for table in (first, second)
+        )
         if not np.ma.allequal(own, adjusted(other, adjustment) if adjustment else other):
             return key
     return None

@@ -3,7 +3,7 @@
 import copy
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -131,10 +131,11 @@ class Table(ABC):
     def read(self, start: int, stop: int, keys: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         """`scratch` is a folder for temporary files."""
 
-    def chunks(self, keys: Sequence[str]) -> Iterator[Chunk]:
-        """All rows, for the plan."""
+    def chunks(self, keys: Sequence[str], most: int | None = None) -> Generator[Chunk, None, None]:
+        """All rows or the first ones, for the plan."""
+        stop = self.rows if most is None else min(most, self.rows)
         with reading(self.name), tempfile.TemporaryDirectory() as scratch:
-            yield from self.read(0, self.rows, keys, Path(scratch))
+            yield from self.read(0, stop, keys, Path(scratch))
 
     def read_arrays(self, keys: Sequence[str]) -> Iterator[EncodedArray]:
         """Those of `arrays`, in this order."""
