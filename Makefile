@@ -22,7 +22,7 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.all: $(VENV)/.base
 	$(BIN)/python -m pip install -q --group test
-	$(RUN) maturin develop --release --locked --extras arrow,audio,dask,filters,matlab,netcdf,protobuf,safetensors,show,tables,tiff,zarr
+	$(RUN) maturin develop --release --locked --extras arrow,audio,aws,dask,filters,matlab,netcdf,protobuf,safetensors,show,tables,tiff,zarr
 	touch $@
 
 build: $(VENV)/.base

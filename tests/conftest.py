@@ -1,14 +1,26 @@
 import itertools
 import os
+import uuid
 
 import hypothesis
 import numpy as np
 import pytest
 import shardfeed as sf
+from servers import KEYS, Minio, Proxy
 from shardfeed import _native
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # `datasets` only writes files here
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it looks for a newer version
+
+# No test may find real credentials, or reach any host but this one.
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+    del os.environ[name]
+os.environ |= {
+    "AWS_CONFIG_FILE": "/nowhere",
+    "AWS_SHARED_CREDENTIALS_FILE": "/nowhere",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_PROXY": "127.0.0.1,localhost",
+}
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -65,3 +77,26 @@ def columns():
 @pytest.fixture(scope="session")
 def dataset(make, columns):
     return make(columns, shard_size=20_000)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    if not Minio.program():
+        (pytest.fail if os.environ.get("SHARDFEED_NEEDS_MINIO") else pytest.skip)("MinIO is not installed")
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(minio, monkeypatch):
+    """The way to MinIO, which the environment names, with its keys."""
+    with Proxy(minio.port) as running:
+        for name, value in (KEYS | {"AWS_ENDPOINT_URL": running.endpoint}).items():
+            monkeypatch.setenv(name, value)
+        yield running
+
+
+@pytest.fixture
+def url(proxy):
+    """Where there is no dataset yet."""
+    return f"s3://{Minio.BUCKET}/{uuid.uuid4().hex[:8]}/d.sf"

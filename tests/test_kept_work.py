@@ -157,8 +157,8 @@ def test_the_advice_of_verify_works(damaged):
     assert sf.convert("a.npy", "d", quiet=True)[:]["data"].tolist() == list(range(1, 9))
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/d", Path("gs://bucket/d"), "file:///d", "simplecache::az://bucket/d"])
-def test_a_url_is_refused_by_name(url):
+@pytest.mark.parametrize("url", ["hdfs://host/d", Path("ftp://host/d"), "file:///d", "simplecache::az://bucket/d"])
+def test_a_url_of_another_kind_is_refused_by_name(url):
     np.save("a.npy", np.arange(3))
     for use in (sf.Dataset, sf.Writer, Job().run, lambda path: sf.convert("a.npy", path)):
         with pytest.raises(ValueError, match=r"://\S*d is a URL"):

@@ -69,7 +69,9 @@ class MissingExtraError(Error, ImportError):
 
 
 def from_os(error: OSError, doing: str) -> DiskError:
-    """Words an operating system's error as "cannot `doing`: cause"."""
+    """Words an operating system's error as "cannot `doing`: cause". One of the library's own is worded already."""
+    if isinstance(error, DiskError):
+        return error
     kinds = {FileNotFoundError: NotFoundError, FileExistsError: ExistsError, PermissionError: AccessError}
     wrapped = kinds.get(type(error), DiskError)(f"cannot {doing}: {error.strerror or error}")
     wrapped.errno = error.errno

@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Final, Self, final
+from typing import Any, ClassVar, Final, Protocol, Self, TypeAlias, final
 
 __all__ = [
     "DEBUG",
+    "MAX_CHUNK",
     "MAX_MANIFEST",
     "MAX_PIXELS",
     "ORDER_VERSION",
@@ -20,6 +21,7 @@ __all__ = [
     "BufferSpec",
     "ChannelMoments",
     "CheckedFile",
+    "Chunks",
     "Claim",
     "Content",
     "Counters",
@@ -55,6 +57,7 @@ __all__ = [
     "PooledBuffer",
     "RankProgress",
     "Region",
+    "RemoteFolder",
     "Run",
     "ShardWriter",
     "Shortage",
@@ -64,8 +67,10 @@ __all__ = [
     "Supply",
     "Transform",
     "Twister",
+    "cache_grants",
     "choose_budget",
     "copy",
+    "copy_shard",
     "crc32c",
     "exit_with_parent",
     "force_portable",
@@ -74,12 +79,14 @@ __all__ = [
     "mix_counts",
     "origins",
     "permute",
+    "setting_name",
     "shards_of",
     "whole_csv_rows",
     "write_array_shard",
 ]
 
 ORDER_VERSION: int
+MAX_CHUNK: int
 MAX_MANIFEST: int
 MAX_PIXELS: int
 DEBUG: bool
@@ -119,11 +126,45 @@ class ChannelMoments:
     def add(self, values: Any, inner: int) -> None: ...
     def result(self) -> list[Moments]: ...
 
+# folder
+
+@final
+class RemoteFolder:
+    def __new__(
+        cls,
+        url: str,
+        *,
+        service: str,
+        root: str,
+        prefix: str,
+        settings: dict[str, str],
+        credential_command: list[str],
+        secrets: list[str],
+        timeout: float,
+        retry_timeout: float,
+        follow_redirects: bool,
+        cache: tuple[Path, str, int] | None,
+    ) -> Self: ...
+    def size(self, name: str) -> int | None: ...
+    def read(self, name: str) -> bytes: ...
+    def write(self, name: str, data: bytes, *, replace: bool) -> None: ...
+    def remove(self, name: str) -> None: ...
+    def listing(self) -> dict[str, int | None]: ...
+
+class _Remote(Protocol):
+    @property
+    def native(self) -> RemoteFolder: ...
+
+_Folder: TypeAlias = Path | _Remote
+
+def setting_name(service: str, name: str) -> str | None: ...
+def cache_grants(folder: Path) -> dict[str, int]: ...
+
 # store
 
 @final
 class File:
-    path: Final[Path]
+    path: Final[str]
     size: Final[int]
     is_linked: Final[bool]
 
@@ -134,6 +175,7 @@ class Extent:
     stored_bytes: Final[int]
     rows: Final[int]
     encoding: Final[int]
+    codec: Final[str | None]
 
 @final
 class Digests:
@@ -160,7 +202,7 @@ class ImageFile:
 
 @final
 class Store:
-    def __new__(cls, folder: Path) -> Self: ...
+    def __new__(cls, folder: _Folder) -> Self: ...
     def manifest(self) -> str: ...
     def index(self) -> bytes: ...
     def relinked_index(self) -> bytes: ...
@@ -205,14 +247,18 @@ class Field:
 
 @final
 class ShardWriter:
-    def __new__(cls, folder: Path, fields: list[Field]) -> Self: ...
+    def __new__(cls, folder: _Folder, fields: list[Field], codecs: dict[int, str]) -> Self: ...
     def write(self, field: int, values: Any, lengths: Any) -> None: ...
     def write_images(self, field: int, files: Any, sizes: Any, lengths: Any) -> None: ...
     def finish(self) -> bytes: ...
 
 @final
 class LinkedArray:
-    def __new__(cls, field: int, offset: int, bytes: int) -> Self: ...
+    def __new__(cls, field: int, offset: int, bytes: int, chunks: Chunks | None) -> Self: ...
+
+@final
+class Chunks:
+    def __new__(cls, table: bytes, *, bytes: int, element: int) -> Self: ...
 
 @final
 class Piece:
@@ -224,7 +270,7 @@ class KnownLengths:
 
 @final
 class Claim:
-    def __new__(cls, folder: Path) -> Self: ...
+    def __new__(cls, folder: _Folder) -> Self: ...
     def commit(
         self,
         pieces: list[Piece],
@@ -240,7 +286,8 @@ class Claim:
 
 def is_own_name(name: str) -> bool: ...
 def link(path: Path, name: bytes, rows: int, arrays: list[LinkedArray]) -> bytes: ...
-def write_array_shard(folder: Path, parts: Iterable[bytes]) -> bytes: ...
+def copy_shard(store: Store, number: int, folder: _Folder) -> bool: ...
+def write_array_shard(folder: _Folder, parts: Iterable[bytes]) -> bytes: ...
 def origins(origins: list[Origin]) -> bytes: ...
 def shards_of(piece: bytes) -> dict[str, int]: ...
 

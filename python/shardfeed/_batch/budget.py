@@ -19,7 +19,10 @@ INDEX_BYTES = 8
 # What a message calls each need, and its remedy.
 _NEEDS = {
     Need.BATCHES: ("one batch in the making and one to spare", "use a smaller batch_size"),
-    Need.DECODING: ("decoding the largest image beside two batches", "convert with a smaller --max-side"),
+    Need.DECODING: (
+        "decoding the largest image or compressed sample beside two batches",
+        "convert with a smaller --max-side",
+    ),
     Need.SHUFFLE_WINDOW: ("the shuffle window", "pass a smaller shuffle_window"),
     Need.READ_AHEAD: ("reading ahead", 'use io="mmap"'),
 }

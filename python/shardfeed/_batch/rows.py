@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, ORIGIN, Array, describe, is_ragged, is_string, unit_bytes
 from shardfeed._images.encoder import EncodedImage
+from shardfeed._remote.url import REQUESTS_AT_ONCE
 from shardfeed._storage.encoding import Encoded, encode
 from shardfeed._storage.origins import BY_FILE, BY_KEY, BY_ROW, Origin
 from shardfeed._storage.store import HIDDEN, Store
@@ -78,18 +80,23 @@ def read_encoded(reader: BatchReader, indices: Array) -> dict[str, Encoded]:
 def stored_images(view: View, name: str, indices: Array) -> list[EncodedImage | Array]:
     """The samples of an encoded field, without decoding them. A row that is stored as an array, or is cut, is given as an array."""
     field = view.fields[name]
-    found: list[EncodedImage | Array] = []
     leaves, rows, _ = view.locations(indices)
-    for index, leaf, row in zip(indices, map(view.leaves.__getitem__, leaves), rows.tolist(), strict=True):
+
+    def stored(index: int, number: int, row: int) -> EncodedImage | Array:
+        leaf = view.leaves[number]
         selection = leaf.selections[name]
         is_whole = not any(axis.moves for axis in selection.axes)
         if is_whole and (file := leaf.store.native.image_file(selection.column, row + selection.first_row)):
             shape = (file.height, file.width, *(size or 0 for size in field.shape[2:]))
-            found.append(EncodedImage(file.data, field.dtype, shape))
-        else:
-            reader = BatchReader(view.select(name), verify=True)
-            found += unpadded(reader, reader.read(np.array([index])), name)
-    return found
+            return EncodedImage(file.data, field.dtype, shape)
+        reader = BatchReader(view.select(name), verify=True)
+        values: Array = unpadded(reader, reader.read(np.array([index])), name)[0]
+        return values
+
+    if not any(store.is_remote for store in view.stores):
+        return list(map(stored, indices, leaves, rows.tolist()))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(stored, indices, leaves, rows.tolist()))
 
 
 def within(lengths: Array, shape: Sequence[int], axes: Iterable[int]) -> Array:

@@ -12,6 +12,7 @@ from shardfeed._util.progress import say
 
 from .bench import bench
 from .convert import convert
+from .copy import copy
 from .info import info
 from .show import show
 from .verify import verify
@@ -28,7 +29,7 @@ def cli() -> None:
     """
 
 
-for command in (convert, info, verify, bench, show):
+for command in (convert, copy, info, verify, bench, show):
     cli.add_command(command)
 
 

@@ -36,6 +36,8 @@ def _endless(loader: Loader) -> Iterator[Any]:
 @click.option("--io", type=click.Choice(["auto", "mmap", "pread", "direct"]), default="auto", show_default=True)
 @click.option("--threads", type=int, metavar="N", help="Threads that assemble batches.")
 @click.option("--memory", metavar="SIZE", help="The most that the loader may use.")
+@click.option("--cache", metavar="FOLDER", help="For a URL, keep what is downloaded here.")
+@click.option("--cache-size", metavar="SIZE", help="The most that the cache holds.")
 @click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
 def bench(
     dataset: str, batch_size: int | None, shuffle: str, seconds: float, step: float, wants_json: bool, **options: Any
@@ -46,7 +48,7 @@ def bench(
     Example:
       shardfeed bench train.sf --shuffle block --step 20
     """
-    data = Dataset(dataset)
+    data = Dataset(dataset, cache=options.pop("cache"), cache_size=options.pop("cache_size"))
     if not len(data):
         raise InvalidError(f"{dataset} has no samples to measure.")
     size = batch_size or _default_batch_size(data)

@@ -9,13 +9,15 @@ from .flags import parse_sources, reading_flags
 
 @click.command(short_help="Convert files into a dataset.")
 @click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
-@click.option("-o", "--output", required=True, metavar="DATASET", help="The folder to write.")
+@click.option("-o", "--output", required=True, metavar="DATASET", help="The folder or URL to write.")
 @reading_flags
 @click.option("--append", is_flag=True, help="Add to the dataset at the output.")
 @click.option("--overwrite", is_flag=True, help="Replace a different dataset at the output.")
 @click.option("--shard-size", default="256MiB", show_default=True, metavar="SIZE", help="The most that a shard holds.")
 @click.option("--workers", type=int, metavar="N", help="Processes to use.  [default: the usable cores]")
-@click.option("--scheduler", "executor", metavar="ADDRESS", help="Run on this Dask cluster, over a shared file system.")
+@click.option(
+    "--scheduler", "executor", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the sources."
+)
 @click.option("-q", "--quiet", is_flag=True, help="Print no plan and no progress.")
 def convert(sources: tuple[str, ...], output: str, **options: Any) -> None:
     """Converts files, folders or globs into a dataset. Running it again resumes it.

@@ -23,6 +23,14 @@ def _pairs(context: click.Context, flag: click.Parameter, values: Sequence[str])
     return pairs
 
 
+def _codecs(context: click.Context, flag: click.Parameter, values: Sequence[str]) -> str | dict[str, str] | None:
+    if len(values) == 1 and "=" not in values[0]:
+        return values[0]
+    if not all("=" in value for value in values):
+        raise click.BadParameter("give one codec for all fields, or a NAME= with each")
+    return _pairs(context, flag, values) or None
+
+
 def _size(context: click.Context, flag: click.Parameter, value: str | None) -> tuple[int, int] | None:
     if value is None:
         return None
@@ -62,7 +70,14 @@ def reading_flags(command: Command) -> Command:
         click.option("--quality", type=int, metavar="N", help="Of photos that are encoded again.  [default: 90]"),
         click.option("--classes-from", metavar="DATASET", help="Number classes as that dataset does."),
         click.option("--skip-bad", is_flag=True, help="Leave out unreadable samples, and list them."),
-        click.option("--link", is_flag=True, help="Refer to flat arrays in the source instead of copying them."),
+        click.option("--link", is_flag=True, help="Refer to arrays in the source instead of copying them."),
+        click.option(
+            "--compress",
+            multiple=True,
+            metavar="[NAME=]zstd|lz4",
+            callback=_codecs,
+            help="Compress all fields but images and labels, or this one.",
+        ),
         click.option("--shuffle", type=int, metavar="SEED", help="Store the samples in random order."),
         click.option("--allow-pickle", is_flag=True, help="Run pickles that need more than containers and arrays."),
     ]

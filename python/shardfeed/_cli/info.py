@@ -20,6 +20,7 @@ from shardfeed._convert.workers import Workers
 from shardfeed._fields import to_json
 from shardfeed._storage.manifest import as_json
 from shardfeed._storage.store import JOURNAL, MANIFEST, Store
+from shardfeed._util.paths import url_in
 from shardfeed._util.progress import say
 from shardfeed._util.text import printable
 
@@ -32,6 +33,8 @@ def _echo(lines: list[str]) -> None:
 
 
 def _is_dataset(path: str) -> bool:
+    if url_in(path):
+        return True
     names = os.listdir(path) if os.path.isdir(path) else []
     return (
         JOURNAL in names

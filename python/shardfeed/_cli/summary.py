@@ -29,7 +29,7 @@ def _arrays_json(store: Store) -> list[dict[str, Any]]:
     if not (arrays := _arrays(store)):
         return []
     places = {
-        name: {"file": each.path.name, "offset": each.offset, "bytes": each.summary.size}
+        name: {"file": os.path.basename(each.path), "offset": each.offset, "bytes": each.summary.size}
         for name, each in arrays.in_shards.items()
     }
     return [
@@ -40,9 +40,13 @@ def _arrays_json(store: Store) -> list[dict[str, Any]]:
 
 def dataset_json(store: Store) -> dict[str, Any]:
     files = store.native.files()
-    names = [os.path.relpath(file.path, store.path) for file in files]
+    names = [os.path.relpath(file.path, str(store.path)) for file in files]
     fields = to_json(store.columns)
     for number, field in enumerate(fields):
+        field |= {
+            "stored_bytes": store.native.stored_bytes(number),
+            "logical_bytes": store.native.logical_bytes(number),
+        }
         field["extents"] = [
             {
                 "file": names[each.file],
@@ -77,13 +81,19 @@ def _statistics(store: Store, number: int) -> str:
     return f"  from {moments.min:.6g} to {moments.max:.6g}, mean {moments.mean:.6g}, std {std:.6g}"
 
 
+def _size(store: Store, number: int) -> str:
+    stored, logical = store.native.stored_bytes(number), store.native.logical_bytes(number)
+    if codecs := sorted({extent.codec for extent in store.native.extents(number) if extent.codec}):
+        return f"{format_bytes(stored)} with {' and '.join(codecs)}, {format_bytes(logical)} unpacked"
+    return format_bytes(stored)
+
+
 def _field_lines(store: Store) -> list[str]:
     width = max(map(len, store.fields), default=0)
     lines = []
     for number, (name, field) in enumerate(store.columns.items()):
         if not is_hidden(name):
-            size = format_bytes(store.native.stored_bytes(number))
-            lines.append(f"  {name:<{width}}  {describe(field)}  {size}{_statistics(store, number)}")
+            lines.append(f"  {name:<{width}}  {describe(field)}  {_size(store, number)}{_statistics(store, number)}")
     return lines
 
 

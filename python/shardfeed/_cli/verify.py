@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from shardfeed._errors import CorruptError
+from shardfeed._remote.url import REQUESTS_AT_ONCE
 from shardfeed._storage.store import Store
 from shardfeed._storage.transaction import Transaction
 from shardfeed._util import machine
@@ -33,7 +34,7 @@ def _how_to_convert_again(dataset: str) -> str:
 def _count_damaged(store: Store, files: int) -> int:
     """Prints each fault as it is found."""
     damaged = 0
-    pool = ThreadPoolExecutor(min(MOST_THREADS, 2 * machine.cores()))
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE if store.is_remote else min(MOST_THREADS, 2 * machine.cores()))
     try:
         with progress("verifying", files, delay=1) as advance:
             for faults in pool.map(store.native.verify, range(files)):
@@ -63,7 +64,7 @@ def verify(dataset: str, relink: bool) -> None:
         store = Store(dataset)
     except CorruptError as error:
         raise CorruptError(f"{error} {_how_to_convert_again(dataset)}") from None
-    if relink:
+    if relink and not store.is_remote:
         store = _relink(dataset)
     files = store.native.files()
     if damaged := _count_damaged(store, len(files)):

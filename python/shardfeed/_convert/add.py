@@ -52,7 +52,7 @@ def add_fields(path: PathLike, sources: Any, **flags: Any) -> Dataset:
     the same sources resumes it, or adds nothing.
 
     Args:
-        path: The dataset's folder.
+        path: The dataset's folder or URL.
         sources: As for `sf.convert`, such as a dict of arrays. Arrays and tables have a row for each sample, in the
             dataset's order unless `on=` names an id. Files are paired with those that the samples came from.
         flags: Those of `sf.convert`, except `skip_bad`, `shuffle`, `append` and `overwrite`.
@@ -64,14 +64,15 @@ def add_fields(path: PathLike, sources: Any, **flags: Any) -> Dataset:
     if isinstance(path, Dataset):
         raise WrongTypeError("add_fields takes the dataset's folder, not an sf.Dataset. Pass its path.")
     given = _with_defaults(flags) | {"output": path, "append": True}
-    options, run, store = parse_options(given), parse_run_options(given), Store(path)
-    found = find_sources(sides_of(sources, store.rows), store.path)
+    options, run = parse_options(given), parse_run_options(given)
+    store = Store(run.output)
+    found = find_sources(sides_of(sources, store.rows, flags.get("storage_options")), store.path)
     fingerprint = Fingerprint(found, options, True)
     # Looking before locking lets a finished dataset be read-only.
     if _is_done(store, fingerprint, run.quiet):
         return Dataset._of(View.of(store))
     with run.workers, runner.writing(run) as transaction, runner.scratch_folder(transaction) as scratch:
-        store = transaction.base or Store(path)  # which says why it is gone
+        store = transaction.base or Store(run.output)  # which says why it is gone
         if not _is_done(store, fingerprint, run.quiet):
             plan = make_plan(found, options, run.workers, store, scratch, adds=True)
             store = Addition(plan, fingerprint, transaction, run).run(lambda: Fingerprint(found, options, True))

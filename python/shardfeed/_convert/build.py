@@ -9,7 +9,9 @@ from typing import Any
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Field, describe, from_json, to_json
+from shardfeed._remote.options import StorageOptions
 from shardfeed._storage.agreement import Schema, differences
+from shardfeed._storage.compression import Compress
 from shardfeed._storage.manifest import as_json, check_metadata
 from shardfeed._storage.samples import mismatch
 from shardfeed._storage.transaction import NewRows
@@ -90,17 +92,19 @@ def build(
     names: Sequence[str] | None = None,
     version: str | int | None = None,
     metadata: Mapping[str, Any] | None = None,
+    compress: Compress = None,
     append: bool = False,
     overwrite: bool = False,
     shard_size: int | str = "256MiB",
     workers: int | None = None,
     executor: Any = None,
+    storage_options: StorageOptions = None,
     quiet: bool = False,
 ) -> Dataset:
     """Stores the samples that your function makes of each item, in the items' order, and returns the dataset.
 
     Args:
-        output: The folder to write.
+        output: The folder or URL to write.
         items: An iterable, or a map-style torch dataset.
         function: Takes an item, and returns a sample as a dict, yields several, or returns None. It runs in several
             processes. Without it, the items are the samples.
@@ -109,11 +113,13 @@ def build(
         version: Any text or number. The output is resumed or reused only if this is given and matches, since
             nothing shows whether the function has changed.
         metadata: A dict to keep with the dataset, as JSON.
+        compress: "zstd" or "lz4" for all fields but images and labels, or a dict with one for each of some fields.
         append: Add the samples to the dataset at `output`.
         overwrite: Replace a different dataset at `output`.
         shard_size: The most bytes that a shard holds, as a number or as text such as "256MiB".
         workers: The processes to use; by default one for each usable core.
         executor: Run on a Dask client, a Dask scheduler's address or a `concurrent.futures` executor instead.
+        storage_options: For a URL, settings and credentials that come before those of the environment.
         quiet: Print warnings alone.
 
     Example:
@@ -126,7 +132,7 @@ def build(
     if function is not None and not callable(function):
         raise WrongTypeError(f"function must be callable, not {function!r}.")
     _check_names(names)
-    declared, metadata = check_declared(output, fields), check_metadata(metadata)
+    declared, metadata = check_declared(run.output, fields), check_metadata(metadata)
     try:
         entry = {"version": as_json(version)}
     except InvalidError:
@@ -134,12 +140,14 @@ def build(
     dataset = items if is_map_style(items) else None
     listed = _listed(items)
     entry |= as_json({"items": items_summary(listed), "fields": to_json(declared), "names": names, "append": append})
+    if run.compress:
+        entry["compress"] = run.compress
     resumable = version is not None
     is_plain = dataset is None and (isinstance(listed, range) or all(map(is_name_or_number, listed)))
     fingerprint = BuildFingerprint(entry, items_digest(items, listed) if resumable else None, is_plain)
     note = {"build": entry, "contents": fingerprint.contents}
 
-    store = existing(output)
+    store = existing(run.output)
     if store and fingerprint.is_done(store, run):
         return Dataset._of(View.of(store))
 

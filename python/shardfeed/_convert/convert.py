@@ -1,12 +1,13 @@
 """`sf.convert`: decides whether there is anything to do, and sees it through."""
 
-import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import CorruptError, ExistsError, NotFoundError
+from shardfeed._remote.options import StorageOptions
+from shardfeed._remote.url import resolve
+from shardfeed._storage.compression import Compress
 from shardfeed._storage.store import Store
 from shardfeed._util.keywords import explain_keywords
 from shardfeed._util.paths import PathLike
@@ -50,11 +51,13 @@ def convert(
     link: bool = False,
     shuffle: int | None = None,
     allow_pickle: bool = False,
+    compress: Compress = None,
     append: bool = False,
     overwrite: bool = False,
     shard_size: int | str = "256MiB",
     workers: int | None = None,
     executor: Any = None,
+    storage_options: StorageOptions = None,
     quiet: bool = False,
 ) -> Dataset:
     """Converts files or data in memory into a dataset, and returns it. The arguments are the flags of `shardfeed convert`.
@@ -65,7 +68,7 @@ def convert(
     Args:
         sources: A path, a glob, an `sf.Dataset`, a DataFrame, an Arrow table, a Hugging Face dataset, or a list of
             them to concatenate. A dict of those, or of arrays and tensors, is joined side by side, under its keys.
-        output: The folder to write.
+        output: The folder or URL to write.
         fields: The keys to keep, or a dict from each field's name to its key.
         per_file: Each file is one sample.
         per_group: Each top-level group of a file is one sample.
@@ -83,14 +86,16 @@ def convert(
         quality: The JPEG quality of photos that are encoded again; 90 by default. Without `max_side`, all photos are.
         classes_from: A dataset whose numbering of classes is used.
         skip_bad: Leave out unreadable samples, and list them in `metadata["skipped"]`.
-        link: Refer to flat arrays in the sources instead of copying them.
+        link: Refer to flat arrays and HDF5's chunks in the sources instead of copying them.
         shuffle: A seed, to store the samples in random order.
         allow_pickle: Run pickles that need more than containers and arrays. Only for sources that you trust.
+        compress: "zstd" or "lz4" for all fields but images and labels, or a dict with one for each of some fields.
         append: Add the samples to the dataset at `output`.
         overwrite: Replace a different dataset at `output`.
         shard_size: The most bytes that a shard holds, as a number or as text such as "256MiB".
         workers: The processes to use; by default one for each usable core.
         executor: Run on a Dask client, a Dask scheduler's address or a `concurrent.futures` executor instead.
+        storage_options: For a URL, settings and credentials that come before those of the environment.
         quiet: Print warnings alone.
 
     Example:
@@ -98,12 +103,11 @@ def convert(
         <Dataset of 500 samples; x: float16 (8,)>
     """
     options, run = parse_options(locals()), parse_run_options(locals())
-    sides = sides_of(sources)
-    folder = Path(os.path.realpath(output))
+    sides, folder = sides_of(sources, storage_options=storage_options), resolve(run.output)
     try:
         found = find_sources(sides, folder)
     except NotFoundError as error:
-        store = existing(output)
+        store = existing(folder)
         if store is None or not had_sources(store.history, sides, options):
             raise
         warn(f"using {output} as it is, because its sources are gone: {error}")
@@ -112,7 +116,7 @@ def convert(
     fingerprint = Fingerprint(found, options, run.append)
 
     # Looking before locking lets a finished dataset be read-only.
-    store = existing(output)
+    store = existing(folder)
     if store and _is_done(store, fingerprint, run):
         return _up_to_date(store, run)
 

@@ -13,6 +13,8 @@ import numpy as np
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, WrongTypeError
 from shardfeed._fields import Field, as_dtype, describe, is_ragged, is_string
+from shardfeed._remote.options import StorageOptions
+from shardfeed._storage.compression import Compress, parse_compress
 from shardfeed._util.arguments import flag, integer, seed_of
 from shardfeed._util.cached import cached_property
 from shardfeed._util.paths import PathLike
@@ -48,6 +50,7 @@ class Options:
     link: bool = False
     shuffle: int | None = None
     allow_pickle: bool = False
+    compress: Compress = None
 
     def __post_init__(self) -> None:
         if self.per_file + self.per_group + (self.sample_axis != 0) > 1:
@@ -150,10 +153,12 @@ def _parse_shuffle(shuffle: Any) -> int | None:
     return 0 if shuffle is True else seed_of(shuffle)
 
 
-def _parse_classes(source: PathLike | Dataset | None) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+def _parse_classes(
+    source: PathLike | Dataset | None, storage_options: StorageOptions
+) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
     if source is None:
         return (), {}
-    dataset = source if isinstance(source, Dataset) else Dataset(source)
+    dataset = source if isinstance(source, Dataset) else Dataset(source, storage_options=storage_options)
     by_field = {name: each.classes for name, each in view_meanings(dataset._view).items() if each.classes}
     classes = dataset.metadata.get("classes") or list(next(iter(by_field.values()), ()))
     if not classes or not isinstance(classes, list):
@@ -165,7 +170,7 @@ def _parse_classes(source: PathLike | Dataset | None) -> tuple[tuple[str, ...], 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
     """`given` has the arguments of `sf.convert`."""
-    classes, classes_by_field = _parse_classes(given["classes_from"])
+    classes, classes_by_field = _parse_classes(given["classes_from"], given.get("storage_options"))
     keep = given["fields"]
     resize = _parse_resize(given["resize"])
     for name in ("raw", "cast", "stack"):
@@ -191,6 +196,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         quality=None if given["quality"] is None else integer(given["quality"], "quality", 1, 100),
         classes=classes,
         classes_by_field=classes_by_field,
+        compress=parse_compress(given["compress"]),
         sample_axis=integer(given["sample_axis"], "sample_axis"),
         shuffle=_parse_shuffle(given["shuffle"]),
         **{name: flag(given[name], name) for name in ("per_file", "per_group", "skip_bad", "link", "allow_pickle")},

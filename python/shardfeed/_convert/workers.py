@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from shardfeed import _native
 from shardfeed._errors import DiskError, WorkerDiedError, WrongTypeError
+from shardfeed._remote.secrets import Keyring
 from shardfeed._util import machine
 from shardfeed._util.arguments import integer
 from shardfeed._util.extras import import_extra
@@ -29,6 +30,17 @@ def _follow(parent: int) -> None:
 
 def _has_failed(future: futures.Future[Any]) -> bool:
     return future.cancelled() or future.exception() is not None
+
+
+class _WithSecrets:
+    """A call whose pickle has, ahead of its task, the credentials that the task's own leaves out."""
+
+    def __init__(self, function: Callable[[Any], Any], task: Any) -> None:
+        self._parts = Keyring(), function, task
+
+    def __call__(self) -> Any:
+        _, function, task = self._parts
+        return function(task)
 
 
 class Workers:
@@ -96,7 +108,8 @@ class Workers:
         try:
             while True:
                 for number, task in itertools.islice(numbered, ahead - len(running)):
-                    running[pool.submit(function, task)] = number
+                    job = (_WithSecrets(function, task),) if Keyring() else (function, task)
+                    running[pool.submit(*job)] = number
                 if not running:
                     return
                 done, _ = futures.wait(running, return_when=futures.FIRST_COMPLETED)

@@ -14,9 +14,10 @@ from shardfeed._batch.reader import BatchReader
 from shardfeed._batch.rows import all_lengths, sources_of, unpadded
 from shardfeed._errors import InvalidError, OutOfMemoryError, RangeError, WrongTypeError
 from shardfeed._fields import Array, Field, describe
+from shardfeed._remote.options import StorageOptions
 from shardfeed._storage.agreement import RESAMPLE, Schema, differences
 from shardfeed._storage.meaning import Meaning, merged
-from shardfeed._storage.store import Store
+from shardfeed._storage.store import open_store
 from shardfeed._util import machine
 from shardfeed._util.arguments import flag, require_fields, seed_of
 from shardfeed._util.cached import cached_property
@@ -53,7 +54,10 @@ class Dataset:
     `select`, `subset`, `split`, `windows`, `sequences` and `pack` give *views*: datasets that copy nothing.
 
     Args:
-        path: A folder that `sf.convert`, `sf.build` or `sf.Writer` made.
+        path: A folder that `sf.convert`, `sf.build` or `sf.Writer` made, or its s3://, gs://, az:// or https:// URL.
+        cache: For a URL, a local folder that keeps what is downloaded. Datasets and processes may share it.
+        cache_size: The most that this folder holds, such as "200GB"; by default 80% of its disk's room.
+        storage_options: For a URL, settings and credentials that come before those of the environment.
 
     Example:
         >>> dataset = sf.Dataset("data.sf")
@@ -66,8 +70,15 @@ class Dataset:
     @explain_keywords(
         dict.fromkeys(("transform", "target_transform", "transforms"), "Pass transforms= or map= to sf.Loader.")
     )
-    def __init__(self, path: PathLike) -> None:
-        self._view = View.of(Store(path))
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        cache: PathLike | None = None,
+        cache_size: int | str | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        self._view = View.of(open_store(path, storage_options, cache, cache_size))
 
     @classmethod
     def _of(cls, view: View) -> "Dataset":

@@ -16,6 +16,10 @@ from .ranks import log
 SMALL_SAMPLE = 64 << 10
 LONG_WAIT = 0.001
 BLOCK_ADVICE = 'Small random reads from the disk are the limit: shuffle="block" would help.'
+REMOTE_BLOCK_ADVICE = (
+    'A request for each small sample is the limit: shuffle="block", or a cache= that holds the data, would help.'
+)
+REMOTE_ADVICE = "The network, the cache's disk or decoding is the limit: a cache= that holds the data, or a smaller dataset (--compress, --max-side), would help."
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ class Report:
         samples_per_second: The rate in samples.
         bytes_per_second: The rate in bytes of batches.
         wait_share: The share of the time that the trainer spent waiting for a batch.
-        disk_bytes: The bytes that came from the disk, and not from memory.
-        io: "mmap", "pread" or "direct"; or, if a part is resident, two of them joined by "+".
+        disk_bytes: The bytes that came from the disk, or from a server or its cache, and not from memory.
+        io: "mmap", "pread" or "direct"; or, if a part is resident, two of them joined by "+"; or "remote".
         advice: A sentence on what the limit is.
     """
 
@@ -64,6 +68,10 @@ class Meter:
         self.seconds = self.waited = 0.0
         self._sample_bytes, self._small_random = sample_bytes, random and sample_bytes < SMALL_SAMPLE
         self._decodes = any(reader.view.fields[name].encoding for name in reader.fields)
+        columns = [(leaf.store, leaf.selections[name].column) for leaf in reader.view.leaves for name in reader.fields]
+        self._unpacks = any(
+            store.native.logical_bytes(at) > store.native.stored_bytes(at) for store, at in set(columns)
+        )
         self._warned = False
 
     def record(self, batch: Batch, samples: int, waited: float, seconds: float, budget: Budget) -> None:
@@ -85,7 +93,8 @@ class Meter:
         often = self.waited > max(3, self.seconds / 4)
         if often and not self._warned and self._small_random and budget.resident_share < 1 and self._is_disk_bound():
             self._warned = True
-            log.warning("the trainer has waited %.0f%% of the time. %s", 100 * self.waited / self.seconds, BLOCK_ADVICE)
+            advice = REMOTE_BLOCK_ADVICE if budget.io == "remote" else BLOCK_ADVICE
+            log.warning("the trainer has waited %.0f%% of the time. %s", 100 * self.waited / self.seconds, advice)
 
     def _function_advice(self, functions: Functions) -> str:
         costs, more = self.costs, "more workers" if self.has_spare_cores else "more cores"
@@ -106,10 +115,14 @@ class Meter:
             advice = "Starting the workers was most of the wait. They last through whole epochs, but a break ends them."
         elif self._functions and self.costs.functions > self.costs.reading:
             advice = self._function_advice(self._functions)
+        elif budget.io == "remote" and budget.resident_share < 1:
+            advice = REMOTE_BLOCK_ADVICE if self._small_random else REMOTE_ADVICE
         elif self._decodes and not self._is_disk_bound():
             advice = (
                 "Decoding the images is the limit: more threads, or converting with --max-side or --ragged, would help."
             )
+        elif self._unpacks and not self._is_disk_bound():
+            advice = "Unpacking is the limit: more threads, or converting with --compress lz4 or none, would help."
         elif not self._is_disk_bound():
             advice = "The data comes from memory, so copying is the limit: more threads, or a smaller stored type, would help."
         elif budget.resident_share >= 1:

@@ -4,7 +4,6 @@ import json
 import math
 import struct
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from shardfeed import _native
 from shardfeed._errors import CorruptError
 from shardfeed._fields import Array, as_dtype
+from shardfeed._remote.url import Location
 from shardfeed._util.arguments import MOST_AXES
 from shardfeed._util.digests import compact
 from shardfeed._util.text import quote
@@ -77,7 +77,7 @@ class StoredArray(NamedTuple):
     summary: Summary
     # The shard's number in the index, and its path.
     file: int
-    path: Path
+    path: str
     offset: int
 
     def read(self, store: _native.Store, name: str) -> Array:
@@ -90,11 +90,11 @@ class StoredArray(NamedTuple):
             raise _damaged(self.path, f"the array {quote(name)} is impossible") from None
 
 
-def _damaged(path: Path, fault: str) -> CorruptError:
+def _damaged(path: str, fault: str) -> CorruptError:
     return CorruptError(f"{path}: {fault}. Restore it from a copy, or remove the dataset and convert the source again.")
 
 
-def write(folder: Path, arrays: Iterable[tuple[str, EncodedArray]]) -> bytes:
+def write(folder: Location, arrays: Iterable[tuple[str, EncodedArray]]) -> bytes:
     """Holds one array at a time. Returns the piece that describes the shard."""
 
     def parts() -> Iterator[bytes]:

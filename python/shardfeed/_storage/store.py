@@ -10,9 +10,12 @@ from typing import Any
 from shardfeed import _native
 from shardfeed._errors import CorruptError, Error, InvalidError, NotFoundError
 from shardfeed._fields import IMAGE, KEY, ORIGIN, Field, Shape, is_hidden, is_ragged
+from shardfeed._remote.cache import parse_cache
+from shardfeed._remote.options import StorageOptions
+from shardfeed._remote.url import Location, Url, locate, resolve
 from shardfeed._util.cached import cached_property
 from shardfeed._util.digests import digest_of
-from shardfeed._util.paths import PathLike, check_path, size_of
+from shardfeed._util.paths import PathLike, size_of
 
 from .static_arrays import StaticArrays
 
@@ -27,11 +30,9 @@ def _field(dtype: str, shape: Shape, is_image: bool) -> Field:
 
 
 class Store:
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(os.path.realpath(check_path(path)))
-        if not os.path.islink(self.path / MANIFEST) and size_of(self.path / MANIFEST) is None:
-            raise _why_absent(Path(path))
-        self.native = _native.Store(self.path)
+    def __init__(self, path: PathLike | Url) -> None:
+        self.path = resolve(path)
+        self.native = _open_remote(self.path) if isinstance(self.path, Url) else _open_local(self.path, path)
         try:
             manifest = json.loads(self.native.manifest())
         except (RecursionError, ValueError) as error:
@@ -56,6 +57,10 @@ class Store:
         if len(self.lengths) != len(self.digests):
             self.lengths = [None] * len(self.digests)
 
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.path, Url)
+
     @cached_property
     def fields(self) -> dict[str, Field]:
         return {name: field for name, field in self.columns.items() if not is_hidden(name)}
@@ -73,7 +78,7 @@ class Store:
         return {f"{self.id}.index", *_native.shards_of(self.native.index())}
 
     def linked_files(self) -> list[Path]:
-        return [file.path for file in self.native.files() if file.is_linked]
+        return [Path(file.path) for file in self.native.files() if file.is_linked]
 
     def _lengths(self, column: int) -> int | None:
         """Only a manifest from an earlier release lacks the checksum, and then the row tables are read."""
@@ -109,6 +114,19 @@ class Store:
         self._covered, self.digests, self.lengths = rows, digests, [None] * len(digests)
 
 
+def open_store(
+    path: PathLike, storage_options: StorageOptions, cache: PathLike | None, cache_size: int | str | None
+) -> Store:
+    """With a user's arguments. A local folder needs none of the others, so that one program can serve for both."""
+    if not isinstance(url := locate(path, storage_options), Url):
+        return Store(path)
+    url.cache = parse_cache(cache, cache_size)
+    store = Store(url)
+    if url.cache:
+        url.cache.warn_if_taken(url.identity, sum(file.size for file in store.native.files()))
+    return store
+
+
 def checksums_of_arrays(store: Store) -> list[Any]:
     """Of those in shards. Damage is for their reader to report."""
     with suppress(CorruptError):
@@ -121,12 +139,12 @@ def _first_id(history: list[Any]) -> Any:
     return history[0].get("id") if history and isinstance(history[0], dict) else None
 
 
-def _overwritten(path: Path) -> InvalidError:
+def _overwritten(path: Location) -> InvalidError:
     return InvalidError(f"{path} has been overwritten since this dataset was pickled. Open it again.")
 
 
 def _reopen_same(
-    path: Path, rows: int, digests: list[int], lengths: list[int | None], summaries: tuple[str, str] | None
+    path: Location, rows: int, digests: list[int], lengths: list[int | None], summaries: tuple[str, str] | None
 ) -> Store:
     """Accepts the pickled samples in other shards, and with more samples after them."""
     store = Store(path)
@@ -157,6 +175,24 @@ def _reopen(path: Path, rows: int, digests: list[int], history: list[Any]) -> St
     return store
 
 
+def _open_remote(url: Url) -> _native.Store:
+    try:
+        return _native.Store(url)
+    except NotFoundError as error:
+        names = []
+        with suppress(Error):
+            names = [] if url.is_read_only else list(url.listing())
+        if names:
+            raise _why_no_manifest(url, names) from None
+        raise NotFoundError(f"{url} is not a dataset: {error}. Check the URL.") from None
+
+
+def _open_local(folder: Path, given: Any) -> _native.Store:
+    if not os.path.islink(folder / MANIFEST) and size_of(folder / MANIFEST) is None:
+        raise _why_absent(Path(given))
+    return _native.Store(folder)
+
+
 def _why_absent(path: Path) -> Exception:
     if not path.exists():
         return NotFoundError(f"{path} does not exist. Check the path, or make the dataset with `shardfeed convert`.")
@@ -168,6 +204,10 @@ def _why_absent(path: Path) -> Exception:
         names = os.listdir(path)
     except OSError:
         names = []
+    return _why_no_manifest(path, names)
+
+
+def _why_no_manifest(path: Location, names: list[str]) -> Exception:
     is_claimed = any(_native.is_own_name(name) and name.endswith(".tmp") for name in names)
     if is_claimed or not {JOURNAL, LOCK, MARKER}.isdisjoint(names):
         return NotFoundError(

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,15 +13,17 @@ import numpy as np
 from shardfeed import _native
 from shardfeed._errors import Error, ExistsError, InvalidError, from_os
 from shardfeed._fields import ORIGIN, Field, to_native
+from shardfeed._remote.url import Url, locate, resolve, size_of
 from shardfeed._util.arguments import flag
 from shardfeed._util.digests import compact
-from shardfeed._util.paths import PathLike, check_path, size_of
+from shardfeed._util.paths import PathLike
 from shardfeed._util.text import listing
 
 from . import manifest
 from .agreement import check_appendable
 from .encoding import encode
-from .lock import Lock
+from .journal_file import remove_journal
+from .lock import lock_of
 from .manifest import as_json
 from .meaning import from_metadata
 from .origins import Origin, origins_piece
@@ -44,9 +46,11 @@ class NewRows:
         return hashlib.sha256(b"".join(piece for piece, _ in self.pieces)).hexdigest()[:16]
 
 
-def check_arguments(path: PathLike, *, append: bool, overwrite: bool) -> str:
+def check_arguments(path: PathLike | Url, *, append: bool, overwrite: bool) -> str:
     """Returns the path as text."""
-    if not (name := check_path(path)):
+    if isinstance(found := locate(path), Url) and found.is_read_only:
+        raise InvalidError(f"{found} is on a web server, which can only be read. Write to a folder or a bucket.")
+    if not (name := str(found) if isinstance(found, Url) else os.fspath(found)):
         raise InvalidError("the output's path is empty. Name a folder, such as train.sf.")
     append, overwrite = flag(append, "append"), flag(overwrite, "overwrite")
     if append and overwrite:
@@ -58,13 +62,13 @@ class Transaction:
     """Locks and claims the folder. `waiting` is called before waiting for another writer; without it that is an error."""
 
     def __init__(
-        self, path: PathLike, *, append: bool, overwrite: bool, waiting: Callable[[], None] | None = None
+        self, path: PathLike | Url, *, append: bool, overwrite: bool, waiting: Callable[[], None] | None = None
     ) -> None:
         self.name = check_arguments(path, append=append, overwrite=overwrite)
-        self.path, self._append = Path(os.path.realpath(path)), append
-        self._process, self._created = os.getpid(), not os.path.exists(self.path)
+        self.path, self._append = resolve(path), append
+        self._process, self._created = os.getpid(), isinstance(self.path, Path) and not os.path.exists(self.path)
         self._check_folder(overwrite)
-        self._lock = Lock(self.path)
+        self._lock = lock_of(self.path)
         self._claim: _native.Claim | None = None
         self.old: Store | None = None
         # Set once all rows are on disk, so that whatever fails afterwards is no fault of theirs.
@@ -92,18 +96,22 @@ class Transaction:
             raise from_os(error, f"write in {self.name}") from None
         raise ExistsError(f"another writer is at work in {self.name}. Wait for it, or use another path.")
 
+    def _names(self) -> Iterator[str]:
+        if isinstance(self.path, Url):
+            yield from self.path.listing()
+            return
+        with suppress(FileNotFoundError), os.scandir(self.path) as entries:
+            yield from (entry.name for entry in entries)
+
     def _check_folder(self, overwrite: bool) -> None:
         names = []
         try:
-            with os.scandir(self.path) as entries:
-                for entry in entries:
-                    if entry.name in (JOURNAL, LOCK, MARKER) or _native.is_own_name(entry.name):
-                        return
-                    names.append(entry.name)
-        except FileNotFoundError:
-            return
+            for name in self._names():
+                if name in (LOCK, MARKER) or name.startswith(JOURNAL) or _native.is_own_name(name):
+                    return
+                names.append(name)
         except OSError as error:
-            if os.path.isfile(self.path):
+            if os.path.isfile(str(self.path)):
                 raise ExistsError(f"{self.name} is a file, and a dataset is a folder. Choose another path.") from None
             raise from_os(error, f"write in {self.name}") from None
         if MANIFEST in names or (names and not overwrite):
@@ -180,13 +188,18 @@ class Transaction:
 
     def _end_journal(self) -> None:
         with suppress(OSError):  # the dataset is there, and a journal of finished work does no harm
-            (self.path / JOURNAL).unlink()
+            remove_journal(self.path)
 
     def relink(self) -> Store:
         assert self.base
         old = self.base
         self._commit(old.rows, old.columns, old.metadata, old.history, [_native.Piece(old.native.relinked_index())])
         return Store(self.path)
+
+    def commit_copy(self, source: Store) -> None:
+        """Its shards must have been copied here."""
+        pieces = [_native.Piece(source.native.index())]
+        self._commit(source.rows, source.columns, source.metadata, source.history, pieces)
 
     def _commit(
         self,
@@ -226,7 +239,8 @@ class Transaction:
 
     def sweep(self, keep: Iterable[str] = ()) -> None:
         """Removes the shards that neither the dataset nor `keep` has. If the dataset does not open, all of them stay."""
-        if self.is_inherited or not self._claim:
+        # A remote commit that seemed to fail may yet arrive.
+        if self.is_inherited or not self._claim or (self._tried_commit and isinstance(self.path, Url)):
             return
         with suppress(Error):
             store = None if self._tried_commit else self.old
@@ -241,5 +255,5 @@ class Transaction:
             self._claim.release()
         self._lock.release()
         with suppress(OSError):
-            if self._created:
+            if self._created and isinstance(self.path, Path):
                 self.path.rmdir()

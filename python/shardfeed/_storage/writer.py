@@ -7,12 +7,15 @@ from typing import Any, Self
 
 from shardfeed._errors import ExistsError, InvalidError, WrongTypeError
 from shardfeed._fields import Field, check_names, describe
+from shardfeed._remote.options import StorageOptions
+from shardfeed._remote.url import Url, locate
 from shardfeed._util.arguments import parse_bytes
 from shardfeed._util.frames import columns_of, is_frame, values_of
 from shardfeed._util.keywords import explain_keywords
-from shardfeed._util.paths import PathLike, check_path
+from shardfeed._util.paths import PathLike
 from shardfeed._util.text import brief, listing, quote
 
+from .compression import Compress, parse_compress
 from .manifest import check_metadata
 from .origins import UNKNOWN, Origin
 from .samples import EncodedSamples, MisfitError, OtherNamesError, encode_samples, mismatch
@@ -20,7 +23,7 @@ from .shard_writer import ShardWriter, check_storable
 from .transaction import NewRows, Transaction
 
 
-def check_declared(path: PathLike, fields: Mapping[str, Field] | None) -> dict[str, Field]:
+def check_declared(path: PathLike | Url, fields: Mapping[str, Field] | None) -> dict[str, Field]:
     if fields is not None and not (isinstance(fields, Mapping) and all(isinstance(f, Field) for f in fields.values())):
         raise WrongTypeError('fields must be a dict such as {"x": sf.Field("float32", (None, 6))}.')
     if fields:
@@ -33,13 +36,15 @@ class Writer:
     """Writes samples to a folder. They become a dataset at `close`, or at the end of a `with` that raised nothing.
 
     Args:
-        path: The folder to write.
+        path: The folder or URL to write.
         fields: By name, an `sf.Field`. Other fields take the type and shape of their first value, and later values
             must fit that exactly.
         metadata: A dict to keep with the dataset, as JSON.
+        compress: "zstd" or "lz4" for all fields but images and labels, or a dict with one for each of some fields.
         shard_size: The most bytes that a shard holds, as a number or as text such as "256MiB".
         append: Add the samples to the dataset at `path`.
         overwrite: Replace the dataset at `path`.
+        storage_options: For a URL, settings and credentials that come before those of the environment.
 
     Example:
         >>> with sf.Writer("made.sf") as writer:
@@ -55,16 +60,19 @@ class Writer:
         fields: Mapping[str, Field] | None = None,
         *,
         metadata: Mapping[str, Any] | None = None,
+        compress: Compress = None,
         shard_size: int | str = "256MiB",
         append: bool = False,
         overwrite: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
-        self._declared = check_declared(check_path(path), fields)
+        place = locate(path, storage_options)
+        self._declared, self._compress = check_declared(place, fields), parse_compress(compress)
         self._metadata, self._shard_size = check_metadata(metadata), parse_bytes(shard_size, "shard_size")
         self._fields: dict[str, Field] = {}
         self._shards: ShardWriter | None = None
         self._failed = False
-        self._transaction = Transaction(path, append=append, overwrite=overwrite)
+        self._transaction = Transaction(place, append=append, overwrite=overwrite)
         self._abandon = weakref.finalize(self, _abandon, self._transaction)
         try:
             if self._transaction.old and not (append or overwrite):
@@ -116,7 +124,10 @@ class Writer:
                 check_names(fields)
                 self._transaction.check_appendable(fields, self._metadata)
                 self._transaction.check_fits(fields, self._metadata)
-            self._fields, self._shards = fields, ShardWriter(self._transaction.path, fields, self._shard_size)
+            self._fields, self._shards = (
+                fields,
+                ShardWriter(self._transaction.path, fields, self._shard_size, self._compress),
+            )
         try:
             self._shards.write(columns, count)
         except BaseException:

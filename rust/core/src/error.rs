@@ -35,7 +35,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     /// Words an I/O error as "cannot `verb` `path`: cause".
-    pub(crate) fn io(verb: &str, path: &Path, cause: io::Error) -> Self {
+    pub fn io(verb: &str, path: &Path, cause: io::Error) -> Self {
         let message = format!("cannot {verb} {}: {cause}", path.display());
         Self::Io { message, kind: cause.kind(), code: cause.raw_os_error() }
     }

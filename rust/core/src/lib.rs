@@ -1,8 +1,8 @@
 //! The shard format, and the pipeline that turns it into batches.
 //!
 //! A batch flows one way: [`order`] picks samples, [`view`] finds their bytes, [`fetch`] makes those readable in
-//! time, `decode` undoes their encoding (that of images through [`image`]), [`transform`] changes them, and [`gather`] has them land in the batch.
-//! [`pipeline`] owns the threads that run all this, and [`budget`] chooses how.
+//! time, `decode` undoes their encoding (through `codec` or [`image`]), [`transform`] changes them, and [`gather`]
+//! has them land in the batch. [`pipeline`] owns the threads that run all this, and [`budget`] chooses how.
 
 #![deny(missing_docs)]
 
@@ -10,6 +10,7 @@
 compile_error!("shardfeed needs a little-endian 64-bit target");
 
 pub mod budget;
+mod codec;
 pub mod csv;
 mod decode;
 mod error;
@@ -30,6 +31,7 @@ mod sys;
 mod tests;
 pub mod transform;
 pub mod view;
+pub mod waiting;
 pub mod write;
 
 pub use error::{Error, Result};

@@ -2,14 +2,14 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    Error, Result,
+    Result,
     budget::{Budget, Destination, FieldGroup, Footprint, IoOptions, Machine},
     fetch::Counters,
-    format::{DType, Field, Index, Origin},
+    format::{Codec, DType, Field, Index, Origin},
     gather::{Buffer, Extras, FieldSource, Gatherer},
     order::{Order, Shuffle, Tail},
     pipeline::{Pipeline, Share, Status},
-    store::{Block, Encoding, LocalStorage, Storage, StorageFile, Store},
+    store::{LocalStorage, Storage, StorageFile, Store},
     transform::{Presentation, Stage, Transform},
     view::{AxisCut, Cut, IndexMap, Move, Run, Short},
     write::{Claim, Contents, RealDisk, ShardWriter},
@@ -20,34 +20,8 @@ use std::{
     fs, io,
     path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
-
-/// Each of so many stored bytes stands for two logical ones. Its blocks do not end where rows do.
-pub struct Doubled(pub u64);
-
-impl Doubled {
-    pub const NUMBER: u32 = u32::MAX;
-    const BLOCK: u64 = 7;
-    const NO_VALUE: u8 = 255;
-}
-
-impl Encoding for Doubled {
-    fn logical_bytes(&self) -> u64 {
-        2 * self.0
-    }
-
-    fn block_at(&self, offset: u64) -> Block {
-        let start = offset / 2 / Self::BLOCK * Self::BLOCK;
-        let end = self.0.min(start + Self::BLOCK);
-        Block { logical: 2 * start..2 * end, stored: start..end }
-    }
-
-    fn decode(&self, stored: &[u8], logical: &mut [u8]) -> bool {
-        logical.chunks_mut(2).zip(stored).for_each(|(pair, &byte)| pair.fill(byte));
-        !stored.contains(&Self::NO_VALUE)
-    }
-}
 
 struct InMemory(HashMap<PathBuf, Arc<[u8]>>);
 
@@ -62,43 +36,32 @@ impl StorageFile for Arc<[u8]> {
         Ok(self.len() as u64)
     }
 
-    fn modified(&self) -> io::Result<SystemTime> {
-        Ok(SystemTime::UNIX_EPOCH)
-    }
-
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         io::Read::read(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
     }
 }
 
 const ROWS: u64 = 60;
-const ROW: usize = 6;
+const ROW: usize = 600;
 
 fn values() -> Vec<u8> {
-    (0..ROWS as usize * ROW).map(|at| (at / 2) as u8).collect()
+    (0..ROWS as usize * ROW).map(|at| (at % 7 + at / ROW) as u8).collect()
 }
 
-/// Three extents, of which the outer two have this `encoding`.
-fn write(folder: &Path, values: &[u8], encoding: u32) {
-    let field = |width: usize| Field { name: "x".into(), dtype: DType::UInt8, shape: vec![Some(width as u64)] };
+/// Three extents, of which the outer two have this `codec`.
+fn write(folder: &Path, values: &[u8], codec: Option<Codec>) {
+    let fields = vec![Field { name: "x".into(), dtype: DType::UInt8, shape: vec![Some(ROW as u64)] }];
     let mut index = Index::default();
-    for (part, encoding) in values.chunks(values.len() / 3).zip([encoding, 0, encoding]) {
-        let step = if encoding == Doubled::NUMBER { 2 } else { 1 };
-        let mut writer = ShardWriter::new(Arc::new(RealDisk), folder, &[field(ROW / step)]).unwrap();
-        writer.write(0, &part.iter().copied().step_by(step).collect::<Vec<_>>(), &[]).unwrap();
-        let mut piece = writer.finish().unwrap();
-        piece.extents[0].encoding = encoding;
-        index.append(&piece);
+    for (part, codec) in values.chunks(values.len() / 3).zip([codec, None, codec]) {
+        let mut writer = ShardWriter::new(Arc::new(RealDisk), folder, &fields).unwrap();
+        codec.into_iter().for_each(|codec| writer.compress(0, codec).unwrap());
+        writer.write(0, part, &[]).unwrap();
+        index.append(&writer.finish().unwrap());
     }
     index.origins.push(Origin { rows: ROWS, ..Origin::zeroed() });
     let json = |text: &str| serde_json::value::RawValue::from_string(text.into()).unwrap();
-    let contents = Contents {
-        rows: ROWS,
-        fields: vec![field(ROW)],
-        metadata: json("{}"),
-        history: json("[]"),
-        known_lengths: Vec::new(),
-    };
+    let contents =
+        Contents { rows: ROWS, fields, metadata: json("{}"), history: json("[]"), known_lengths: Vec::new() };
     Claim::new(Arc::new(RealDisk), folder).unwrap().commit(contents, index, &LocalStorage).unwrap();
 }
 
@@ -166,12 +129,12 @@ fn neither_storage_nor_encoding_changes_a_sample() {
         fill: vec![0],
     };
     let cut = [Stage::Cut(cut.into())];
-    for (encoding, local) in [(0, true), (0, false), (Doubled::NUMBER, true), (Doubled::NUMBER, false)] {
+    for (codec, local) in [(None, true), (None, false), (Some(Codec::Zstd), true), (Some(Codec::Lz4), false)] {
         let folder = tempfile::tempdir().unwrap();
-        write(folder.path(), &values, encoding);
+        write(folder.path(), &values, codec);
         let storage = if local { Arc::new(LocalStorage) } else { in_memory(folder.path()) };
         let open = || Store::open(storage.clone(), folder.path()).unwrap();
-        assert_eq!((open().logical_bytes(0), open().stored_bytes(0)), (360, if encoding == 0 { 360 } else { 240 }));
+        assert_eq!((open().logical_bytes(0), open().stored_bytes(0) < 18_000), (36_000, codec.is_some()));
         assert!((0..3).all(|file| open().verify(file).is_empty()));
         for verify in [false, true] {
             assert_eq!(epoch(open(), &[], verify).unwrap(), whole);
@@ -181,23 +144,14 @@ fn neither_storage_nor_encoding_changes_a_sample() {
 }
 
 #[test]
-fn a_block_that_does_not_decode_is_damage() {
-    let (folder, mut values) = (tempfile::tempdir().unwrap(), values());
-    values[300..302].fill(Doubled::NO_VALUE);
-    write(folder.path(), &values, Doubled::NUMBER);
-    let outcome = epoch(Store::open(Arc::new(LocalStorage), folder.path()).unwrap(), &[], false);
-    assert!(matches!(outcome, Err(Error::Corrupt(text)) if text.contains("cannot be decoded in samples 40 to 59")));
-}
-
-#[test]
 fn a_batch_costs_what_all_its_passes_write() {
     let folder = tempfile::tempdir().unwrap();
-    write(folder.path(), &values(), 0);
+    write(folder.path(), &values(), None);
     let store = Arc::new(Store::open(Arc::new(LocalStorage), folder.path()).unwrap());
     let crop = AxisCut { source: 1, moves: vec![Move::CenterCrop { size: 2, short: Short::Refuse }] };
     let cut = Stage::Cut(Cut { axes: vec![AxisCut { source: 0, moves: Vec::new() }, crop], fill: vec![0] }.into());
     let cast = Stage::Cast(DType::Float32);
-    for (stages, cost) in [([cut.clone(), cast.clone()], 3 * 8), ([cast, cut], 3 * (24 + 8))] {
+    for (stages, cost) in [([cut.clone(), cast.clone()], 3 * 8), ([cast, cut], 3 * (2400 + 8))] {
         let transform = Transform::new(DType::UInt8, &stages, Presentation { pad: vec![0; 4], ..Default::default() });
         let source = FieldSource {
             packed: None,

@@ -3,7 +3,20 @@
 use pyo3::prelude::*;
 use serde::de::{DeserializeOwned, value::StrDeserializer};
 use shardfeed_core::Error;
-use std::io::ErrorKind;
+use std::{cell::RefCell, io::ErrorKind};
+
+thread_local! {
+    /// What a signal handler raised while this thread waited for a server. It replaces the error of that request.
+    static INTERRUPTION: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+/// Runs the signal handlers, and says whether one has raised.
+pub fn is_interrupted() -> bool {
+    if INTERRUPTION.with_borrow(Option::is_none) {
+        INTERRUPTION.set(Python::try_attach(|py| py.check_signals().err()).flatten());
+    }
+    INTERRUPTION.with_borrow(Option::is_some)
+}
 
 pub struct Failure(PyErr);
 
@@ -11,12 +24,16 @@ pub type Result<T> = std::result::Result<T, Failure>;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
+        if let Some(interruption) = INTERRUPTION.take() {
+            return Self(interruption);
+        }
         let (class, code) = match &error {
             Error::Corrupt(_) => ("CorruptError", None),
             Error::Invalid(_) => ("InvalidError", None),
             Error::Bug(_) => ("Error", None),
             Error::Io { kind: ErrorKind::NotFound, code, .. } => ("NotFoundError", *code),
             Error::Io { kind: ErrorKind::PermissionDenied, code, .. } => ("AccessError", *code),
+            Error::Io { kind: ErrorKind::AlreadyExists, code, .. } => ("ExistsError", *code),
             Error::Io { code, .. } => ("DiskError", *code),
         };
         Self(Python::attach(|py| {

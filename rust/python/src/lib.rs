@@ -6,6 +6,7 @@ mod buckets;
 mod budget;
 mod buffer;
 mod error;
+mod folder;
 mod gather;
 mod image;
 mod moments;
@@ -30,6 +31,7 @@ mod _native {
         buckets::{Batching, BucketBatch, BucketEpoch, Buckets},
         budget::{Budget, FieldGroup, Footprint, IoOptions, Machine, Need, Shortage, Supply, choose_budget},
         buffer::{Pool, PooledBuffer, copy},
+        folder::{RemoteFolder, cache_grants, setting_name},
         gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},
         image::{CheckedFile, ImageForm},
         moments::{ChannelMoments, Moments},
@@ -41,8 +43,8 @@ mod _native {
         view::{IndexMap, Locations},
         worker::{Twister, exit_with_parent},
         write::{
-            Claim, Field, KnownLengths, LinkedArray, Piece, ShardWriter, is_own_name, link, origins, shards_of,
-            write_array_shard,
+            Chunks, Claim, Field, KnownLengths, LinkedArray, Piece, ShardWriter, copy_shard, is_own_name, link,
+            origins, shards_of, write_array_shard,
         },
     };
 
@@ -53,7 +55,15 @@ mod _native {
     #[pymodule_export]
     const MAX_PIXELS: u64 = core::format::MAX_PIXELS;
     #[pymodule_export]
+    const MAX_CHUNK: u32 = core::format::MAX_CHUNK;
+    #[pymodule_export]
     const DEBUG: bool = cfg!(debug_assertions);
+
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        core::waiting::on_callers_thread(crate::error::is_interrupted);
+        Ok(())
+    }
 
     #[pyfunction]
     fn crc32c(py: Python<'_>, bytes: crate::buffer::BorrowedBuffer) -> u32 {

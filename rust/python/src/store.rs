@@ -2,24 +2,24 @@
 
 use crate::{
     error::{Result, invalid},
+    folder::Folder,
     moments::Moments,
 };
 use pyo3::{prelude::*, types::PyBytes};
 use shardfeed_core::{
     format::{self, FileEntry},
-    numeric,
-    store::{self, LocalStorage},
-    write,
+    numeric, store, write,
 };
 use std::{
     collections::{BTreeMap, HashSet},
-    path::PathBuf,
+    ffi::OsString,
     sync::Arc,
 };
 
 #[pyclass(frozen, get_all)]
 pub struct File {
-    path: PathBuf,
+    /// As text, since `Path` would take a slash out of a URL.
+    path: OsString,
     size: u64,
     is_linked: bool,
 }
@@ -31,6 +31,7 @@ pub struct Extent {
     stored_bytes: u64,
     rows: u64,
     encoding: u32,
+    codec: Option<&'static str>,
 }
 
 #[pyclass(frozen, get_all)]
@@ -76,8 +77,8 @@ impl Store {
 #[pymethods]
 impl Store {
     #[new]
-    fn new(py: Python<'_>, folder: PathBuf) -> Result<Self> {
-        Ok(Self(Arc::new(py.detach(|| store::Store::open(Arc::new(LocalStorage), &folder))?)))
+    fn new(py: Python<'_>, folder: Folder) -> Result<Self> {
+        Ok(Self(Arc::new(py.detach(|| store::Store::open(folder.storage(), &folder.path))?)))
     }
 
     fn manifest(&self) -> Result<String> {
@@ -108,7 +109,7 @@ impl Store {
 
     fn files(&self) -> Vec<File> {
         let file = |(number, entry): (usize, &FileEntry)| File {
-            path: self.0.path(number),
+            path: self.0.path(number).into(),
             size: entry.size,
             is_linked: entry.is_linked(),
         };
@@ -118,7 +119,7 @@ impl Store {
     /// The shards that hold arrays and no rows, by their numbers.
     fn array_shards(&self) -> BTreeMap<usize, File> {
         let index = self.0.index();
-        let file = |number| File { path: self.0.path(number), size: index.files[number].size, is_linked: false };
+        let file = |number| File { path: self.0.path(number).into(), size: index.files[number].size, is_linked: false };
         index.array_shards().into_iter().map(|number| (number, file(number))).collect()
     }
 
@@ -129,12 +130,13 @@ impl Store {
     }
 
     fn extents(&self, field: usize) -> Vec<Extent> {
-        let extent = |&format::Extent { file, offset, stored_bytes, rows, encoding, .. }| Extent {
+        let extent = |&format::Extent { file, offset, stored_bytes, rows, encoding, blocks, .. }| Extent {
             file,
             offset,
             stored_bytes,
             rows,
             encoding,
+            codec: blocks.codec().map(format::Codec::name),
         };
         self.0.extents(field).iter().map(extent).collect()
     }

@@ -3,19 +3,18 @@
 use crate::{
     buffer::BorrowedBuffer,
     error::{Result, invalid, named},
-    store::Origin,
+    folder::Folder,
+    store::{Origin, Store},
 };
 use pyo3::prelude::*;
 use serde_json::value::RawValue;
 use shardfeed_core::{
     format::{self, Index},
-    store::LocalStorage,
-    write::{self, RealDisk},
+    write,
 };
 use std::{
     collections::{HashMap, HashSet},
     path::PathBuf,
-    sync::Arc,
 };
 
 fn decode(piece: &[u8]) -> Result<Index> {
@@ -57,8 +56,12 @@ impl ShardWriter {
 #[pymethods]
 impl ShardWriter {
     #[new]
-    fn new(folder: PathBuf, fields: Vec<PyRef<'_, Field>>) -> Result<Self> {
-        Ok(Self(Some(write::ShardWriter::new(Arc::new(RealDisk), &folder, &unwrap_fields(&fields))?)))
+    fn new(folder: Folder, fields: Vec<PyRef<'_, Field>>, codecs: HashMap<usize, String>) -> Result<Self> {
+        let mut writer = write::ShardWriter::new(folder.disk(), &folder.path, &unwrap_fields(&fields))?;
+        for (field, codec) in codecs {
+            writer.compress(field, named(&codec)?)?;
+        }
+        Ok(Self(Some(writer)))
     }
 
     fn write(&mut self, py: Python<'_>, field: usize, values: BorrowedBuffer, lengths: BorrowedBuffer) -> Result<()> {
@@ -90,31 +93,50 @@ pub struct LinkedArray(write::LinkedArray);
 #[pymethods]
 impl LinkedArray {
     #[new]
-    fn new(field: u32, offset: u64, bytes: u64) -> Self {
-        Self(write::LinkedArray { field, offset, bytes })
+    fn new(field: u32, offset: u64, bytes: u64, chunks: Option<&Chunks>) -> Self {
+        Self(write::LinkedArray { field, offset, bytes, chunks: chunks.map(|chunks| chunks.0.clone()) })
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Chunks(write::Chunks);
+
+#[pymethods]
+impl Chunks {
+    /// `table` has the records of a block table, whose offsets count from the start of the file.
+    #[new]
+    #[pyo3(signature = (table, *, bytes, element))]
+    fn new(table: &[u8], bytes: u32, element: u32) -> Self {
+        Self(write::Chunks { table: bytemuck::pod_collect_to_vec(table), bytes, element })
     }
 }
 
 /// A piece that refers to arrays in the file at `path`.
 #[pyfunction]
 pub fn link(path: PathBuf, name: &[u8], rows: u64, arrays: Vec<PyRef<'_, LinkedArray>>) -> Result<Vec<u8>> {
-    let arrays: Vec<_> = arrays.iter().map(|array| array.0).collect();
-    Ok(write::link(&path, name, rows, &arrays)?.encode())
+    let arrays: Vec<_> = arrays.iter().map(|array| array.0.clone()).collect();
+    Ok(write::link(&path, name, rows, arrays)?.encode())
 }
 
 /// Writes the buffers that `parts` yields as one shard without extents, and returns its piece.
 #[pyfunction]
-pub fn write_array_shard(py: Python<'_>, folder: PathBuf, parts: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
+pub fn write_array_shard(py: Python<'_>, folder: Folder, parts: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
     fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> shardfeed_core::Result<T> + Send) -> Result<T> {
         Ok(py.detach(work)?)
     }
-    let mut writer = detached(py, || write::ArrayShardWriter::new(&RealDisk, &folder))?;
+    let mut writer = detached(py, || write::ArrayShardWriter::new(&*folder.disk(), &folder.path))?;
     for part in parts.try_iter()? {
         let part: BorrowedBuffer = part?.extract()?;
         let bytes = part.bytes();
         detached(py, || writer.append(bytes))?;
     }
     Ok(detached(py, || writer.finish())?.encode())
+}
+
+/// Copies one of a store's shards into `folder` unless it is there, and says whether it did.
+#[pyfunction]
+pub fn copy_shard(py: Python<'_>, store: &Store, number: usize, folder: Folder) -> Result<bool> {
+    Ok(py.detach(|| write::copy_shard(&store.0, number, (&*folder.disk(), &*folder.storage()), &folder.path))?)
 }
 
 /// A piece that holds only origins.
@@ -166,13 +188,13 @@ impl KnownLengths {
 }
 
 #[pyclass(frozen)]
-pub struct Claim(write::Claim);
+pub struct Claim(write::Claim, Folder);
 
 #[pymethods]
 impl Claim {
     #[new]
-    fn new(py: Python<'_>, folder: PathBuf) -> Result<Self> {
-        Ok(Self(py.detach(|| write::Claim::new(Arc::new(RealDisk), &folder))?))
+    fn new(py: Python<'_>, folder: Folder) -> Result<Self> {
+        Ok(Self(py.detach(|| write::Claim::new(folder.disk_for_commit()?, &folder.path))?, folder))
     }
 
     /// `metadata` and `history` are the manifest's JSON.
@@ -197,15 +219,15 @@ impl Claim {
         };
         let mut index = Index::default();
         pieces.iter().for_each(|piece| index.append(&piece.0));
-        Ok(py.detach(|| self.0.commit(contents, index, &LocalStorage))?)
+        Ok(py.detach(|| self.0.commit(contents, index, &*self.1.storage()))?)
     }
 
     fn sweep(&self, py: Python<'_>, keep: HashSet<String>) -> Result<()> {
         Ok(py.detach(|| self.0.sweep(&keep))?)
     }
 
-    fn release(&self) {
-        self.0.release();
+    fn release(&self, py: Python<'_>) {
+        py.detach(|| self.0.release());
     }
 }
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def id_field(fields: Collection[str], on: str) -> str | None:
 class _Samples(DatasetTable):
     def __init__(self, store: Store, on: str) -> None:
         super().__init__(View.of(store), {})
-        self.name = os.path.relpath(store.path)
+        self.name = os.path.relpath(store.path) if isinstance(store.path, Path) else str(store.path)
         self.is_shuffled = ORIGIN in store.columns
         self.id = id_field(self.fields, on)
         self._are_files = all(origin.kind in (BY_FILE, BY_KEY) for origin in store.native.origins())

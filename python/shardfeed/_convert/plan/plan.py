@@ -1,6 +1,6 @@
 """Decides what will be written. Nothing is written here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ from shardfeed._convert.remedies import Advice, MixedSizesError
 from shardfeed._convert.sources.paths import Side, Sources
 from shardfeed._convert.sources.table import Table
 from shardfeed._convert.workers import Workers
+from shardfeed._errors import InvalidError
 from shardfeed._fields import Field, check_names, describe, is_ragged, unit_bytes
+from shardfeed._storage.compression import codecs_for
 from shardfeed._storage.meaning import UNKNOWN, Meaning, Meanings, restated, stored_meanings
 from shardfeed._storage.store import Store
 from shardfeed._util.cached import cached_property
@@ -22,7 +24,7 @@ from .join import pair
 from .join_dataset import join_to_dataset
 from .join_on import join_on
 from .known import known_fields
-from .link import choose_links
+from .link import choose_links, slow_links
 from .opening import Remarks, open_side
 from .reordering import reorder
 from .scaling import check_scaling
@@ -85,7 +87,7 @@ class Plan:
             size = format_bytes(self.size())
             if any(map(is_ragged, self.fields.values())):
                 size = f"at least {size}" if self.measured is None else f"about {format_bytes(self.measured)}"
-            facts.append(f"{size} to write")
+            facts.append(f"{size} to {'compress' if self.options.compress else 'write'}")
         if self.linked:
             facts.append(f"{format_bytes(self.size(linked=True))} to link")
         return ", ".join(facts)
@@ -129,6 +131,15 @@ def _remark_on_meanings(plan: Plan) -> set[str]:
                     moved[axis.name] = f"{table.name} has other coordinates {quote(own.name)} than {tables[0].name}"
     plan.remarks.warnings += [f"{fact}. Only the first file's are kept." for fact in moved.values()]
     return set(moved)
+
+
+def _check_compress(plan: Plan) -> Iterator[str]:
+    compress = plan.options.compress
+    compressed = codecs_for(compress, plan.fields)
+    if isinstance(compress, Mapping) and (both := [name for name in plan.linked if name in compress]):
+        raise InvalidError(f"{quote(both[0])} is linked, so it cannot be compressed. Leave out --link or --compress.")
+    if compress and set(compressed) <= set(plan.linked):
+        yield "--compress has no effect: every field is linked, holds images or is a small label"
 
 
 def _reversed_axes(meanings: Meanings) -> Iterator[str]:
@@ -228,6 +239,8 @@ def _plan_as_asked(
     if options.link:
         plan.linked, notes = choose_links(sides, plan.columns)
         remarks.notes += notes
+        remarks.warnings += slow_links(sides, {name: plan.columns[name] for name in plan.linked})
+    remarks.warnings += _check_compress(plan)
     plan.arrays = choose_arrays(arrays, base, _remark_on_meanings(plan), remarks, appends=not adds)
     remarks.warnings += check_scaling(options, sides, plan.columns)
     remarks.warnings += unused_flags(options, sides, plan.columns, plan.linked)

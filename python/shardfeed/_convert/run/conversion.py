@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,8 @@ class Conversion:
     options: RunOptions
 
     def run(self, fingerprint_now: Callable[[], Fingerprint]) -> Store:
+        if self.plan.linked and not isinstance(self.transaction.path, Path):
+            raise InvalidError(f"--link refers to local files, which {self.transaction.name} could not. Leave it out.")
         self._check_fields()
         self.transaction.check_fits(self.plan.fields, as_json(self._metadata([])))
         if text := "\n".join(self.plan.warnings()) if self.options.quiet else str(self.plan):
@@ -120,6 +123,7 @@ class Conversion:
 
     def _link(self, rows: NewRows) -> None:
         plan = self.plan
+        assert isinstance(self.transaction.path, Path)
         rows.count = plan.rows
         rows.origins = [origin for table in plan.sides[0] for origin in table.origins(0, table.rows)]
         pieces = link_pieces(plan.sides, [plan.columns[name] for name in plan.linked], self.transaction.path)
@@ -134,12 +138,14 @@ class Conversion:
         copies: int = 1,
     ) -> list[PartResult]:
         def check_space(rows: int) -> None:
-            needed = copies * self.plan.size() * rows // self.plan.rows
+            if not isinstance(transaction.path, Path) or (self.options.compress and copies == 1):
+                return  # a bucket has room, and what compressed data takes is not known
+            needed = (1 if self.options.compress else copies) * self.plan.size() * rows // self.plan.rows
             free = shutil.disk_usage(transaction.path).free
             if needed > free:
                 raise DiskError(
                     f"{self.transaction.name} needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free. "
-                    "Make room, choose another disk, or use --cast or --link."
+                    "Make room, choose another disk, or use --cast, --compress or --link."
                 )
 
         if not (transaction.path / JOURNAL).exists():
@@ -191,15 +197,14 @@ class Conversion:
 
     def _merge(self, store: Store, sorted_parts: list[PartResult], seed: int) -> list[PartResult]:
         """The second pass, from that dataset into the output."""
-        starts = shuffle.run_bounds(store)
         skipped = np.array([row for written in sorted_parts for row, _ in written.skipped], np.int64)
         base = self.transaction.base.rows if self.transaction.base else 0
         size = sum(map(store.native.logical_bytes, range(len(store.columns))))
         bounds = mixed_bounds(self.plan, size)
+        cuts = shuffle.cut_runs(store, bounds, self.plan.rows, seed)
 
         def task(number: int) -> shuffle.Merging:
-            start, stop = bounds[number], bounds[number + 1]
-            return shuffle.Merging(store, starts, start, stop, self.plan.rows, seed, skipped, base)
+            return shuffle.Merging(store, cuts[number], cuts[number + 1], self.plan.rows, seed, skipped, base)
 
         return self._write(self.transaction, "mixing", task, bounds)
 

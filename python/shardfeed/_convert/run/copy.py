@@ -25,11 +25,11 @@ from shardfeed._images.decoder import Picture
 from shardfeed._images.pairs import CROPPED_APART, cropped_apart, turned_apart
 from shardfeed._storage.encoding import BadValueError, Encoded, encode, field_of
 from shardfeed._storage.origins import Origin
-from shardfeed._storage.shard_writer import ShardWriter
 from shardfeed._storage.store import HIDDEN
 from shardfeed._util.text import quote
 
 from .coercion import coerce
+from .destination import Destination
 from .journal import PartResult
 
 
@@ -37,11 +37,12 @@ from .journal import PartResult
 class CopyTask:
     part: Part
 
-    def write(self, folder: Path, shard_size: int) -> PartResult:
+    def write(self, destination: Destination) -> PartResult:
         written = PartResult()
-        shards = ShardWriter(folder, self.part.fields, shard_size)
-        for columns, rows in self.encoded(folder, written):
-            shards.write(columns, len(rows))
+        shards = destination.shards(self.part.fields)
+        with destination.scratch() as scratch:
+            for columns, rows in self.encoded(scratch, written):
+                shards.write(columns, len(rows))
         written.pieces = shards.finish()
         return written
 

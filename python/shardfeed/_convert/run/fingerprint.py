@@ -4,16 +4,18 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from shardfeed import _native
 from shardfeed._convert.options import Options
 from shardfeed._convert.sources.paths import Side, Sources
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import Error
+from shardfeed._remote.url import Location, Url, have_sizes
 from shardfeed._storage.history import added_already, folded_with_references, has_sources, has_work
 from shardfeed._storage.manifest import as_json
 from shardfeed._storage.store import MANIFEST, Store
 from shardfeed._util.cached import cached_property
 from shardfeed._util.digests import digest_of
-from shardfeed._util.paths import PathLike, check_path, size_of
+from shardfeed._util.paths import PathLike, size_of
 from shardfeed._util.text import listing
 from shardfeed._view import View
 
@@ -40,9 +42,9 @@ def _digest_of_files(files: list[tuple[Path, list[int]]]) -> str:
     return digest_of([summed for _, summed in files])[:16]
 
 
-def _time(path: Path) -> int:
+def _time(path: Location) -> int:
     with contextlib.suppress(OSError):
-        return path.stat().st_mtime_ns
+        return path.stat().st_mtime_ns if isinstance(path, Path) else 0
     return 0
 
 
@@ -122,7 +124,7 @@ class Fingerprint:
         paths = [source.path / MANIFEST for dataset in self._datasets for source in dataset._view.stores]
         if thorough or len(self._stamps.sources) <= FEW_SOURCES:
             paths += [path for path, _ in self._referred]
-        if newer := [path for path in paths if _time(path) > _time(store.path / MANIFEST)]:
+        if newer := [path for path in paths if not store.is_remote and _time(path) > _time(store.path / MANIFEST)]:
             return f"an earlier release made it, and {listing(newer, 3)} changed afterwards"
         made = View.of(store)
         for view in (dataset._view for dataset in self._datasets if not self._outline["options"]):
@@ -180,12 +182,12 @@ def had_sources(history: list[Any], sides: list[Side], options: Options) -> bool
     return any(has_sources(step, sources) for step in steps)
 
 
-def existing(path: PathLike) -> Store | None:
-    check_path(path)
+def existing(path: PathLike | Url) -> Store | None:
     with contextlib.suppress(Error):
         return Store(path)
     return None
 
 
 def is_complete(store: Store) -> bool:
-    return all(size_of(file.path) == file.size for file in store.native.files())
+    linked = all(size_of(Path(file.path)) == file.size for file in store.native.files() if file.is_linked)
+    return linked and have_sizes(store.path, _native.shards_of(store.native.index()))

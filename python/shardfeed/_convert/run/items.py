@@ -4,16 +4,15 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from shardfeed._errors import Error, InvalidError
 from shardfeed._fields import Field, check_names, describe, to_json
 from shardfeed._storage.origins import BY_FILE, BY_ROW, Origin
 from shardfeed._storage.samples import EncodedSamples, MisfitError, OtherNamesError, encode_samples, mismatch
-from shardfeed._storage.shard_writer import ShardWriter
 from shardfeed._util.text import brief, listing
 
+from .destination import Destination
 from .journal import PartResult
 
 # An item that is a name is its samples' origin, cut to so many characters.
@@ -35,7 +34,7 @@ class Items:
     names: Sequence[str] | None
     declared: dict[str, Field]
 
-    def write(self, folder: Path, shard_size: int) -> PartResult:
+    def write(self, destination: Destination) -> PartResult:
         written = PartResult()
         # The fields and the item of the first sample, which later ones are held to.
         fields: dict[str, Field] = {}
@@ -47,7 +46,7 @@ class Items:
                 fields, columns = self._encode(self._as_dict(sample, where), fields, where, model)
                 if shards is None:
                     check_names(fields)
-                    shards, model = ShardWriter(folder, fields, shard_size), where
+                    shards, model = destination.shards(fields), where
                 shards.write(columns, 1)
                 count += 1
             written.rows += count

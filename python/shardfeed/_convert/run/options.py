@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardfeed._convert.workers import Workers
+from shardfeed._remote.url import Url, locate
+from shardfeed._storage.compression import Compress, parse_compress
 from shardfeed._storage.transaction import check_arguments
 from shardfeed._util.arguments import flag, parse_bytes
 from shardfeed._util.paths import PathLike
@@ -15,7 +17,8 @@ INSTEAD = dict.fromkeys(("num_workers", "num_proc", "n_jobs"), "Use workers=.")
 
 @dataclass(frozen=True)
 class RunOptions:
-    output: PathLike
+    output: PathLike | Url
+    compress: Compress
     append: bool
     overwrite: bool
     shard_size: int
@@ -26,9 +29,11 @@ class RunOptions:
 
 def parse_run_options(given: Mapping[str, Any]) -> RunOptions:
     """`given` has the arguments of `sf.convert` or `sf.build`."""
-    check_arguments(given["output"], append=given["append"], overwrite=given["overwrite"])
+    output = locate(given["output"], given["storage_options"])
+    check_arguments(output, append=given["append"], overwrite=given["overwrite"])
     return RunOptions(
-        given["output"],
+        output,
+        parse_compress(given["compress"]),
         shard_size=parse_bytes(given["shard_size"], "shard_size"),
         workers=Workers(given["workers"], given["executor"]),
         **{name: flag(given[name], name) for name in ("append", "overwrite", "quiet")},

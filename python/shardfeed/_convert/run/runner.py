@@ -2,34 +2,33 @@
 
 import contextlib
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from shardfeed._convert.faults import is_lasting
-from shardfeed._errors import DiskError, Error
-from shardfeed._storage.store import JOURNAL
+from shardfeed._errors import Error
+from shardfeed._storage.journal_file import read_journal, remove_journal
 from shardfeed._storage.transaction import Transaction
 from shardfeed._util.progress import progress, say
 from shardfeed._util.warn import warn
 
-from .journal import Journal, PartResult, read_journal
+from .destination import Destination
+from .journal import Journal, PartResult
 from .options import RunOptions
 
 SCRATCH = ".staging"
 
 
 class Task(Protocol):
-    def write(self, folder: Path, shard_size: int) -> PartResult: ...
+    def write(self, destination: Destination) -> PartResult: ...
 
 
-def _perform(job: tuple[Task, Path, int]) -> PartResult:
-    task, folder, shard_size = job
-    if not folder.is_dir():
-        raise DiskError(
-            f"a worker cannot see {folder}. All workers need the sources and the output on a shared file system."
-        )
-    return task.write(folder, shard_size)
+def _perform(job: tuple[Task, Destination]) -> PartResult:
+    task, destination = job
+    destination.check_visible()
+    return task.write(destination)
 
 
 @contextlib.contextmanager
@@ -57,9 +56,15 @@ def writing(options: RunOptions, *, resumable: bool = True) -> Iterator[Transact
 
 @contextlib.contextmanager
 def scratch_folder(transaction: Transaction) -> Iterator[Path]:
-    """Inside the output, which all workers can see and which has room. What a killed run left there is removed."""
-    folder = transaction.path / SCRATCH
-    shutil.rmtree(folder, ignore_errors=True)
+    """Inside a local output, which all workers can see and which has room. What a killed run left there is removed."""
+    if isinstance(transaction.path, Path):
+        folder = transaction.path / SCRATCH
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        prefix = f"shardfeed-{transaction.path.identity}-"
+        for old in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+            shutil.rmtree(old, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(prefix=prefix))
     try:
         yield folder
     finally:
@@ -71,7 +76,7 @@ def _discard(transaction: Transaction, journal_before: bytes) -> None:
     with contextlib.suppress(Error, OSError):
         # An earlier run's parts are not this one's to throw away.
         if not journal_before or read_journal(transaction.path) != journal_before:
-            (transaction.path / JOURNAL).unlink(missing_ok=True)
+            remove_journal(transaction.path)
             transaction.sweep()
 
 
@@ -100,7 +105,7 @@ def run(
         say(f"resuming: {len(journal.done):,} of {len(sizes):,} parts are done")
     with progress(title, sum(sizes), show=not options.quiet and bool(sizes)) as advance:
         advance(sum(sizes) - left)
-        jobs = ((tasks(number), transaction.path, options.shard_size) for number in todo)
+        jobs = ((tasks(number), Destination(transaction.path, options.shard_size, options.compress)) for number in todo)
         for at, written in options.workers.run(_perform, jobs, heavy=heavy and len(todo) > 1, on_threads=on_threads):
             journal.add(todo[at], written)
             advance(sizes[todo[at]])

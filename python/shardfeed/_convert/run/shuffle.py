@@ -5,6 +5,8 @@ and sorted by place. So whatever a stretch of the result needs from a run lies t
 """
 
 import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +19,14 @@ from shardfeed._convert.plan.partition import Part
 from shardfeed._convert.sources.table import rows_per_chunk
 from shardfeed._dataset.split import permuted
 from shardfeed._fields import ORIGIN, Array
+from shardfeed._remote.url import REQUESTS_AT_ONCE, Location, Url
 from shardfeed._storage.encoding import NO_LENGTHS, Encoded, encode
 from shardfeed._storage.shard_writer import ShardWriter
 from shardfeed._storage.store import HIDDEN, JOURNAL, LOCK, MANIFEST, MARKER, Store
 from shardfeed._view import View
 
 from .copy import CopyTask
+from .destination import Destination
 from .journal import PartResult
 
 # Where the first pass writes, inside the output.
@@ -33,17 +37,25 @@ SORTED_SHARD_SIZE = 1 << 30
 LONG_ROW = 256
 
 
-def remove(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        for path in folder.iterdir():
-            if _native.is_own_name(path.name) or path.name in (MANIFEST, JOURNAL, LOCK, MARKER):
-                path.unlink()
-        folder.rmdir()
+def remove(folder: Location) -> None:
+    with contextlib.suppress(OSError), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        names = list(folder.listing()) if isinstance(folder, Url) else os.listdir(folder)
+        own = [
+            name for name in names if _native.is_own_name(name) or name.startswith((MANIFEST, JOURNAL, LOCK, MARKER))
+        ]
+        list(pool.map(lambda name: (folder / name).unlink(), own))
+        if isinstance(folder, Path):
+            folder.rmdir()
 
 
-def run_bounds(store: Store) -> Array:
-    """Where each sorted run starts in the first pass's dataset, and where the last ends."""
-    return np.cumsum([0, *(extent.rows for extent in store.native.extents(list(store.columns).index(ORIGIN)))])
+def cut_runs(store: Store, places: list[int], planned: int, seed: int) -> Array:
+    """For each of some `places` and each sorted run of the first pass's dataset, the first row that is not before it."""
+    cuts, start = [np.empty((len(places), 0), np.int64)], 0
+    for run in store.native.extents(list(store.columns).index(ORIGIN)):
+        origins = hidden_values(store, ORIGIN, np.arange(start, start + run.rows))
+        cuts.append(start + np.searchsorted(permuted(origins, planned, seed), places)[:, None])
+        start += run.rows
+    return np.hstack(cuts)
 
 
 def _joined(chunks: list[Encoded]) -> Encoded:
@@ -100,11 +112,15 @@ class Sorting:
     # A part that cannot be cut, or whose rows are ragged, may be far larger than this. It is sorted in several runs.
     run_bytes: int
 
-    def write(self, folder: Path, shard_size: int) -> PartResult:
+    def write(self, destination: Destination) -> PartResult:
+        with destination.scratch() as scratch:
+            return self._write(destination.folder, scratch)
+
+    def _write(self, folder: Location, scratch: Path) -> PartResult:
         written = PartResult()
         chunks: list[list[Encoded]] = []
         held = 0
-        for columns, planned in CopyTask(self.part).encoded(folder, written):
+        for columns, planned in CopyTask(self.part).encoded(scratch, written):
             # A chunk may borrow from a source that is closed before the run ends.
             chunks.append([column._replace(values=np.array(column.values)) for column in columns])
             chunks[-1].append(encode(HIDDEN[ORIGIN], planned, rounding=False))
@@ -116,7 +132,7 @@ class Sorting:
             written.pieces += self._write_run(chunks, folder)
         return written
 
-    def _write_run(self, chunks: list[list[Encoded]], folder: Path) -> list[bytes]:
+    def _write_run(self, chunks: list[list[Encoded]], folder: Location) -> list[bytes]:
         rows = np.concatenate([chunk[-1].values for chunk in chunks]).view(np.uint64).reshape(-1)
         shards = ShardWriter(folder, self.part.fields | {ORIGIN: HIDDEN[ORIGIN]}, SORTED_SHARD_SIZE)
         return _write_sorted(chunks, permuted(rows, self.planned, self.seed), shards)
@@ -124,44 +140,27 @@ class Sorting:
 
 @dataclass
 class Merging:
-    """The second pass, for the places from `start` to `stop`."""
+    """The second pass, for one stretch of the result."""
 
     store: Store
-    # Where each sorted run starts in the store, and where the last ends.
-    bounds: Array
-    start: int
-    stop: int
+    # In each sorted run of the store, the rows at which that stretch starts and ends.
+    starts: Array
+    ends: Array
     planned: int
     seed: int
     # The planned rows that were skipped, and the number of the first origin.
     skipped: Array
     base: int
 
-    def _places(self, store: Store, rows: Array) -> Array:
-        return permuted(hidden_values(store, ORIGIN, rows), self.planned, self.seed)
-
-    def _first_from(self, store: Store, place: int) -> Array:
-        """In every run at once, the first row whose place is at least this."""
-        low, high = self.bounds[:-1].copy(), self.bounds[1:].copy()
-        while len(unsettled := np.flatnonzero(low < high)):
-            middle = (low[unsettled] + high[unsettled]) // 2
-            before = self._places(store, middle) < place
-            low[unsettled[before]] = middle[before] + 1
-            high[unsettled[~before]] = middle[~before]
-        return low
-
-    def write(self, folder: Path, shard_size: int) -> PartResult:
-        fields = self.store.columns
+    def write(self, destination: Destination) -> PartResult:
         chunks, planned = self._read()
-        return PartResult(
-            len(planned),
-            _write_sorted(chunks, permuted(planned, self.planned, self.seed), ShardWriter(folder, fields, shard_size)),
-        )
+        places = permuted(planned, self.planned, self.seed)
+        return PartResult(len(planned), _write_sorted(chunks, places, destination.shards(self.store.columns)))
 
     def _read(self) -> tuple[list[list[Encoded]], Array]:
         """This stretch's samples in the order in which they lie, and their planned rows."""
         store = Store(self.store.path)  # its own, since mapped pages count as memory until a store is dropped
-        runs = zip(self._first_from(store, self.start), self._first_from(store, self.stop), strict=True)
+        runs = zip(self.starts, self.ends, strict=True)
         rows = np.concatenate([np.arange(first, end) for first, end in runs])
         view = View.of(store, store.columns)
         images = [name for name, field in view.fields.items() if field.encoding]

@@ -53,7 +53,7 @@ def _files_below(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[Pa
 
 
 def _folder_of(source: Path | Store) -> str:
-    return os.path.realpath((source.path if isinstance(source, Store) else source).parent)
+    return os.path.realpath(str((source.path if isinstance(source, Store) else source).parent))
 
 
 @dataclass

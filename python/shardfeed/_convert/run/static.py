@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from shardfeed._convert.plan.plan import Plan
 from shardfeed._convert.plan.static import Copy, disagreement, read_arrays, too_large
 from shardfeed._convert.sources.table import Table
 from shardfeed._convert.workers import Workers
+from shardfeed._remote.url import Location
 from shardfeed._storage import array_shards
 from shardfeed._storage.array_shards import LARGEST_ARRAY, EncodedArray, Summary
 from shardfeed._util.progress import say
@@ -76,7 +76,7 @@ def _new_arrays(plan: Plan) -> Iterator[tuple[str, EncodedArray]]:
                 yield own[key], array
 
 
-def write_arrays(plan: Plan, folder: Path) -> list[bytes]:
+def write_arrays(plan: Plan, folder: Location) -> list[bytes]:
     """Returns the piece of their shard, if there are any."""
     arrays = _new_arrays(plan)
     first = next(arrays, None)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shardfeed._dataset.dataset import Dataset
 from shardfeed._errors import InvalidError, NotFoundError, from_os
+from shardfeed._remote.url import Location, Url
 from shardfeed._util.sorting import natural_key, without_numbers
 
 from .libraries import data_files
@@ -131,16 +132,19 @@ def _sources_of(side: Side, output: Path | None) -> Sources:
     return sources
 
 
-def find_sources(sides: list[Side], output: Path | None) -> list[tuple[Side, Sources]]:
-    return [(side, _sources_of(side, output)) for side in sides]
+def find_sources(sides: list[Side], output: Location | None) -> list[tuple[Side, Sources]]:
+    return [(side, _sources_of(side, output if isinstance(output, Path) else None)) for side in sides]
 
 
-def _overwritten(source: Found | Dataset | InMemory, output: Path) -> Path | None:
+def _overwritten(source: Found | Dataset | InMemory, output: Location) -> Location | None:
     """The output may lie in a folder of sources, where `walk` passes over it, but not in a store."""
     if isinstance(source, InMemory):
         return None
+    if isinstance(output, Url):
+        places = [store.path for store in source._view.stores] if isinstance(source, Dataset) else []
+        return next((each for each in places if isinstance(each, Url) and each.identity == output.identity), None)
     if isinstance(source, Dataset):
-        paths = [store.path for store in source._view.stores]
+        paths = [store.path for store in source._view.stores if isinstance(store.path, Path)]
     elif source.folder:
         return source.folder if Path(os.path.realpath(source.folder)) == output else None
     else:
@@ -148,7 +152,7 @@ def _overwritten(source: Found | Dataset | InMemory, output: Path) -> Path | Non
     return next((path for path in paths if path.is_dir() and output.is_relative_to(os.path.realpath(path))), None)
 
 
-def check_apart(sides: list[tuple[Side, Sources]], output: Path) -> None:
+def check_apart(sides: list[tuple[Side, Sources]], output: Location) -> None:
     for _, sources in sides:
         for source in sources:
             if path := _overwritten(source, output):

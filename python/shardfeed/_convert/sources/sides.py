@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from shardfeed._dataset.dataset import Dataset
-from shardfeed._errors import InvalidError, WrongTypeError
+from shardfeed._errors import InvalidError, NotFoundError, WrongTypeError
+from shardfeed._remote.options import StorageOptions
 from shardfeed._util.frames import is_frame, is_instance
+from shardfeed._util.paths import url_in
 from shardfeed._util.text import brief, listing, quote
 from shardfeed._util.warn import warn
 
@@ -111,8 +113,25 @@ def _is_text(items: list[Any], counts: set[int]) -> bool:
     )
 
 
-def sides_of(sources: Any, rows: int | None = None) -> list[Side]:
+def _opened(pattern: Pattern, storage_options: StorageOptions) -> Pattern:
+    if not (isinstance(pattern, str) and url_in(pattern)):
+        return pattern
+    try:
+        return Dataset(pattern, storage_options=storage_options)
+    except NotFoundError as error:
+        raise InvalidError(
+            f"{error} Only a shardfeed dataset is converted from a URL: download other sources first."
+        ) from None
+
+
+def sides_of(sources: Any, rows: int | None = None, storage_options: StorageOptions = None) -> list[Side]:
     """`rows` is the number of samples, if that is known. The arrays of a dict are one side together."""
+    return [
+        Side(side.name, [_opened(each, storage_options) for each in side.patterns]) for side in _sides(sources, rows)
+    ]
+
+
+def _sides(sources: Any, rows: int | None) -> list[Side]:
     _refuse_known(sources)
     if not isinstance(sources, Mapping):
         return [_lone_side(sources)]

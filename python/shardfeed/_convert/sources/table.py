@@ -48,11 +48,24 @@ class Single(str):
 
 
 @dataclass(frozen=True)
+class Chunks:
+    """Those of an HDF5 array that is read where it lies."""
+
+    # A block table, as in docs/format.md, whose offsets count from the start of the file.
+    table: bytes
+    # The bytes in each once it is unpacked, and in each of its numbers.
+    size: int
+    element: int
+    is_filtered: bool
+
+
+@dataclass(frozen=True)
 class FileOffset:
-    """An array that lies flat in a file."""
+    """An array that lies flat in a file from `offset` on, or else in `chunks`."""
 
     path: Path
     offset: int
+    chunks: Chunks | None = None
 
 
 class PackedKeys:
@@ -194,7 +207,7 @@ class Table(ABC):
 
     def file_offset(self, key: str) -> FileOffset | str:
         """Where a field can be linked, or why it cannot."""
-        return "only flat arrays in HDF5, .npy and headerless files can be"
+        return "only arrays in HDF5, .npy and headerless files can be"
 
     def row_bytes(self) -> int:
         return sum(map(unit_bytes, self.fields.values()))

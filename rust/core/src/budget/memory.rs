@@ -1,6 +1,6 @@
 //! Shares out memory, in this order: to decoding and batches, to staging, and to the resident part.
 
-use super::{Io, MIB, MOST_SPARE, Planner, USUAL_STAGING, routes::Routes};
+use super::{Io, MIB, MOST_SPARE, Planner, REMOTE_STAGING, USUAL_STAGING, routes::Routes};
 use crate::fetch::{FieldRoutes, Route};
 
 /// Data that does not fit gets this share of the available memory.
@@ -13,7 +13,7 @@ const USUAL_AHEAD: f64 = 64.0 * MIB;
 /// Pinned batches that may be on their way to the device under `memory=`.
 const MOST_COPIES: f64 = 3.0;
 
-/// The most threads that decode images, unless the user asks for more.
+/// The most threads that decode, unless the user asks for more.
 const MOST_DECODERS: usize = 64;
 
 /// Something that a loader cannot do without.
@@ -21,7 +21,7 @@ const MOST_DECODERS: usize = 64;
 pub enum Need {
     /// One batch in the making and one to spare.
     Batches,
-    /// Those two, and room for one thread to decode the largest image.
+    /// Those two, and room for one thread to decode the largest image or block.
     Decoding,
     /// The window of a block shuffle.
     ShuffleWindow,
@@ -59,7 +59,7 @@ pub(super) struct Shares {
 }
 
 impl Planner<'_> {
-    /// The threads for a view with images. Decoding scales with the cores, but may take only half of the spare memory.
+    /// The threads for a view that is encoded. Decoding scales with the cores, but may take only half of the spare memory.
     pub(super) fn decoders(&self) -> usize {
         let wanted = self.options.threads.unwrap_or(self.machine.cores.min(MOST_DECODERS));
         let memory = self.options.memory.unwrap_or(self.machine.available / self.ranks());
@@ -117,7 +117,8 @@ impl Planner<'_> {
             let need = if self.window.is_some() { Need::ShuffleWindow } else { Need::ReadAhead };
             return Err(Shortage { need, needed: least + batches.bytes, limit });
         }
-        let wanted = if self.window.is_some() { 2.0 * least } else { USUAL_STAGING.max(2.0 * least).min(limit / 4.0) };
+        let usual = if self.is_remote { REMOTE_STAGING } else { USUAL_STAGING };
+        let wanted = if self.window.is_some() { 2.0 * least } else { usual.max(2.0 * least).min(limit / 4.0) };
         let mut staging = least.max(wanted.min(limit - batches.bytes));
         let buffers = match memory {
             // For batches with one long sample.

@@ -2,9 +2,10 @@
 //!
 //! The caller gives the user's options and the facts of the machine. Nothing that is chosen here changes a value.
 
+mod decoding;
 mod facts;
-mod images;
 mod memory;
+mod remote;
 mod routes;
 
 pub use facts::{Destination, FieldGroup, Footprint, IoOptions, Machine};
@@ -13,17 +14,19 @@ pub use routes::Io;
 
 use crate::{
     Error,
-    fetch::{FieldRoutes, Route, SMALL_DIRECT_READ},
+    fetch::{FieldRoutes, REMOTE_GAP, Route, SMALL_DIRECT_READ},
     gather::{BufferSpec, Content, Gatherer},
     order::{Order, Shuffle},
     pipeline::Settings,
 };
-use images::Decoding;
+use decoding::Decoding;
 use memory::{Batches, Shares};
 use routes::Routes;
 
 const MIB: f64 = (1 << 20) as f64;
 const USUAL_STAGING: f64 = 128.0 * MIB;
+/// Enough for 32 of the largest requests.
+const REMOTE_STAGING: f64 = 512.0 * MIB;
 /// The most bytes of returned batches that are kept for reuse.
 const MOST_SPARE: f64 = 256.0 * MIB;
 /// Ranges this far apart are read together in a random order.
@@ -88,6 +91,7 @@ struct Planner<'a> {
     destination: Destination,
     samples: u64,
     is_ragged: bool,
+    is_remote: bool,
     /// Whether consecutive samples lie anywhere.
     is_random: bool,
     /// The samples that a block shuffle mixes at a time.
@@ -101,7 +105,7 @@ struct Planner<'a> {
     sample_bytes: f64,
     batch_bytes: f64,
     data_bytes: f64,
-    /// The bytes that each thread needs for decoding images, if there are any.
+    /// The bytes that each thread needs for decoding, if anything is encoded.
     scratch: f64,
 }
 
@@ -115,12 +119,14 @@ impl Budget {
         footprint: &Footprint,
         destination: Destination,
     ) -> Result<Self, Refusal> {
-        let decoding = Decoding::of(gatherer).map_err(Refusal::Storage)?;
+        let decoding = Decoding::of(gatherer, &footprint.sample_bytes).map_err(Refusal::Storage)?;
         let bytes_of = |samples: u64| batch_bytes(gatherer, samples as f64, footprint, &decoding, destination);
         let piece = if options.by_sample { ((PIECE / bytes_of(1)) as u64).max(1) } else { u64::MAX };
         // Each worker process plans as one more rank would, with its share of what the loader may use.
         let processes = options.processes.max(1);
         let is_mixed = matches!(order.shuffle, Shuffle::Mixed(_));
+        let is_alone = order.is_random() || footprint.is_scattered && !footprint.is_dense;
+        let bytes_read = |(&sample, &block): (&f64, &f64)| if is_alone { sample.max(block) } else { sample };
         let planner = Planner {
             options: IoOptions {
                 threads: options.threads.map(|threads| (threads / processes).max(1)),
@@ -132,12 +138,13 @@ impl Budget {
             destination,
             samples: order.samples,
             is_ragged: gatherer.is_ragged(),
+            is_remote: gatherer.view.is_remote,
             is_random: order.is_random(),
             window: order.window().map(|turns| turns.div_ceil(processes as u64)),
             skips_in_blocks: processes > 1 || is_mixed,
             shares_blocks: order.window().is_some() && (processes > 1 || (is_mixed && machine.ranks > 1)),
             piece,
-            sample_bytes: footprint.sample_bytes.iter().sum(),
+            sample_bytes: footprint.sample_bytes.iter().zip(&decoding.blocks).map(bytes_read).sum(),
             batch_bytes: bytes_of(order.largest_batch().min(piece)),
             scratch: decoding.scratch,
             data_bytes: footprint.groups.iter().fold(0.0, |bytes, group| bytes + group.bytes),
@@ -201,7 +208,7 @@ impl Planner<'_> {
 
     fn budget(&self, gatherer: &Gatherer) -> Result<Budget, Refusal> {
         let batches = self.batches(self.workers()).map_err(Refusal::Memory)?;
-        let fits = self.fits(&batches);
+        let fits = !self.is_remote && self.fits(&batches);
         let mut routes = Routes::choose(&gatherer.view.stores(), self.options.io, !fits).map_err(Refusal::Storage)?;
         if self.shares_blocks && !fits && matches!(self.options.io, Io::Auto | Io::Pread) {
             // So that the disk gives each block once. That evicts a mapped part, which would come back in huge pages.
@@ -212,10 +219,13 @@ impl Planner<'_> {
         } else {
             self.shares(&batches, routes).map_err(Refusal::Memory)?
         };
-        let (by_field, resident) = self.make_resident(shares.resident, routes);
+        let (by_field, resident) = match self.is_remote {
+            true => self.download_small_fields(&gatherer.view, shares.resident),
+            false => self.make_resident(shares.resident, routes),
+        };
         let (staging, resident_bytes) = (shares.staging.floor(), resident.iter().fold(0.0, |sum, bytes| sum + bytes));
         Ok(Budget {
-            io: self.options.io.describe(&by_field),
+            io: if self.is_remote { "remote".into() } else { self.options.io.describe(&by_field) },
             settings: self.settings(routes, by_field, staging, fits),
             supply: self
                 .supply(&batches, staging + resident_bytes / self.processes() + self.workers() as f64 * self.scratch),
@@ -243,12 +253,20 @@ impl Planner<'_> {
             piece: self.piece,
             whole_pages: routes.resident == Route::Mapped && self.footprint.is_dense && worth_loading,
             routes: by_field,
-            readers: if small_reads && !grouped { 64 } else { 16 },
+            readers: match (self.is_remote, small_reads && !grouped) {
+                (true, true) => 128,
+                (true, false) | (false, true) => 64,
+                (false, false) => 16,
+            },
             staging: staging as usize,
             load_samples,
             lookahead: self.window.unwrap_or(((ahead / sample) as u64).clamp(load_samples, 32 * load_samples)),
             alignment: routes.alignment,
-            gap: if self.is_random { RANDOM_GAP } else { ORDERED_GAP },
+            gap: match (self.is_remote, self.is_random) {
+                (true, false) => REMOTE_GAP,
+                (true, true) | (false, false) => ORDERED_GAP,
+                (false, true) => RANDOM_GAP,
+            },
         }
     }
 

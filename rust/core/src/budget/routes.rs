@@ -60,6 +60,9 @@ pub(super) struct Routes {
 impl Routes {
     /// `streams` says that the data does not all fit in memory. Only then is it worth a read to try direct ones.
     pub fn choose(stores: &[&Store], io: Io, streams: bool) -> Result<Self> {
+        if stores.iter().any(|store| store.is_remote()) {
+            return Ok(Self { resident: Route::Cached, streamed: Route::Cached, alignment: MIN_ALIGNMENT as u64 });
+        }
         let probe_direct = io == Io::Direct || (io == Io::Auto && streams);
         let found = stores.iter().map(|store| store.abilities(probe_direct)).collect::<Result<Vec<_>>>()?;
         let (mappable, direct) = (found.iter().all(|each| each.map), found.iter().all(|each| each.direct.is_some()));

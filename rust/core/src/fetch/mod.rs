@@ -2,8 +2,10 @@
 //!
 //! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a *load* at a time.
 //! Either way a `Reader` serves them by address, and reads on the spot whatever it does not find. So nothing in
-//! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it.
+//! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it. Only
+//! a remote one has been tried often enough already, and fails its whole load.
 
+mod at_once;
 mod groups;
 mod pages;
 mod planner;
@@ -13,6 +15,7 @@ mod reads;
 mod staged;
 mod staging;
 
+pub(crate) use at_once::{REMOTE_GAP, fetch_at_once};
 pub(crate) use groups::{Groups, SMALL_DIRECT_READ};
 pub(crate) use pages::Pages;
 pub(crate) use planner::ReadPlanner;
@@ -27,9 +30,9 @@ use std::sync::atomic::AtomicU64;
 /// A way to read stored bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
-    /// Through a mapping of the file.
+    /// Through a mapping of the file, or from a copy in memory of a remote one.
     Mapped,
-    /// Positional reads through the page cache.
+    /// Positional reads through the page cache, or requests to a remote store.
     Cached,
     /// Positional reads that leave nothing in the page cache.
     Uncached,
@@ -49,8 +52,11 @@ pub struct FieldRoutes {
 }
 
 impl FieldRoutes {
-    pub(crate) const MAPPED: Self =
-        Self { resident_samples: u64::MAX, resident: Route::Mapped, streamed: Route::Mapped };
+    pub(crate) const MAPPED: Self = Self::all(Route::Mapped);
+
+    pub(crate) const fn all(route: Route) -> Self {
+        Self { resident_samples: u64::MAX, resident: route, streamed: route }
+    }
 
     /// The route of a sample, and which of a load's lists holds its bytes, given its selection's slot.
     #[inline(always)]

@@ -6,6 +6,7 @@ use super::{
     staging::Chunk,
 };
 use crate::{
+    Error, Result,
     lookup::Lookup,
     order::Samples,
     sys,
@@ -18,6 +19,8 @@ use std::{
 
 /// The most that one read asks for, before alignment.
 pub(super) const MAX_READ: u64 = 1 << 20;
+/// The same from a remote store, where each has a long wait.
+const MAX_REQUEST: u64 = 8 << 20;
 const ALL_ROUTES: [Route; ROUTES] = [Route::Mapped, Route::Cached, Route::Uncached, Route::Direct];
 
 pub struct ReadPlanner<'a> {
@@ -52,11 +55,17 @@ impl<'a> ReadPlanner<'a> {
     }
 
     /// Notes what these samples read. Mapped bytes are noted only if `mapped` is set.
-    pub fn add(&mut self, samples: &Samples, mapped: bool) {
+    ///
+    /// Gathering a sample meets the same errors as this does. So only those of a network, which take long to meet, end it.
+    pub fn add(&mut self, samples: &Samples, mapped: bool) -> Result<()> {
+        let is_remote = self.view.is_remote;
+        let go_on = |outcome| match outcome {
+            Err(error @ Error::Io { .. }) if is_remote => Err(error),
+            _ => Ok(()),
+        };
         self.view.map.locations(&samples.indices, &mut self.locations);
-        // Gathering a sample meets the same errors as this does, and reports them.
-        if self.view.pieces(&self.locations, &mut self.pieces).is_err() {
-            return;
+        if let failure @ Err(_) = self.view.pieces(&self.locations, &mut self.pieces) {
+            return go_on(failure);
         }
         for (selections, routes) in self.view.selections.iter().zip(self.routes) {
             for (sample, (&location, &index)) in self.locations.iter().zip(&samples.indices).enumerate() {
@@ -72,15 +81,17 @@ impl<'a> ReadPlanner<'a> {
                 };
                 if selection.packed.is_none() {
                     let draw = samples.draw(sample);
-                    let _ = selection.stored_ranges(location, draw, &mut self.walk, |range| add(selection, range));
+                    go_on(selection.stored_ranges(location, draw, &mut self.walk, |range| add(selection, range)))?;
                     continue;
                 }
                 for piece in self.pieces.of(sample) {
                     let selection = &selections[piece.location.leaf as usize];
-                    let _ = selection.piece(piece).map(|range| add(selection, selection.column().stored(range)));
+                    let found = |range| add(selection, range);
+                    go_on(selection.piece(piece).and_then(|range| selection.column().stored(range, found)))?;
                 }
             }
         }
+        Ok(())
     }
 
     /// Asks the kernel for the mapped bytes noted so far, or else adds them to `pages`. Returns whether there were any.
@@ -113,10 +124,12 @@ impl<'a> ReadPlanner<'a> {
             let mut regions = Vec::new();
             if !list.is_empty() {
                 let column = selection.column();
+                let most =
+                    if column.store.is_remote() { MAX_REQUEST.min(self.staging.chunk as u64 / 2) } else { MAX_READ };
                 let pieces = list.drain().flat_map(|range| column.split(range)).flat_map(|(extent, offsets)| {
-                    in_reads(offsets, column.extents[extent].offset, block).map(move |offsets| (extent, offsets))
+                    in_reads(offsets, column.extents[extent].offset, block, most).map(move |offsets| (extent, offsets))
                 });
-                for_each_group(pieces, self.gap, MAX_READ, |extent, group| {
+                for_each_group(pieces, self.gap, most, |extent, group| {
                     if let Some(read) = self.place(selection, route, extent, group, &mut load, &mut regions) {
                         load.progress.pending.fetch_add(1, SeqCst);
                         groups.add(read);
@@ -188,11 +201,11 @@ impl<'a> ReadPlanner<'a> {
     }
 }
 
-/// Cuts offsets in an extent, which starts at `base` in its file, so that no piece is longer than a read. The cuts
+/// Cuts offsets in an extent, which starts at `base` in its file, so that no piece is longer than `most`. The cuts
 /// fall on multiples of `block` in the file, so that none is read twice.
-fn in_reads(mut offsets: Range<u64>, base: u64, block: u64) -> impl Iterator<Item = Range<u64>> {
+fn in_reads(mut offsets: Range<u64>, base: u64, block: u64, most: u64) -> impl Iterator<Item = Range<u64>> {
     std::iter::from_fn(move || {
-        let boundary = (base + offsets.start + MAX_READ) / block * block - base;
+        let boundary = (base + offsets.start + most) / block * block - base;
         let end = offsets.end.min(boundary);
         (!offsets.is_empty()).then(|| std::mem::replace(&mut offsets.start, end)..end)
     })

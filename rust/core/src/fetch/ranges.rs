@@ -44,7 +44,7 @@ impl Ranges {
     }
 
     /// Empties the set, in ascending order.
-    pub fn drain(&mut self) -> impl Iterator<Item = Range<u64>> {
+    pub fn drain(&mut self) -> std::vec::Drain<'_, Range<u64>> {
         self.merge();
         self.merged = 0;
         self.list.drain(..)

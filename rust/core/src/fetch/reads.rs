@@ -3,6 +3,7 @@
 
 use super::{Counters, Route, groups::GROUP, planner::MAX_READ, staged::Progress, staging::Chunk};
 use crate::{
+    Result,
     memory::Memory,
     store::{StorageFile, Store},
     sys::{self, Aio},
@@ -68,18 +69,23 @@ impl Reads {
     /// Makes some reads of one load. Returns whether they were the last that it was waiting for.
     pub fn perform(&self, reads: Vec<Read>, aio: &mut LazyAio) -> bool {
         let (progress, count) = (reads[0].progress.clone(), reads.len());
-        if self.attempt(&reads, aio).is_none() {
+        if let Err(error) = progress.failure.get().cloned().map_or_else(|| self.attempt(&reads, aio), Err) {
             progress.failed.store(true, SeqCst);
+            if reads[0].store.is_remote() {
+                let _ = progress.failure.set(error);
+            }
         }
         drop(reads);
         progress.pending.fetch_sub(count, SeqCst) == count
     }
 
-    fn attempt(&self, reads: &[Read], aio: &mut LazyAio) -> Option<()> {
+    fn attempt(&self, reads: &[Read], aio: &mut LazyAio) -> Result<()> {
         let mut spare = None;
+        // Only a remote read, which is always alone, can be larger.
+        let size = SPARE.max(reads[0].len.next_multiple_of(sys::page_size()));
         if reads.iter().any(|read| !read.pieces.is_empty()) {
-            let used = self.spare.lock().unwrap().pop();
-            spare = Some(used.or_else(|| Memory::for_reads(SPARE).ok())?);
+            let used = self.spare.lock().unwrap().pop_if(|_| size == SPARE);
+            spare = Some(used.map_or_else(|| Memory::for_reads(size), Ok)?);
         }
         let mut room = spare.as_mut().map(Memory::bytes_mut).unwrap_or_default();
         let mut files: Vec<Arc<dyn StorageFile>> = Vec::new();
@@ -94,26 +100,26 @@ impl Reads {
         for read in reads {
             buffers.push(match read.pieces[..] {
                 [] => target(read, read.len),
-                _ => &mut room.split_off_mut(..read.len.next_multiple_of(page))?[..read.len],
+                _ => &mut room.split_off_mut(..read.len.next_multiple_of(page)).expect("a group fits")[..read.len],
             });
         }
         let counts = read_together(reads, &files, &mut buffers, aio).unwrap_or_else(|| vec![0; reads.len()]);
         // Whatever did not come that way is read in the plain way.
         for (((read, file), buffer), count) in reads.iter().zip(&files).zip(buffers).zip(counts) {
             if count < read.needed {
-                self.fill(read, &**file, buffer).ok()?;
+                self.fill(read, &**file, buffer).map_err(|cause| read.store.read_error(read.file, cause))?;
             } else {
                 self.counters.disk_bytes.fetch_add(read.len as u64, Relaxed);
             }
             if !read.pieces.is_empty() {
                 let mut kept = target(read, read.pieces.iter().map(Range::len).sum());
                 for piece in &read.pieces {
-                    kept.split_off_mut(..piece.len())?.copy_from_slice(&buffer[piece.clone()]);
+                    kept.split_off_mut(..piece.len()).expect("it was summed").copy_from_slice(&buffer[piece.clone()]);
                 }
             }
         }
-        self.spare.lock().unwrap().extend(spare);
-        Some(())
+        self.spare.lock().unwrap().extend(spare.filter(|_| size == SPARE));
+        Ok(())
     }
 
     fn fill(&self, read: &Read, file: &dyn StorageFile, buffer: &mut [u8]) -> io::Result<()> {
@@ -138,16 +144,16 @@ impl Reads {
         Ok(())
     }
 
-    fn open(&self, read: &Read) -> Option<Arc<dyn StorageFile>> {
+    fn open(&self, read: &Read) -> Result<Arc<dyn StorageFile>> {
         if let Some(file) = self.open.lock().unwrap().get(&read.key()) {
-            return Some(file.clone());
+            return Ok(file.clone());
         }
-        let file: Arc<dyn StorageFile> = read.store.open_file(read.file).ok()?.into();
+        let file: Arc<dyn StorageFile> = read.store.open_file(read.file)?.into();
         if let (Route::Direct, Some(local)) = (read.route, file.as_local()) {
             let _ = sys::set_direct(local, true);
         }
         self.open.lock().unwrap().put(read.key(), file.clone());
-        Some(file)
+        Ok(file)
     }
 }
 

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use super::staging::Chunk;
-use crate::lookup::Lookup;
+use crate::{Error, Result, lookup::Lookup};
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
@@ -20,6 +20,8 @@ pub struct StagedBytes {
 pub(super) struct Progress {
     pub pending: AtomicUsize,
     pub failed: AtomicBool,
+    /// Why, if there is no use in trying again.
+    pub failure: OnceLock<Error>,
 }
 
 /// Disjoint address ranges of one column, and where each is in the load's chunks.
@@ -37,6 +39,16 @@ unsafe impl Sync for Regions {}
 impl StagedBytes {
     pub fn is_ready(&self) -> bool {
         self.progress.pending.load(SeqCst) == 0
+    }
+
+    /// Has its samples fail.
+    pub fn fail(&self, error: Error) {
+        let _ = self.progress.failure.set(error);
+    }
+
+    /// Fails if a remote read has.
+    pub fn failure(&self) -> Result<()> {
+        self.progress.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     /// The lists, if every read has ended well.

@@ -1,11 +1,15 @@
 //! The binary index. A writer describes the rows that it wrote as a small index of its own, and a commit joins those.
 
-use super::{Field, Id, TRAILER, crc, crc_join};
-use crate::numeric::Moments;
+use super::{BlockEntry, Blocks, Extent, Field, Id, TRAILER, crc, crc_join};
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 
 const MAGIC: &[u8; 8] = b"SFINDEX1";
+
+/// An [`Extent`] as its two parts, which lie apart in the file.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Record([u64; 11], Blocks);
 
 /// The record of a shard, or of a linked file.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -37,77 +41,6 @@ impl FileEntry {
     }
 }
 
-/// Consecutive rows of one field, which lie together in one file.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Extent {
-    /// The number of the field.
-    pub field: u32,
-    /// How the rows are stored, such as [`Self::FLAT`].
-    pub encoding: u32,
-    /// The number of the file.
-    pub file: u32,
-    /// The stored bytes that each checksum covers. It is 0 in a linked file, which has none.
-    pub stride: u32,
-    /// The checksum of all the stored bytes.
-    pub values_crc: u32,
-    /// The checksum of the row table.
-    pub table_crc: u32,
-    /// Where the stored bytes start in the file.
-    pub offset: u64,
-    /// The number of stored bytes, without the tables after them.
-    pub stored_bytes: u64,
-    /// The number of rows.
-    pub rows: u64,
-    /// The statistics of the values.
-    pub moments: Moments,
-}
-
-impl Extent {
-    /// The encoding of rows that are stored as they are.
-    pub const FLAT: u32 = 0;
-    /// The encoding of rows that are each a JPEG or PNG file.
-    pub const IMAGE: u32 = 1;
-
-    /// Where the checksums lie in the shard.
-    pub fn checksums(&self) -> Range<u64> {
-        let start = (self.offset + self.stored_bytes).next_multiple_of(8);
-        start..start + 4 * self.stored_bytes.div_ceil(self.stride.into())
-    }
-
-    /// Where the row table lies in the shard, for a field with this many varying axes.
-    pub fn row_table(&self, varying: usize) -> Range<u64> {
-        let start = self.checksums().end.next_multiple_of(8);
-        let words = match varying {
-            0 => 0,
-            1 => self.rows + 1,
-            _ => self.rows.saturating_mul(varying as u64 + 1).saturating_add(1),
-        };
-        start..start.saturating_add(words.saturating_mul(8))
-    }
-
-    fn fault(&self, field: &Field, file: &FileEntry) -> Option<&'static str> {
-        if self.rows == 0 || self.rows > super::MAX_ROWS {
-            Some("has an impossible number of rows")
-        } else if self.offset.checked_add(self.stored_bytes).is_none_or(|end| end > file.size) {
-            Some("lies outside its file")
-        } else if self.encoding > Self::IMAGE {
-            None
-        } else if self.encoding == Self::IMAGE && !field.can_hold_images() {
-            Some("holds images, which its field cannot")
-        } else if field.row_bytes().is_some_and(|row| row.checked_mul(self.rows) != Some(self.stored_bytes)) {
-            Some("has a size that does not match its rows")
-        } else if file.is_linked() {
-            (field.varying() > 0 || self.stride != 0).then_some("is linked, yet ragged or checksummed")
-        } else if !(1..=1 << 20).contains(&self.stride) {
-            Some("has an impossible checksum stride")
-        } else {
-            let end = self.row_table(field.varying()).end;
-            (end.saturating_add(TRAILER as u64) > file.size).then_some("has tables outside its file")
-        }
-    }
-}
-
 /// Where some consecutive samples came from.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -133,7 +66,7 @@ pub struct Index {
     pub extents: Vec<Extent>,
     /// The origins, in the order in which the samples were converted.
     pub origins: Vec<Origin>,
-    /// The names that the other tables refer to.
+    /// The names that the other tables refer to, and the block tables of linked chunks.
     pub heap: Vec<u8>,
 }
 
@@ -148,19 +81,25 @@ impl Index {
     pub fn encode(&self) -> Vec<u8> {
         use bytemuck::cast_slice as raw;
         let counts = [self.files.len(), self.extents.len(), self.origins.len(), self.heap.len()].map(|n| n as u64);
-        [MAGIC, raw(&counts), raw(&self.files), raw(&self.extents), raw(&self.origins), &self.heap].concat()
+        let extents: Vec<_> = self.extents.iter().map(|extent| bytemuck::cast::<_, Record>(*extent).0).collect();
+        let blocks: Vec<_> = self.extents.iter().filter(|each| each.has_blocks()).map(|each| each.blocks).collect();
+        [MAGIC, raw(&counts), raw(&self.files), raw(&extents), raw(&self.origins), &self.heap, raw(&blocks)].concat()
     }
 
     /// Reads the tables. Call [`Self::check`] before trusting what they say.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let rest = &mut bytes.strip_prefix(MAGIC)?;
         let counts: Vec<u64> = take(rest, 4)?;
-        let index = Self {
+        let extent = |record| bytemuck::cast(Record(record, Blocks::zeroed()));
+        let mut index = Self {
             files: take(rest, counts[0])?,
-            extents: take(rest, counts[1])?,
+            extents: take(rest, counts[1])?.into_iter().map(extent).collect(),
             origins: take(rest, counts[2])?,
             heap: take(rest, counts[3])?,
         };
+        for extent in index.extents.iter_mut().filter(|extent| extent.has_blocks()) {
+            extent.blocks = take(rest, 1)?[0];
+        }
         rest.is_empty().then_some(index)
     }
 
@@ -179,14 +118,15 @@ impl Index {
         let mut totals = vec![(0u64, 0u64); fields.len()];
         for (number, extent) in self.extents.iter().enumerate() {
             let fault = match (fields.get(extent.field as usize), self.files.get(extent.file as usize)) {
-                (Some(field), Some(file)) => extent.fault(field, file),
+                (Some(field), Some(file)) => extent.fault(field, file, self.heap.len() as u64),
                 _ => Some("names a field or file that does not exist"),
             };
             if let Some(fault) = fault {
                 return Err(format!("extent {number} {fault}"));
             }
             let (rows, bytes) = &mut totals[extent.field as usize];
-            (*rows, *bytes) = (rows.saturating_add(extent.rows), bytes.saturating_add(extent.stored_bytes));
+            *rows = rows.saturating_add(extent.rows);
+            *bytes = bytes.saturating_add(extent.stored_bytes.max(extent.logical_bytes()));
         }
         if !self.extents.is_sorted_by_key(|extent| extent.field) {
             return Err("its extents are out of order".into());
@@ -207,7 +147,10 @@ impl Index {
         let (files, heap) = (self.files.len() as u32, self.heap.len() as u64);
         let moved = |file: &FileEntry| FileEntry { name: if file.is_linked() { file.name + heap } else { 0 }, ..*file };
         self.files.extend(other.files.iter().map(moved));
-        self.extents.extend(other.extents.iter().map(|extent| Extent { file: extent.file + files, ..*extent }));
+        self.extents.extend(other.extents.iter().map(|extent| {
+            let table = extent.blocks.table + if extent.encoding == Extent::CHUNKS { heap } else { 0 };
+            Extent { file: extent.file + files, blocks: Blocks { table, ..extent.blocks }, ..*extent }
+        }));
         self.origins.extend(other.origins.iter().map(|origin| Origin { name: origin.name + heap, ..*origin }));
         self.heap.extend(&other.heap);
     }
@@ -221,6 +164,12 @@ impl Index {
     /// A name on the heap.
     pub fn name(&self, offset: u64, len: u64) -> &[u8] {
         &self.heap[offset as usize..][..len as usize]
+    }
+
+    /// The block table of an extent of linked chunks. It is not checked.
+    pub fn chunks(&self, extent: &Extent, field: &Field) -> Vec<BlockEntry> {
+        let Range { start, end } = extent.block_table(field);
+        bytemuck::pod_collect_to_vec(self.name(start, end - start))
     }
 
     /// The positions of the shards that no extent lies in. They hold the arrays that are not per sample.
@@ -261,9 +210,9 @@ impl Index {
                     chain(sums.links, [extent.offset, extent.stored_bytes, self.files[extent.file as usize].size]);
                 continue;
             }
-            sums.values = crc_join(sums.values, extent.values_crc, extent.stored_bytes);
+            sums.values = crc_join(sums.values, extent.values_crc, extent.logical_bytes());
             if extent.table_crc != 0 {
-                sums.tables = chain(sums.tables, [extent.table_crc.into(), extent.rows, extent.stored_bytes]);
+                sums.tables = chain(sums.tables, [extent.table_crc.into(), extent.rows, extent.logical_bytes()]);
             }
         }
         Some(sums)

@@ -10,6 +10,8 @@ use std::path::Path;
 pub const MANIFEST: &str = "manifest.json";
 /// The most bytes in a manifest.
 pub const MAX_MANIFEST: u64 = 16 << 20;
+/// What a dataset requires if any of its extents has blocks.
+pub const BLOCKS: &str = "blocks";
 const FORMAT: &str = "shardfeed";
 const VERSION: u64 = 1;
 const PREFIX: usize = 22;
@@ -17,6 +19,8 @@ const PREFIX: usize = 22;
 /// What a dataset holds, and which index is current.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
+    /// The features without which the data would be misread.
+    pub requires: Vec<String>,
     /// The number of samples.
     pub rows: u64,
     /// The fields, in the order that the index numbers them.
@@ -53,7 +57,7 @@ impl IndexEntry {
 }
 
 /// The keys that every version has.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Header {
     format: String,
     version: u64,
@@ -65,7 +69,8 @@ impl Header {
         if self.version != VERSION {
             return Some(format!("has format version {}, and this shardfeed reads version {VERSION}", self.version));
         }
-        self.requires.first().map(|feature| format!("requires the feature {feature:?}, which this shardfeed lacks"))
+        let unknown = self.requires.iter().find(|feature| *feature != BLOCKS);
+        unknown.map(|feature| format!("requires the feature {feature:?}, which this shardfeed lacks"))
     }
 }
 
@@ -78,13 +83,13 @@ impl Manifest {
     pub fn encode(&self) -> Result<Vec<u8>> {
         #[derive(Serialize)]
         struct Whole<'a> {
-            #[serde(flatten)]
-            header: Header,
+            format: &'a str,
+            version: u64,
             #[serde(flatten)]
             manifest: &'a Manifest,
         }
-        let header = Header { format: FORMAT.into(), version: VERSION, requires: Vec::new() };
-        let json = serde_json::to_vec_pretty(&Whole { header, manifest: self }).expect("all keys are strings");
+        let whole = Whole { format: FORMAT, version: VERSION, manifest: self };
+        let json = serde_json::to_vec_pretty(&whole).expect("all keys are strings");
         let bytes = [prefix(&json[1..]).as_bytes(), &json[1..]].concat();
         require!(
             bytes.len() as u64 <= MAX_MANIFEST,

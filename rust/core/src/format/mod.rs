@@ -1,12 +1,17 @@
 //! The bytes of `docs/format.md` as validated types. This module does no I/O, and nothing past it checks again.
 
+mod blocks;
+mod extent;
 mod index;
 mod manifest;
 mod rows;
 mod schema;
 
-pub use index::{Digests, Extent, FileEntry, Index, Origin};
-pub use manifest::{IndexEntry, MANIFEST, MAX_MANIFEST, Manifest};
+pub use blocks::{BlockEntry, Blocks, Codec, MAX_CHUNK};
+pub(crate) use blocks::{BlockTable, Cuts, MAX_ELEMENT};
+pub use extent::Extent;
+pub use index::{Digests, FileEntry, Index, Origin};
+pub use manifest::{BLOCKS, IndexEntry, MANIFEST, MAX_MANIFEST, Manifest};
 pub use rows::{MAX_PIXELS, RowTable, is_possible_image};
 pub use schema::{DType, Field, check_fields};
 

@@ -24,7 +24,7 @@ pub struct RowTable {
 
 impl RowTable {
     /// Returns `None` unless every row lies within the extent, and its bytes can have its shape.
-    pub fn new(words: Vec<u64>, field: &Field, extent: &Extent, logical_bytes: u64) -> Option<Self> {
+    pub fn new(words: Vec<u64>, field: &Field, extent: &Extent) -> Option<Self> {
         let table =
             Self { words, rows: extent.rows as usize, varying: field.varying(), unit_bytes: field.unit_bytes() };
         let sound = |row| {
@@ -38,7 +38,8 @@ impl RowTable {
             };
             size(0) == Some(bytes) && size(1).is_some_and(|size| size <= MAX_SAMPLE)
         };
-        (table.words[0] == 0 && table.words[table.rows] == logical_bytes && (0..table.rows).all(sound)).then_some(table)
+        let spans_extent = table.words[0] == 0 && table.words[table.rows] == extent.logical_bytes();
+        (spans_extent && (0..table.rows).all(sound)).then_some(table)
     }
 
     /// The height and width of a row, in an extent of images.

@@ -64,6 +64,8 @@ pub(super) struct FieldOutput {
 
 /// Decoding an image is about so many times the work of copying its file.
 const DECODING_COST: u64 = 100;
+/// The same for unpacking a block, and its logical bytes.
+const UNPACKING_COST: u64 = 4;
 
 impl FieldOutput {
     /// The two have an entry for each leaf.
@@ -79,7 +81,9 @@ impl FieldOutput {
             let shown = (0..sizes.len()).filter(|axis| !presentation.hidden.contains(axis));
             let shape = shown.map(|axis| (!presentation.varying.contains(&axis)).then_some(sizes[axis])).collect();
             let file = if selection.has_images { selection.column().mean_stored_bytes() } else { 0 };
-            let (bytes, decoding) = (bytes_of(&sizes, dtype.size())?, file.saturating_mul(DECODING_COST));
+            let (bytes, block) = (bytes_of(&sizes, dtype.size())?, selection.largest_block);
+            let unpacked = if block > 0 { block.max(bytes as u64) } else { 0 };
+            let decoding = file.saturating_mul(DECODING_COST).saturating_add(unpacked * UNPACKING_COST);
             Ok(Self { dtype, shape, bytes, cost, decoding })
         });
         let first = leaves.next().expect("a view has a leaf");

@@ -14,13 +14,13 @@ pub use layout::{BatchLayout, BufferSpec, Content, Extras};
 use crate::{
     Result, decode,
     error::{catch_panic, require},
-    fetch::{Counters, Fetched, FieldRoutes, Ranges},
+    fetch::{Counters, Fetched, FieldRoutes, Ranges, Route, fetch_at_once},
     order::Samples,
     simd,
     store::Store,
     sys::MapGuard,
     transform::{self, Transform},
-    view::{IndexMap, Location, Packed, Pieces, Selection, View},
+    view::{IndexMap, Location, Packed, Pieces, Selection, View, Walk},
 };
 use batch::OutputSlices;
 use layout::FieldOutput;
@@ -62,6 +62,7 @@ pub(crate) struct Scratch {
     pieces: Pieces,
     ranges: Ranges,
     shape: Vec<u64>,
+    walk: Walk,
     /// A sample that has yet to be padded, or a packed one that has yet to be transformed.
     unpadded: Vec<u8>,
     decode: decode::Scratch,
@@ -78,7 +79,7 @@ impl Gatherer {
             let column = selection.column();
             require!(selection.dtype() == source.transform.from, "the transform is for another type");
             require!(
-                !verify || column.extents.iter().all(|extent| extent.stride > 0),
+                !verify || column.has_checksums(),
                 "field {:?} is linked, so it has no checksums. Leave out verify=True, or convert without --link.",
                 column.field.name
             );
@@ -108,9 +109,14 @@ impl Gatherer {
         let (count, batch) = (indices.len(), Batch::new(self.layout(&indices)?, buffers)?);
         // SAFETY: the caller vouches for the buffers.
         let slices = unsafe { batch.slices(0..count, false) };
-        let (routes, counters) = (vec![FieldRoutes::MAPPED; self.outputs.len()], Counters::default());
-        let (samples, fetched) = (Samples::listed(indices), Fetched::new(&routes, None, &counters));
-        catch_panic(|| self.gather(&samples, count, fetched, slices, &mut Scratch::default())).flatten()
+        let (is_remote, samples, counters) = (self.view.is_remote, Samples::listed(indices), Counters::default());
+        let routes = vec![FieldRoutes::all(if is_remote { Route::Cached } else { Route::Mapped }); self.outputs.len()];
+        let read = || {
+            let load = is_remote.then(|| fetch_at_once(&self.view, &routes, self.verify, &samples)).transpose()?;
+            let fetched = Fetched::new(&routes, load.as_ref(), &counters);
+            self.gather(&samples, count, fetched, slices, &mut Scratch::default())
+        };
+        catch_panic(read).flatten()
     }
 
     /// Writes `samples` to their slices of a batch. All but the first `own` are repeats.
@@ -131,6 +137,8 @@ impl Gatherer {
         }
 
         MapGuard::arm();
+        scratch.decode.forget();
+        scratch.ranges.drain(); // a sample that failed may have left some
         let (mut locations, mut pieces) = (take(&mut scratch.locations), take(&mut scratch.pieces));
         self.view.map.locations(&samples.indices, &mut locations);
         self.view.pieces(&locations, &mut pieces)?;

@@ -1,9 +1,9 @@
 //! A sample that is a packed row is put together from its pieces, and then transformed as a stored one is.
 
-use super::{Scratch, batch::OutputSlice, layout::FieldLayout, task::Task, verify::check};
+use super::{Scratch, batch::OutputSlice, layout::FieldLayout, task::Task, verify::check_logical};
 use crate::{
     Result,
-    decode::{self, Decoded, decode},
+    decode::{self, Decoded, each_piece},
     fetch::FetchedColumn,
     simd,
     transform::{Target, repeat},
@@ -72,12 +72,15 @@ impl<'a> Task<'a> {
             let (piece, addresses) = (&self.pieces.all()[number], self.addresses[number].clone());
             let (selection, source) = self.piece_source(sample, piece);
             if self.verify {
-                check(source, [source.column.stored(addresses.clone())], &mut scratch.spill)?;
+                check_logical(source, addresses.clone(), &mut scratch.spill)?;
             }
-            let next = self.addresses.get(number + 1).and_then(|next| source.whole(next.start, 1));
-            let Decoded { mut reader, addresses } = decode(source, addresses, scratch)?;
-            reader
-                .each(addresses, |bytes| simd::copy_ahead(take(bytes.len()), bytes, next.unwrap_or(bytes).as_ptr()))?;
+            let next = self
+                .addresses
+                .get(number + 1)
+                .filter(|_| selection.is_flat)
+                .and_then(|next| source.whole(next.start, 1));
+            let copy = |bytes: &[u8]| simd::copy_ahead(take(bytes.len()), bytes, next.unwrap_or(bytes).as_ptr());
+            each_piece(source, addresses, scratch, copy)?;
             if piece.has_eos {
                 repeat(take(selection.index_bytes as usize), eos);
             }

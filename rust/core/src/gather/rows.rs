@@ -1,8 +1,9 @@
-//! The common case, in which each sample is some whole rows of a flat column.
+//! The common case, in which each sample is some whole rows.
 
-use super::{Scratch, batch::OutputSlice, task::Task};
+use super::{Scratch, batch::OutputSlice, task::Task, verify::check_logical};
 use crate::{
     Result,
+    decode::each_piece,
     fetch::Reader,
     simd,
     transform::{Chain, Sink},
@@ -10,6 +11,30 @@ use crate::{
 };
 
 impl Task<'_> {
+    /// Each block goes on to the batch as soon as it is unpacked.
+    pub fn whole_rows_in_blocks(
+        &self,
+        row_bytes: u64,
+        chain: &Chain,
+        output: OutputSlice,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let (selection, blocks) = (&self.selections[0], &mut scratch.transform.work.blocks);
+        selection.stored_shape(&mut scratch.shape);
+        let mut sink = Sink::new(output.values, chain, &scratch.shape, output.around_cache, blocks);
+        for (sample, location) in self.locations.iter().enumerate() {
+            let (source, row) = (self.source(sample).1, location.row.wrapping_add_signed(selection.first_row));
+            let logical = row * row_bytes..(row + selection.rows) * row_bytes;
+            if self.verify {
+                check_logical(source, logical.clone(), &mut scratch.decode.spill)?;
+            }
+            each_piece(source, logical, &mut scratch.decode, |piece| sink.push(piece, piece.as_ptr()))?;
+        }
+        sink.finish();
+        Ok(())
+    }
+
+    /// For flat columns.
     pub fn whole_rows(&self, row_bytes: u64, chain: &Chain, output: OutputSlice, scratch: &mut Scratch) -> Result<()> {
         let selection = &self.selections[0];
         let (len, first_row) = ((selection.rows * row_bytes) as usize, selection.first_row);

@@ -3,7 +3,7 @@
 use super::{Scratch, batch::OutputSlice, layout::FieldLayout, task::Task, verify::check};
 use crate::{
     Result,
-    decode::{decode, decode_image},
+    decode::{Decoded, decode_blocks, decode_image},
     image::Form,
     transform::{Target, repeat},
     view::SampleContext,
@@ -56,8 +56,11 @@ impl Task<'_> {
             let form = Form::new(source.column.field, walk.shape[1], walk.shape[2]);
             let wanted = transform.part_read(context, &mut scratch.transform)?;
             decode_image(source, (row, rows), form, wanted, &mut scratch.decode)?
+        } else if selection.is_flat {
+            Decoded::flat(source, rows, &mut scratch.decode)
         } else {
-            decode(source, rows, &mut scratch.decode)?
+            selection.logical_ranges(location, draw, &mut scratch.walk, |range| scratch.ranges.add(range))?;
+            decode_blocks(source, rows, scratch.ranges.drain().as_slice(), &mut scratch.decode)?
         };
         if !short_inside {
             let target = Target::Batch { bytes, pad, around_cache: output.around_cache };

@@ -27,20 +27,23 @@ pub(super) struct Task<'a> {
 impl<'a> Task<'a> {
     pub fn run(&self, output: OutputSlice, scratch: &mut Scratch) -> Result<()> {
         let done = match self.as_whole_rows() {
-            Some((row_bytes, chain)) => self.whole_rows(row_bytes, chain, output, scratch),
+            Some((row_bytes, chain)) if self.selections.iter().all(|each| each.is_flat) => {
+                self.whole_rows(row_bytes, chain, output, scratch)
+            }
+            Some((row_bytes, chain)) => self.whole_rows_in_blocks(row_bytes, chain, output, scratch),
             None => self.one_by_one(output, scratch),
         };
         self.check_mappings(scratch).and(done)
     }
 
-    /// If every sample is as many flat rows, uncut and treated alike: the bytes in a row, and what is done to them.
+    /// If every sample is as many rows, uncut and treated alike: the bytes in a row, and what is done to them.
     fn as_whole_rows(&self) -> Option<(u64, &'a Chain)> {
         let (first, transform) = (&self.selections[0], &self.transforms[0]);
         let (row_bytes, chain) = (first.row_bytes?, transform.elementwise.as_deref()?);
         let alike = |(each, other): (&Selection, &Arc<Transform>)| {
             let same_rows =
                 (each.row_bytes, each.first_row, each.rows) == (first.row_bytes, first.first_row, first.rows);
-            same_rows && each.is_flat && each.packed.is_none() && Arc::ptr_eq(transform, other)
+            same_rows && each.packed.is_none() && Arc::ptr_eq(transform, other)
         };
         (!self.locations.is_empty() && self.selections.iter().zip(self.transforms).all(alike))
             .then_some((row_bytes, chain))

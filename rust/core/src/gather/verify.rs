@@ -31,8 +31,7 @@ impl Task<'_> {
         }
         let check = |location: Location, logical: Range<u64>| {
             let column = self.selections[location.leaf as usize].column();
-            let mut extents = column.split(column.stored(logical));
-            extents.try_for_each(|(extent, _)| column.store.check_mapping(column.extents[extent].file as usize))
+            column.extents_at(logical).iter().try_for_each(|extent| column.store.check_mapping(extent.file as usize))
         };
         for &location in self.locations {
             let selection = &self.selections[location.leaf as usize];
@@ -53,6 +52,15 @@ impl Task<'_> {
     }
 }
 
+/// Checks all that some logical addresses are decoded from.
+#[inline]
+pub(super) fn check_logical(source: FetchedColumn, logical: Range<u64>, spill: &mut Vec<u8>) -> Result<()> {
+    // Only linked chunks do not follow one another, and those are checked as they are unpacked.
+    let mut stored: Option<Range<u64>> = None;
+    source.column.stored(logical, |range| stored.get_or_insert(range.clone()).end = range.end)?;
+    check(source, stored, spill)
+}
+
 /// Checks the strides that hold some ascending ranges of stored addresses.
 #[inline(always)]
 pub(super) fn check(
@@ -65,6 +73,10 @@ pub(super) fn check(
         let mut at = range.start.max(checked);
         while at < range.end {
             let (extent, stride, addresses) = column.stride_at(at);
+            if column.extents[extent].stride == 0 {
+                at = column.addresses(extent).end;
+                continue;
+            }
             (at, checked) = (addresses.end, addresses.end);
             let bytes = match source.whole(addresses.start, (addresses.end - addresses.start) as usize) {
                 Some(bytes) => bytes,

@@ -28,13 +28,14 @@ pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
     let mut watch = CacheWatch { quiet: 0, patience: PATIENCE.0 };
     while let Some(mut cold) = wait_for_turn(shared, &mut tick, reads.is_some()) {
         let (coming, mut hinted) = (shared.timeline.load(tick, settings.load_samples), false);
+        let mut planned = Ok(());
         for piece in coming.pieces(settings.load_samples) {
-            if shared.is_stopped() || !(cold || reads.is_some()) {
+            if shared.is_stopped() || planned.is_err() || !(cold || reads.is_some()) {
                 break;
             }
             shared.timeline.samples_to_load(&coming, piece, &mut samples);
             let before = sys::usage().disk_bytes;
-            planner.add(&samples, cold);
+            planned = planner.add(&samples, cold);
             if planner.hint(pages.as_mut()) {
                 hinted = true;
                 if pages.is_none() {
@@ -52,6 +53,7 @@ pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
         }
         tick = coming.ticks.end;
         if let Some(load) = load {
+            planned.unwrap_or_else(|error| load.fail(error));
             let mut queue = shared.lock();
             queue.add_load(tick, load);
             shared.release(queue);

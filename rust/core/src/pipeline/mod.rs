@@ -19,7 +19,7 @@ use crate::{
     fetch::{Counters, FieldRoutes, Groups, Reads, Staging},
     gather::{Batch, BatchLayout, Buffer, Gatherer},
     order::{Order, RankProgress, Samples},
-    sys,
+    sys, waiting,
 };
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use queue::Queue;
@@ -72,7 +72,7 @@ struct Shared {
     for_workers: Condvar,
     for_consumer: Condvar,
     for_fetcher: Condvar,
-    stopped: AtomicBool,
+    stopped: Arc<AtomicBool>,
 }
 
 impl Shared {
@@ -179,7 +179,7 @@ impl Pipeline {
             for_workers: Condvar::new(),
             for_consumer: Condvar::new(),
             for_fetcher: Condvar::new(),
-            stopped: AtomicBool::new(false),
+            stopped: Arc::default(),
         });
         let (token, alive) = crossbeam_channel::bounded(0);
         let pipeline = Self { shared, submitted: 0, helper: Worker::default(), alive };
@@ -197,6 +197,7 @@ impl Pipeline {
     fn spawn(&self, name: &str, token: &Sender<()>, body: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
         let (shared, token) = (self.shared.clone(), token.clone());
         let started = thread::Builder::new().name(name.into()).spawn(move || {
+            waiting::obey(shared.stopped.clone());
             if let Err(error) = catch_panic(|| body(&shared)) {
                 shared.stop(Some(error));
             }

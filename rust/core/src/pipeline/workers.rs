@@ -58,6 +58,7 @@ impl Worker {
     }
 
     fn gather(&mut self, shared: &Shared, job: &Job) -> Result<()> {
+        job.load.as_ref().map_or(Ok(()), |load| load.failure())?;
         let count = job.ticks.end - job.ticks.start;
         let own = shared.timeline.samples(job.ticks.clone(), &mut self.samples);
         // SAFETY: the queue gives each tick to one job, and `Pipeline::submit` has the caller keep the buffers for us.

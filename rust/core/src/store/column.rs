@@ -4,18 +4,16 @@
 //! for their bytes in the files. In a flat column the two are the same. A bare "address" here is a stored one.
 
 use super::{
-    Block, Encoding, StorageFile, Store,
-    encoding::encoding_of,
-    lazy,
+    StorageFile, Store,
+    per_extent::PerExtent,
     tables::{read_row_table, read_table},
 };
 use crate::{
     Error, Result,
     error::require,
-    format::{Extent, Field, RowTable},
+    format::{BlockTable, Extent, Field, RowTable},
     lookup::Lookup,
 };
-use once_cell::race::OnceBox;
 use std::{
     io,
     ops::Range,
@@ -30,11 +28,13 @@ pub(super) struct ColumnState {
     bytes: u64,
     by_logical_address: Lookup,
     logical_bytes: u64,
-    /// By extent. Empty if all are flat.
-    encodings: Vec<Option<Box<dyn Encoding>>>,
+    is_flat: bool,
     mapped: Vec<Values>,
-    row_tables: Vec<OnceBox<RowTable>>,
-    checksums: Vec<OnceBox<Vec<u32>>>,
+    /// What stands in for the mappings of a remote store.
+    downloaded: PerExtent<Vec<u8>>,
+    row_tables: PerExtent<RowTable>,
+    checksums: PerExtent<Vec<u32>>,
+    pub block_tables: PerExtent<BlockTable>,
 }
 
 /// Where an extent's values are mapped, once they are.
@@ -44,12 +44,11 @@ struct Values {
 }
 
 impl Values {
-    /// No ordering is needed: the kernel made the mapping, and no thread writes to it.
     #[inline(always)]
     #[allow(unsafe_code)]
     fn get(&self) -> Option<&[u8]> {
-        let start = self.start.load(Ordering::Relaxed);
-        // SAFETY: `Column::map` stored the start of a slice of this length, whose mapping lives as long as the store.
+        let start = self.start.load(Ordering::Acquire);
+        // SAFETY: `Column::map` stored the start of a slice of this length, which lives as long as the store.
         (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, self.len) })
     }
 }
@@ -59,7 +58,7 @@ pub struct Column<'a> {
     pub store: &'a Store,
     pub field: &'a Field,
     pub extents: &'a [Extent],
-    state: &'a ColumnState,
+    pub(super) state: &'a ColumnState,
 }
 
 impl Store {
@@ -74,26 +73,18 @@ impl Store {
     #[cold]
     fn open_column(&self, number: usize) -> Result<ColumnState> {
         let (name, extents) = (&self.manifest.fields[number].name, self.extents(number));
-        let encoding = |extent: &Extent| {
-            encoding_of(extent).map_err(|_| {
-                Error::Invalid(format!(
-                    "{}: field {name:?} has encoding {}, which this shardfeed lacks. Upgrade it, or select the other fields.",
-                    self.folder.display(),
-                    extent.encoding
-                ))
-            })
-        };
-        let mut encodings = extents.iter().map(encoding).collect::<Result<Vec<_>>>()?;
-        let sizes = extents.iter().zip(&encodings).map(|(extent, encoding)| {
-            encoding.as_ref().map_or(extent.stored_bytes, |encoding| encoding.logical_bytes())
-        });
-        let (by_logical_address, logical_bytes) = Lookup::of_sizes(sizes)
-            .ok_or_else(|| Error::damaged(&self.folder, format!("field {name:?} claims more than 2^62 bytes")))?;
-        if encodings.iter().all(Option::is_none) {
-            encodings = Vec::new();
+        if let Some(unknown) = extents.iter().find(|extent| !extent.is_known()) {
+            let (folder, encoding) = (self.folder.display(), unknown.encoding);
+            let codec =
+                if unknown.has_blocks() { format!(" with codec {}", unknown.blocks.codec) } else { String::new() };
+            return Err(Error::Invalid(format!(
+                "{folder}: field {name:?} has encoding {encoding}{codec}, which this shardfeed lacks. Upgrade it, or select the other fields."
+            )));
         }
         let lookup = |size: fn(&Extent) -> u64| Lookup::of_sizes(extents.iter().map(size)).expect("checked on opening");
         let ((by_row, _), (by_address, bytes)) = (lookup(|extent| extent.rows), lookup(|extent| extent.stored_bytes));
+        let (by_logical_address, logical_bytes) = lookup(Extent::logical_bytes);
+        let (is_flat, count) = (!extents.iter().any(Extent::has_blocks), extents.len());
         let unmapped = |extent: &Extent| Values { start: AtomicPtr::default(), len: extent.stored_bytes as usize };
         Ok(ColumnState {
             extents: self.index.extents_of(number),
@@ -102,10 +93,12 @@ impl Store {
             bytes,
             by_logical_address,
             logical_bytes,
-            encodings,
+            is_flat,
             mapped: extents.iter().map(unmapped).collect(),
-            row_tables: lazy(extents.len()),
-            checksums: lazy(extents.len()),
+            downloaded: PerExtent::new(if self.is_remote() { count } else { 0 }),
+            row_tables: PerExtent::new(count),
+            checksums: PerExtent::new(count),
+            block_tables: PerExtent::new(if is_flat { 0 } else { count }),
         })
     }
 }
@@ -114,61 +107,39 @@ impl<'a> Column<'a> {
     /// Whether its logical bytes are its stored ones.
     #[inline(always)]
     pub fn is_flat(&self) -> bool {
-        self.state.encodings.is_empty()
+        self.state.is_flat
+    }
+
+    /// The number of its stored addresses.
+    pub fn stored_bytes(&self) -> u64 {
+        self.state.bytes
     }
 
     pub fn logical_bytes(&self) -> u64 {
         self.state.logical_bytes
     }
 
-    fn encoding(&self, extent: usize) -> Option<&'a dyn Encoding> {
-        self.state.encodings.get(extent)?.as_deref()
+    /// Tells it from every other column that is open.
+    pub fn identity(&self) -> usize {
+        std::ptr::from_ref(self.state).addr()
     }
 
-    fn logical_addresses(&self, extent: usize) -> Range<u64> {
+    pub(super) fn logical_addresses(&self, extent: usize) -> Range<u64> {
         let starts = &self.state.by_logical_address;
         starts.start(extent)..starts.start(extent + 1).min(self.state.logical_bytes)
     }
 
-    /// The blocks that hold some logical addresses, each with its extent. A flat extent gives just what is asked for.
-    pub fn blocks(&self, mut logical: Range<u64>) -> impl Iterator<Item = (usize, Block)> + use<'a> {
-        let column = *self;
-        assert!(logical.end <= self.state.logical_bytes, "a read past the end of {:?}", self.field.name);
-        std::iter::from_fn(move || {
-            if logical.is_empty() {
-                return None;
-            }
-            let extent = column.state.by_logical_address.find(logical.start);
-            let whole = column.logical_addresses(extent);
-            let offsets = logical.start - whole.start..logical.end.min(whole.end) - whole.start;
-            let within = match column.encoding(extent) {
-                Some(encoding) => encoding.block_at(offsets.start),
-                None => Block { logical: offsets.clone(), stored: offsets },
-            };
-            let from = |start: u64, offsets: Range<u64>| start + offsets.start..start + offsets.end;
-            logical.start = whole.start + within.logical.end;
-            let stored = from(column.addresses(extent).start, within.stored);
-            Some((extent, Block { logical: from(whole.start, within.logical), stored }))
-        })
-    }
-
-    /// The stored addresses that some logical ones are decoded from.
+    /// The extent that holds a logical address, and all its logical addresses.
     #[inline]
-    pub fn stored(&self, logical: Range<u64>) -> Range<u64> {
-        if self.is_flat() {
-            return logical;
-        }
-        self.blocks(logical).map(|(_, block)| block.stored).reduce(|all, next| all.start..next.end).unwrap_or(0..0)
+    pub(super) fn logical_extent_at(&self, address: u64) -> (usize, Range<u64>) {
+        let extent = self.state.by_logical_address.find(address);
+        (extent, self.logical_addresses(extent))
     }
 
-    /// Decodes one of an extent's [blocks](Self::blocks).
-    pub fn decode(&self, extent: usize, stored: &[u8], logical: &mut [u8]) -> Result<()> {
-        match self.encoding(extent) {
-            None => logical.copy_from_slice(stored),
-            Some(encoding) if encoding.decode(stored, logical) => {}
-            Some(_) => return Err(self.damage(extent, self.rows(extent), "cannot be decoded")),
-        }
-        Ok(())
+    /// The extents that hold some logical addresses.
+    pub fn extents_at(&self, logical: Range<u64>) -> &'a [Extent] {
+        let find = |address| self.state.by_logical_address.find(address);
+        if logical.is_empty() { &[] } else { &self.extents[find(logical.start)..=find(logical.end - 1)] }
     }
 
     /// The extent that holds an address.
@@ -217,16 +188,26 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// An extent's values, if its file can be mapped.
+    /// An extent's values, if its file can be mapped. Those of a remote one are downloaded, and stay in memory.
     pub fn map(&self, number: usize) -> Result<Option<&'a [u8]>> {
         if let Some(values) = self.state.mapped[number].get() {
             return Ok(Some(values));
         }
         let extent = &self.extents[number];
-        let Some(map) = self.store.map(extent.file as usize)? else { return Ok(None) };
-        let values = &map[extent.offset as usize..][..extent.stored_bytes as usize];
-        self.state.mapped[number].start.store(values.as_ptr().cast_mut(), Ordering::Relaxed);
+        let values = match self.store.map(extent.file as usize)? {
+            Some(map) => &map[extent.offset as usize..][..extent.stored_bytes as usize],
+            None if self.store.is_remote() => self.download(number)?,
+            None => return Ok(None),
+        };
+        self.state.mapped[number].start.store(values.as_ptr().cast_mut(), Ordering::Release);
         Ok(Some(values))
+    }
+
+    fn download(&self, number: usize) -> Result<&'a Vec<u8>> {
+        self.cached(&self.state.downloaded, number, |number| {
+            let extent = &self.extents[number];
+            self.read(extent, |file| read_table(file, extent.offset..extent.offset + extent.stored_bytes))
+        })
     }
 
     /// The extent that holds a row.
@@ -256,21 +237,32 @@ impl<'a> Column<'a> {
 
     #[inline]
     pub(super) fn row_table(&self, number: usize) -> Result<&'a RowTable> {
-        self.state.row_tables[number].get_or_try_init(|| {
-            let (extent, logical) = (&self.extents[number], self.logical_addresses(number));
-            let table =
-                self.read(extent, |file| read_row_table(file, self.field, extent, logical.end - logical.start))?;
-            table.map(Box::new).ok_or_else(|| self.damage(number, self.rows(number), "has a damaged row table"))
+        self.cached(&self.state.row_tables, number, |number| {
+            let extent = &self.extents[number];
+            let table = self.read(extent, |file| read_row_table(file, self.field, extent))?;
+            table.ok_or_else(|| self.damage(number, self.rows(number), "has a damaged row table"))
         })
     }
 
-    pub(super) fn checksums(&self, number: usize) -> Result<&'a [u32]> {
-        let extent = &self.extents[number];
-        let read = || self.read(extent, |file| read_table(file, extent.checksums())).map(Box::new);
-        Ok(self.state.checksums[number].get_or_try_init(read)?)
+    #[inline]
+    pub(super) fn checksums(&self, number: usize) -> Result<&'a Vec<u32>> {
+        self.cached(&self.state.checksums, number, |number| {
+            self.read(&self.extents[number], |file| read_table(file, self.extents[number].checksums()))
+        })
     }
 
-    fn read<T>(&self, extent: &Extent, read: impl FnOnce(&dyn StorageFile) -> io::Result<T>) -> Result<T> {
+    /// What `load` gives for the extent with this `number`, from then on.
+    #[inline(always)]
+    pub(super) fn cached<T: Send + Sync>(
+        &self,
+        all: &'a PerExtent<T>,
+        number: usize,
+        load: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<&'a T> {
+        all.get(number, self.store.is_remote(), load)
+    }
+
+    pub(super) fn read<T>(&self, extent: &Extent, read: impl FnOnce(&dyn StorageFile) -> io::Result<T>) -> Result<T> {
         let file = extent.file as usize;
         read(&*self.store.open_file(file)?).map_err(|cause| self.store.read_error(file, cause))
     }

@@ -149,7 +149,9 @@ impl Store {
     pub(crate) fn open_file(&self, number: usize) -> Result<Box<dyn StorageFile>> {
         let (entry, path) = (&self.index.files[number], self.path(number));
         let failed = |cause| self.read_error(number, cause);
-        let file = self.storage.open(&path, entry.is_linked()).map_err(failed)?;
+        let file =
+            if entry.is_linked() { self.storage.open(&path, true) } else { self.storage.open_shard(&path, entry.size) };
+        let file = file.map_err(failed)?;
         file.as_local().inspect(|file| sys::no_readahead(file));
         if entry.is_linked() {
             if Fingerprint::of(&*file).map_err(failed)?
@@ -158,6 +160,9 @@ impl Store {
                 let remedy = "Convert again, or if it is a faithful copy, run `shardfeed verify --relink`.";
                 return Err(Error::Corrupt(format!("the linked file {} has changed. {remedy}", path.display())));
             }
+            return Ok(file);
+        }
+        if self.checked[number].load(Relaxed) {
             return Ok(file);
         }
         let size = file.size().map_err(failed)?;
@@ -169,6 +174,7 @@ impl Store {
         if trailer != format::trailer(&entry.id) {
             return Err(Error::damaged(&path, "this is another shard than its name says, or its end is damaged"));
         }
+        self.checked[number].store(self.is_remote, Relaxed);
         Ok(file)
     }
 
@@ -176,7 +182,7 @@ impl Store {
     #[allow(unsafe_code)]
     pub(crate) fn map(&self, number: usize) -> Result<Option<&Mmap>> {
         let mapping = self.maps[number].get_or_try_init(|| {
-            if MAPS.load(Relaxed) >= MAX_MAPS {
+            if self.is_remote || MAPS.load(Relaxed) >= MAX_MAPS {
                 return Ok(Box::new(Mapping(None)));
             }
             let (file, size) = (self.open_file(number)?, self.index.files[number].size as usize);

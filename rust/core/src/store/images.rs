@@ -74,7 +74,8 @@ impl Store {
         if !column.is_image(row) {
             return Ok(None);
         }
-        let (number, addresses) = (column.extent_of(row), column.stored(column.ragged_row(row, &mut shape)?));
+        let (number, addresses) =
+            (column.extent_of(row), column.first_block(&column.ragged_row(row, &mut shape)?)?.stored);
         let (extent, strides) = (&column.extents[number], column.whole_strides(addresses.clone()));
         let offset = strides.start - column.addresses(number).start;
         let mut bytes = vec![0; (strides.end - strides.start) as usize];

@@ -2,16 +2,17 @@
 //!
 //! Nothing here takes a lock, so a forked child can go on using a store whatever other threads were doing.
 
+mod blocks;
 mod column;
-mod encoding;
 mod files;
 mod images;
+mod per_extent;
 mod storage;
 mod tables;
 mod verify;
 
+pub(crate) use blocks::Block;
 pub(crate) use column::Column;
-pub use encoding::{Block, Encoding};
 pub(crate) use files::Fingerprint;
 pub(crate) use files::MAX_MAPS;
 pub use images::{ImageFile, ImageSizes};
@@ -20,12 +21,12 @@ pub(crate) use tables::sum_lengths;
 
 use crate::{
     Error, Result,
+    error::require,
     format::{self, Index, MANIFEST, MAX_MANIFEST, Manifest, Origin},
     lookup::Lookup,
 };
 use once_cell::race::OnceBox;
 use std::{
-    io,
     path::{Path, PathBuf},
     sync::{Arc, atomic::AtomicBool},
 };
@@ -33,10 +34,13 @@ use std::{
 /// An opened dataset.
 pub struct Store {
     storage: Arc<dyn Storage>,
+    is_remote: bool,
     pub(crate) folder: PathBuf,
     manifest: Manifest,
     index: Index,
     maps: Vec<OnceBox<files::Mapping>>,
+    /// By file, whether a remote shard is known to be the right one.
+    checked: Vec<AtomicBool>,
     columns: Vec<OnceBox<column::ColumnState>>,
     origins: OnceBox<Lookup>,
     huge_pages: AtomicBool,
@@ -46,27 +50,15 @@ fn lazy<T>(count: usize) -> Vec<OnceBox<T>> {
     (0..count).map(|_| OnceBox::new()).collect()
 }
 
-/// Reads a whole file, or returns `None` if it is longer than `limit`.
-fn read_small(storage: &dyn Storage, path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
-    let file = storage.open(path, false)?;
-    let size = file.size()?;
-    if size > limit {
-        return Ok(None);
-    }
-    let mut bytes = vec![0; size as usize];
-    file.read_exact_at(&mut bytes, 0)?;
-    Ok(Some(bytes))
-}
-
 fn read_manifest(storage: &dyn Storage, folder: &Path) -> Result<Manifest> {
     let path = folder.join(MANIFEST);
-    let bytes = read_small(storage, &path, MAX_MANIFEST).map_err(|cause| Error::io("read", &path, cause))?;
+    let bytes = storage.read_whole(&path, MAX_MANIFEST).map_err(|cause| Error::io("read", &path, cause))?;
     Manifest::decode(&bytes.ok_or_else(|| Error::damaged(&path, "it is larger than the limit of 16 MiB"))?, &path)
 }
 
 fn read_index(storage: &dyn Storage, folder: &Path, manifest: &Manifest) -> Result<Index> {
     let path = folder.join(manifest.index.name());
-    let bytes = read_small(storage, &path, manifest.index.bytes).map_err(|cause| files::explain(&path, cause))?;
+    let bytes = storage.read_whole(&path, manifest.index.bytes).map_err(|cause| files::explain(&path, cause))?;
     let index =
         bytes.filter(|bytes| format::crc(bytes) == manifest.index.crc32c).and_then(|bytes| Index::decode(&bytes));
     let index = index.ok_or_else(|| Error::damaged(&path, "the index fails its checksum"))?;
@@ -88,9 +80,18 @@ impl Store {
                 },
             }
         };
+        let is_remote = storage.is_remote();
+        require!(
+            !is_remote || !index.files.iter().any(format::FileEntry::is_linked),
+            "{} links to files outside itself, which a remote dataset may not. Convert it again without --link.",
+            folder.display()
+        );
+        let checked = index.files.iter().map(|_| false.into()).collect();
         let (maps, columns) = (lazy(index.files.len()), lazy(manifest.fields.len()));
         Ok(Self {
             storage,
+            is_remote,
+            checked,
             folder: folder.into(),
             manifest,
             index,
@@ -116,14 +117,26 @@ impl Store {
         &self.index.extents[self.index.extents_of(field)]
     }
 
-    /// The bytes that a field's values take in its files.
-    pub fn stored_bytes(&self, field: usize) -> u64 {
-        self.extents(field).iter().map(|extent| extent.stored_bytes).sum()
+    /// Whether each read is a request over a network.
+    #[inline]
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
     }
 
-    /// The bytes that they have once decoded. Where this release cannot decode them, the stored ones have to do.
+    /// The bytes that a field's values take in its files.
+    pub fn stored_bytes(&self, field: usize) -> u64 {
+        let chunks = |extent| self.index.chunks(extent, &self.manifest.fields[field]).into_iter();
+        let bytes = self.extents(field).iter().map(|extent| match extent.encoding {
+            // Other arrays may lie between them.
+            format::Extent::CHUNKS => chunks(extent).map(|chunk| u64::from(chunk.bytes)).sum(),
+            _ => extent.stored_bytes,
+        });
+        bytes.fold(0, u64::saturating_add)
+    }
+
+    /// The bytes that they have once unpacked.
     pub fn logical_bytes(&self, field: usize) -> u64 {
-        self.column(field).map_or_else(|_| self.stored_bytes(field), |column| column.logical_bytes())
+        self.extents(field).iter().map(format::Extent::logical_bytes).sum()
     }
 
     /// The checksum of the lengths of a ragged field's first `rows` rows, read from its row tables.

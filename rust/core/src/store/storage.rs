@@ -7,6 +7,28 @@ use std::{fs::File, io, path::Path, time::SystemTime};
 pub trait Storage: Send + Sync {
     /// Opens a regular file for reading. A symbolic link is an error unless `follow_links` is set.
     fn open(&self, path: &Path, follow_links: bool) -> io::Result<Box<dyn StorageFile>>;
+
+    /// Opens a shard. Where it would cost a request to ask for its size, its reads check that it has this one.
+    fn open_shard(&self, path: &Path, _size: u64) -> io::Result<Box<dyn StorageFile>> {
+        self.open(path, false)
+    }
+
+    /// Reads a whole file, or returns `None` if it is longer than `limit`.
+    fn read_whole(&self, path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+        let file = self.open(path, false)?;
+        let size = file.size()?;
+        if size > limit {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; size as usize];
+        file.read_exact_at(&mut bytes, 0)?;
+        Ok(Some(bytes))
+    }
+
+    /// Whether each read is a request over a network, and the files may be anyone's.
+    fn is_remote(&self) -> bool {
+        false
+    }
 }
 
 /// An open file, which any number of threads may read at once.
@@ -15,7 +37,9 @@ pub trait StorageFile: Send + Sync {
     fn size(&self) -> io::Result<u64>;
 
     /// When the file was last changed. Only linked files are asked.
-    fn modified(&self) -> io::Result<SystemTime>;
+    fn modified(&self) -> io::Result<SystemTime> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Reads some bytes from `offset`, and returns how many. That is 0 only at the end of the file.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;

@@ -3,7 +3,7 @@
 use super::{Column, StorageFile, Store};
 use crate::{
     Error, Result,
-    format::{self, Crc},
+    format::{self, BlockEntry, Crc, Extent},
     lookup::divide,
     simd,
 };
@@ -13,6 +13,15 @@ use std::ops::Range;
 const PIECE: u64 = 1 << 20;
 
 impl Column<'_> {
+    /// Whether all its values can be checked. A gzipped chunk has a checksum of its own, which unpacking checks.
+    pub fn has_checksums(&self) -> bool {
+        let is_gzipped = |chunk: &BlockEntry| chunk.filters & BlockEntry::COMPRESSED != 0;
+        self.extents.iter().all(|extent| match extent.encoding {
+            Extent::CHUNKS => self.store.index.chunks(extent, self.field).iter().all(is_gzipped),
+            _ => extent.stride > 0,
+        })
+    }
+
     /// The extent and the stride that hold an address, and that stride's addresses.
     #[inline(always)]
     pub fn stride_at(&self, address: u64) -> (usize, usize, Range<u64>) {
@@ -64,10 +73,18 @@ impl Column<'_> {
         Ok(placed.filter_map(|((bytes, &sum), at)| (format::crc(bytes) != sum).then_some(at..at + bytes.len() as u64)))
     }
 
+    /// For some stored offsets in an extent.
     fn failure(&self, extent: usize, offsets: Range<u64>) -> Error {
+        match self.decoded_from(extent, offsets) {
+            Ok(offsets) => self.damage_at(extent, offsets, "fails its checksum"),
+            Err(error) => error,
+        }
+    }
+
+    /// Names the samples that have some logical offsets in an extent.
+    pub(super) fn damage_at(&self, extent: usize, offsets: Range<u64>, what: &str) -> Error {
         let all = self.rows(extent);
         let within = match self.field.row_bytes() {
-            _ if !self.is_flat() => 0..all.end - all.start,
             Some(row) => offsets.start / row..offsets.end.div_ceil(row),
             None => match self.row_table(extent) {
                 Ok(table) => {
@@ -80,7 +97,7 @@ impl Column<'_> {
                 Err(error) => return error,
             },
         };
-        self.damage(extent, all.start + within.start..all.start + within.end, "fails its checksum")
+        self.damage(extent, all.start + within.start..all.start + within.end, what)
     }
 
     /// Adds what is wrong with an extent to `faults`.
@@ -88,6 +105,9 @@ impl Column<'_> {
         let extent = &self.extents[number];
         if self.field.varying() > 0 {
             self.row_table(number)?;
+        }
+        if extent.has_blocks() {
+            self.block_table(number)?;
         }
         let mut buffer = vec![0; PIECE.next_multiple_of(extent.stride.into()).min(extent.stored_bytes) as usize];
         let mut damaged: Vec<Range<u64>> = Vec::new();
@@ -110,7 +130,10 @@ impl Column<'_> {
 impl Store {
     /// Everything that is wrong with one file. A linked file is only checked to be the same file.
     pub fn verify(&self, number: usize) -> Vec<Error> {
-        let checked = self.open_file(number).and_then(|file| Ok((self.is_intact(number, &*file)?, file)));
+        let is_linked = self.index.files[number].is_linked();
+        let check =
+            |file: Box<dyn StorageFile>| Ok((is_linked || self.read_through(number, &*file, |_| Ok(()))?, file));
+        let checked = self.open_file(number).and_then(check);
         if matches!(checked, Ok((true, _))) {
             return Vec::new();
         }
@@ -144,16 +167,20 @@ impl Store {
         faults
     }
 
-    fn is_intact(&self, number: usize, file: &dyn StorageFile) -> Result<bool> {
+    /// Calls `visit` with all the bytes of a shard. Returns whether they had its checksum.
+    pub(crate) fn read_through(
+        &self,
+        number: usize,
+        file: &dyn StorageFile,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<bool> {
         let entry = &self.index.files[number];
-        if entry.is_linked() {
-            return Ok(true);
-        }
         let (mut crc, mut buffer) = (Crc::default(), vec![0; entry.size.min(8 * PIECE) as usize]);
         for offset in (0..entry.size).step_by(buffer.len()) {
             let piece = &mut buffer[..(entry.size - offset).min(8 * PIECE) as usize];
             file.read_exact_at(piece, offset).map_err(|cause| self.read_error(number, cause))?;
             crc.update(piece);
+            visit(piece)?;
         }
         Ok(crc.value() == entry.crc)
     }

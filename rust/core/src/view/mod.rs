@@ -47,6 +47,8 @@ pub(crate) struct Selection {
     pub packed: Option<Packed>,
     /// Whether the column's logical bytes are its stored ones.
     pub is_flat: bool,
+    /// The most logical bytes that are unpacked at a time, or 0.
+    pub largest_block: u64,
     /// Whether some of its rows are image files. Those are always checked, since most damage decodes to other pixels.
     pub has_images: bool,
 }
@@ -56,6 +58,8 @@ pub(crate) struct View {
     /// By field, then by leaf.
     pub selections: Vec<Vec<Selection>>,
     is_packed: bool,
+    /// Whether any of its stores is.
+    pub is_remote: bool,
     /// For each slot, the field and leaf of one of its selections.
     slots: Vec<(usize, usize)>,
 }
@@ -73,7 +77,8 @@ impl View {
             }
         }
         let is_packed = selections.first().is_some_and(|leaves| leaves.iter().any(|each| each.packed.is_some()));
-        Ok(Self { map, selections, is_packed, slots })
+        let is_remote = selections.iter().flatten().any(|selection| selection.store.is_remote());
+        Ok(Self { map, selections, is_packed, is_remote, slots })
     }
 
     /// Sets `pieces` to those of the samples at these locations, if any sample of the view is packed.
@@ -114,6 +119,7 @@ impl Selection {
         let opened = store.column(column)?;
         let (row_bytes, is_flat, has_images) = (opened.field.row_bytes(), opened.is_flat(), opened.has_images());
         require!(row_bytes.is_some() || rows == 1, "ragged rows cannot be stacked");
+        let largest_block = opened.largest_block();
         let sparse_cut = cut.filter(|cut| cut.is_sparse() && !has_images);
         let inner = opened.field.axes().iter().skip(1).flatten().product::<u64>();
         let (index_bytes, packed) = (inner * opened.field.dtype.size() as u64, None);
@@ -128,6 +134,7 @@ impl Selection {
             index_bytes,
             packed,
             is_flat,
+            largest_block,
             has_images,
         })
     }
@@ -221,15 +228,30 @@ impl Selection {
             found(row * bytes..(row + self.rows) * bytes);
             return Ok(());
         }
-        let (rows, column) = (self.rows(location, &mut walk.shape)?, self.column());
-        match &self.sparse_cut {
-            // Encoded rows are decoded whole, whatever is then taken from them.
-            Some(cut) if self.is_flat => {
-                walk.prepare(cut, column.field.dtype.size() as u64, SampleContext { centre: location.centre, draw })?;
-                walk.run(rows.start, &mut walk::Footprint(found))?;
+        let (column, mut outcome) = (self.column(), Ok(()));
+        self.logical_ranges(location, draw, walk, |range| {
+            if outcome.is_ok() {
+                outcome = column.stored(range, &mut found);
             }
-            _ => found(column.stored(rows)),
-        }
-        Ok(())
+        })?;
+        outcome
+    }
+
+    /// The same for logical addresses.
+    #[inline]
+    pub fn logical_ranges(
+        &self,
+        location: Location,
+        draw: u64,
+        walk: &mut Walk,
+        mut found: impl FnMut(Range<u64>),
+    ) -> Result<()> {
+        let rows = self.rows(location, &mut walk.shape)?;
+        let Some(cut) = &self.sparse_cut else {
+            found(rows);
+            return Ok(());
+        };
+        walk.prepare(cut, self.column().field.dtype.size() as u64, SampleContext { centre: location.centre, draw })?;
+        walk.run(rows.start, &mut walk::Footprint(found))
     }
 }

@@ -4,7 +4,7 @@ use super::{Disk, random_id};
 use crate::{
     Error, Result,
     error::require,
-    format::{self, Field, Index, IndexEntry, MANIFEST, MAX_INDEX, Manifest},
+    format::{self, BLOCKS, Extent, Field, Index, IndexEntry, MANIFEST, MAX_INDEX, Manifest},
     store::{Storage, sum_lengths},
 };
 use serde_json::value::RawValue;
@@ -43,6 +43,8 @@ pub struct Claim {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     token: String,
+    /// Files that an earlier writer may yet commit. Only a commit of this one rules that out.
+    spared: HashSet<String>,
 }
 
 fn temporary_name() -> String {
@@ -52,11 +54,18 @@ fn temporary_name() -> String {
 impl Claim {
     /// Claims a folder, which ends every earlier claim on it.
     pub fn new(disk: Arc<dyn Disk>, folder: &Path) -> Result<Self> {
-        let claim = Self { disk, folder: folder.into(), token: temporary_name() };
-        claim.disk.create(&folder.join(&claim.token)).map_err(|cause| Error::io("write in", folder, cause))?;
+        let mut claim = Self { disk, folder: folder.into(), token: temporary_name(), spared: HashSet::new() };
+        let is_remote = !claim.disk.can_stop_renames();
+        // A remote file appears once it is synced.
+        let token = claim.disk.create(&folder.join(&claim.token));
+        let made = token.and_then(|mut file| if is_remote { file.sync() } else { Ok(()) });
+        made.map_err(|cause| Error::io("write in", folder, cause))?;
         // Twice: a manifest written before its writer's token went is certain to be in the second listing.
         if claim.remove_rivals()? {
             claim.remove_rivals()?;
+        }
+        if is_remote {
+            claim.spared = claim.list()?.into_iter().collect();
         }
         Ok(claim)
     }
@@ -99,7 +108,9 @@ impl Claim {
             let extents = (field.varying() > 0).then(|| index.extents_for(number, known..rows))??;
             sum_lengths(storage, &self.folder, &index, field, extents, sum).ok()
         });
-        let manifest = Manifest { rows, lengths: lengths.collect(), fields, index: entry, digests, metadata, history };
+        let (lengths, has_blocks) = (lengths.collect(), index.extents.iter().any(Extent::has_blocks));
+        let requires = Vec::from_iter(has_blocks.then(|| BLOCKS.into()));
+        let manifest = Manifest { requires, rows, lengths, fields, index: entry, digests, metadata, history };
 
         let temporary = temporary_name();
         for (name, bytes) in [(&manifest.index.name(), encoded), (&temporary, manifest.encode()?)] {
@@ -112,33 +123,36 @@ impl Claim {
         let mut missing: HashSet<_> = shards.chain([manifest.index.name()]).collect();
         let mut unused = self.list()?;
         unused.retain(|name| !missing.remove(name) && *name != temporary);
-        require!(
-            missing.is_empty() && self.holds()?,
+        let overtaken = Error::Invalid(format!(
             "another writer has taken over {folder}, so nothing was committed. Write to one path from one process at a time."
-        );
+        ));
+        if !(missing.is_empty() && self.holds()?) {
+            return Err(overtaken);
+        }
         let target = self.folder.join(MANIFEST);
-        self.disk
-            .rename(&self.folder.join(temporary), &target)
-            .map_err(|cause| Error::io("replace", &target, cause))?;
+        self.disk.rename(&self.folder.join(temporary), &target).map_err(|cause| match cause.kind() {
+            io::ErrorKind::AlreadyExists => overtaken,
+            _ => Error::io("replace", &target, cause),
+        })?;
         self.remove(unused)
     }
 
     /// Removes the files that writers made, except those in `keep`.
     pub fn sweep(&self, keep: &HashSet<String>) -> Result<()> {
         let mut unused = self.list()?;
-        unused.retain(|name| !keep.contains(name));
+        unused.retain(|name| !keep.contains(name) && !self.spared.contains(name));
         self.remove(unused)
     }
 
-    /// Removes files that were listed earlier. One that cannot be removed does no harm.
+    /// Removes files that were listed earlier.
     fn remove(&self, names: Vec<String>) -> Result<()> {
         // The manifest must be durable before the files of an older one go.
         self.sync()?;
         // If the claim still holds after the listing, none of those files is a later writer's.
         if self.holds()? {
-            for name in names.iter().filter(|name| **name != self.token) {
-                let _ = self.disk.remove(&self.folder.join(name));
-            }
+            self.disk.remove_all(
+                names.iter().filter(|name| **name != self.token).map(|name| self.folder.join(name)).collect(),
+            );
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use crate::sys;
 use std::{
     fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 /// Something that files can be written to. [`Storage`](crate::store::Storage) is the counterpart for reading.
@@ -13,8 +13,17 @@ pub trait Disk: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
     /// Replaces `to` in one step.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Whether removing `from` keeps a rename from ever happening. Where it does not, a rename must fail with
+    /// `AlreadyExists` if `to` has changed since this value was made.
+    fn can_stop_renames(&self) -> bool {
+        true
+    }
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes what it can of some files, which do no harm if they stay.
+    fn remove_all(&self, paths: Vec<PathBuf>) {
+        paths.iter().for_each(|path| drop(self.remove(path)));
+    }
     /// Makes the names in a folder durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
     /// The names of the regular files in a folder.
@@ -27,7 +36,7 @@ pub trait Disk: Send + Sync {
 pub trait DiskFile: Send + Sync {
     /// Adds bytes at the end.
     fn append(&mut self, bytes: &[u8]) -> io::Result<()>;
-    /// Makes the bytes so far durable.
+    /// Makes the bytes durable. Nothing is appended afterwards.
     fn sync(&mut self) -> io::Result<()>;
 }
 

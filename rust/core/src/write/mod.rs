@@ -1,13 +1,18 @@
 //! Writing shards, and committing them as a dataset.
 
 mod commit;
+mod compress;
+mod copy;
 mod disk;
+mod extent;
+mod file;
 mod link;
 mod shard;
 
 pub use commit::{Claim, Contents, KnownLengths};
+pub use copy::copy_shard;
 pub use disk::{Disk, DiskFile, RealDisk};
-pub use link::{LinkedArray, link, relink};
+pub use link::{Chunks, LinkedArray, link, relink};
 pub use shard::{ArrayShardWriter, ShardWriter};
 
 use crate::format::Id;

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardfeed._convert.faults import explain, passing_over, raise_if_not_damage
 from shardfeed._convert.options import Request
-from shardfeed._convert.sources.table import Empty, Essential, FileOffset
+from shardfeed._convert.sources.table import Empty, Essential
 from shardfeed._errors import Error, InvalidError
 from shardfeed._storage.meaning import Meaning
 from shardfeed._util.sorting import natural_key
@@ -20,6 +20,7 @@ from shardfeed._util.text import quote
 
 from . import cf
 from .contents import SMALL_TEXT, SMALL_VALUES, ArrayFile, Slices, SourceArray, in_memory
+from .hdf5_layout import file_offset
 from .hdf5_links import check_sources, open_to_read
 
 MAX_ATTRIBUTES = 1000
@@ -184,7 +185,7 @@ def _array(dataset: Any, *, link: bool, opaque: bool) -> SourceArray | str:
         array.dtype = np.dtype(bool)
         array.read = lambda at: np.asarray(read(at)) != 0
     elif link:
-        array.file_offset = _file_offset(dataset)
+        array.file_offset = file_offset(dataset)
     return array
 
 
@@ -198,17 +199,6 @@ def _is_text(dataset: Any) -> bool:
 
 def _is_pytables_bool(dataset: Any) -> bool:
     return dataset.id.get_type().get_class() == h5py.h5t.BITFIELD and "CLASS" in dataset.attrs
-
-
-def _file_offset(dataset: Any) -> FileOffset | str:
-    if dataset.chunks:
-        return "it is compressed" if dataset.id.get_create_plist().get_nfilters() else "it is stored in chunks"
-    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
-        return "its values have to be converted"
-    offset = dataset.id.get_offset()
-    if offset is None or dataset.id.get_storage_size() != dataset.nbytes:
-        return "its values are not in one piece in the file"
-    return FileOffset(Path(dataset.file.filename), offset)
 
 
 def is_netcdf(path: Path) -> bool:

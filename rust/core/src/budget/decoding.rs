@@ -1,4 +1,4 @@
-//! The memory that a view's encoded images take once they are decoded.
+//! The memory that a view's images and compressed blocks take once they are decoded.
 
 use crate::{
     Result,
@@ -12,14 +12,21 @@ use std::collections::{HashMap, hash_map::Entry};
 pub(super) struct Decoding {
     /// For each field that has images, the bytes that a typical one gives a batch.
     pub output_bytes: Vec<Option<f64>>,
-    /// The most that one thread holds while it decodes and transforms an image. It is 0 if there are none.
+    /// The most that one thread holds while it decodes and transforms a sample. It is 0 if none is encoded.
     pub scratch: f64,
+    /// For each field, the logical bytes of a block: what is read at least for a sample that has no neighbours.
+    pub blocks: Vec<f64>,
 }
 
 impl Decoding {
     /// Reads the row tables of the fields that have images.
-    pub fn of(gatherer: &Gatherer) -> Result<Self> {
-        let mut decoding = Self { output_bytes: vec![None; gatherer.transforms.len()], scratch: 0.0 };
+    pub fn of(gatherer: &Gatherer, sample_bytes: &[f64]) -> Result<Self> {
+        let largest = |leaves: &Vec<Selection>| leaves.iter().map(|each| each.largest_block).max().unwrap_or(0) as f64;
+        let blocks: Vec<f64> = gatherer.view.selections.iter().map(largest).collect();
+        // A sample's blocks, which may reach past both its ends, and one more that is still shuffled.
+        let unpacked = blocks.iter().zip(sample_bytes).filter(|(block, _)| **block > 0.0);
+        let scratch = unpacked.map(|(block, sample)| sample + 3.0 * block).fold(0.0, f64::max);
+        let mut decoding = Self { output_bytes: vec![None; blocks.len()], scratch, blocks };
         let mut by_slot: HashMap<usize, ImageSizes> = HashMap::new();
         for (field, (selections, transforms)) in gatherer.view.selections.iter().zip(&gatherer.transforms).enumerate() {
             for (selection, transform) in selections.iter().zip(transforms).filter(|(each, _)| each.has_images) {
