@@ -5,6 +5,7 @@ import uuid
 import hypothesis
 import numpy as np
 import pytest
+import remote
 import shardfeed as sf
 from servers import KEYS, Minio, Proxy
 from shardfeed import _native
@@ -100,3 +101,17 @@ def proxy(minio, monkeypatch):
 def url(proxy):
     """Where there is no dataset yet."""
     return f"s3://{Minio.BUCKET}/{uuid.uuid4().hex[:8]}/d.sf"
+
+
+@pytest.fixture(scope="session")
+def stored_once(minio):
+    url = f"s3://{Minio.BUCKET}/public/shared.sf"
+    remote.write(url, remote.COLUMNS, shard_size="6MiB", storage_options=KEYS | {"endpoint": minio.endpoint})
+    minio.make_public("public/")
+    return url
+
+
+@pytest.fixture
+def stored(stored_once, proxy):
+    """The URL of a public dataset of `remote.COLUMNS`, which no test changes."""
+    return stored_once

@@ -1,8 +1,9 @@
-"""Reads a dataset as docs/format.md describes it, with NumPy and Pillow alone, checking every checksum."""
+"""Reads a dataset as docs/format.md describes it, with other libraries alone, checking every checksum."""
 
 import io
 import json
 import math
+import zlib
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -14,6 +15,10 @@ EXTENT = np.dtype(
     + [(name, "<f8") for name in ("mean", "m2", "min", "max")]
 )
 ORIGIN = np.dtype([("rows", "<u8"), ("start", "<u8"), ("name", "<u8"), ("name_len", "<u4"), ("kind", "<u4")])
+BLOCKS = np.dtype(
+    [("logical", "<u8"), ("table", "<u8")] + [(name, "<u4") for name in ("crc", "block", "codec", "element")]
+)
+ENTRY = np.dtype([("offset", "<u8"), ("bytes", "<u4"), ("filters", "<u4")])
 
 TABLE = np.arange(256)
 for _ in range(8):
@@ -32,10 +37,7 @@ def read_index(folder):
     """The manifest; the files, extents and origins; and the heap."""
     text = (folder / "manifest.json").read_bytes()
     manifest = json.loads(text)
-    assert text[:22] == b'{"crc32c": "%08x",' % crc(text[22:]) and (manifest["version"], manifest["requires"]) == (
-        1,
-        [],
-    )
+    assert text[:22] == b'{"crc32c": "%08x",' % crc(text[22:]) and manifest["version"] == 1
     index = (folder / f"{manifest['index']['id']}.index").read_bytes()
     assert index[:8] == b"SFINDEX1" and (len(index), crc(index)) == (
         manifest["index"]["bytes"],
@@ -47,7 +49,12 @@ def read_index(folder):
             [dict(zip(record.names, row, strict=True)) for row in np.frombuffer(index, record, count, at).tolist()]
         )
         at += count * record.itemsize
-    return manifest, *tables, index[at:]
+    end = at + int.from_bytes(index[32:40], "little")
+    in_blocks = [extent for extent in tables[1] if extent["encoding"] in (2, 3)]
+    for extent, record in zip(in_blocks, np.frombuffer(index[end:], BLOCKS).tolist(), strict=True):
+        extent |= zip(BLOCKS.names, record, strict=True)
+    assert manifest["requires"] == ["blocks"] * bool(in_blocks)
+    return manifest, *tables, index[at:end]
 
 
 def read_file(folder, entry, heap):
@@ -67,7 +74,42 @@ def read_image(data, field):
     return np.asarray(image.convert("RGB") if is_rgb else image).astype(field["dtype"])
 
 
-def read_extent(data, extent, field):
+def block_sizes(extent, row_bytes):
+    block, logical = extent["block"], extent["logical"]
+    if extent["encoding"] == 3:
+        return [block] * -(-logical // block)
+    period = row_bytes if row_bytes > block else logical or 1
+    return [min(block, period - start) for start in range(0, period, block)] * (logical // period)
+
+
+def read_block(stored, filters, size, extent):
+    element = extent["element"]
+    if filters == 3 and extent["encoding"] == 2:
+        import pyarrow
+
+        codec, stream = pyarrow.Codec({1: "zstd", 2: "lz4_raw"}[extent["codec"]]), io.BytesIO(stored)
+        planes = [stream.read(each) for each in np.frombuffer(stream.read(4 * element), "<u4")]
+        whole = size // element
+        stored = b"".join(
+            each if len(each) == whole else codec.decompress(each, whole, asbytes=True) for each in planes
+        )
+    elif filters & 2:
+        stored = zlib.decompress(stored)
+    assert len(stored) == size
+    return np.frombuffer(stored, "u1").reshape(element, -1).T.tobytes() if filters & 1 else stored
+
+
+def read_blocks(stored, tables, extent, row_bytes):
+    sizes = block_sizes(extent, row_bytes)
+    table = np.frombuffer(tables, ENTRY, len(sizes), extent["table"])
+    assert crc(table.tobytes()) == extent["crc"]
+    blocks = zip(table.tolist(), sizes, strict=True)
+    return b"".join(read_block(stored[at:][:length], how, size, extent) for (at, length, how), size in blocks)[
+        : extent["logical"]
+    ]
+
+
+def read_extent(data, heap, extent, field):
     """Its rows. A bfloat16 is given as its 16 bits."""
     rows, stride, values = extent["rows"], extent["stride"], data[extent["offset"] :][: extent["bytes"]]
     string = field["dtype"] in ("str", "bytes")
@@ -78,9 +120,12 @@ def read_extent(data, extent, field):
     at = -(-(extent["offset"] + extent["bytes"]) // 8) * 8
     if stride:
         sums = [crc(values[start : start + stride]) for start in range(0, len(values), stride)]
-        assert extent["offset"] % 4096 == 0 and crc(values) == extent["values_crc"]
-        assert np.frombuffer(data, "<u4", len(sums), at).tolist() == sums
+        assert extent["offset"] % 4096 == 0 and np.frombuffer(data, "<u4", len(sums), at).tolist() == sums
         at += -(-len(sums) // 2) * 8
+    if extent["encoding"] in (2, 3):
+        row_bytes = dtype.itemsize * math.prod(size or 0 for size in shape)
+        values = read_blocks(values, data if stride else heap, extent, row_bytes)
+    assert not stride or crc(values) == extent["values_crc"]
     if not (varying := shape.count(None)):
         return list(np.frombuffer(values, dtype).reshape(rows, *shape))
     table = np.frombuffer(data, "<u8", rows + 1 + rows * varying * (varying > 1), at)
@@ -136,7 +181,7 @@ def read(folder):
     columns = {field["name"]: [] for field in manifest["fields"]}
     for extent in extents:
         field = manifest["fields"][extent["field"]]
-        columns[field["name"]] += read_extent(contents[extent["file"]], extent, field)
+        columns[field["name"]] += read_extent(contents[extent["file"]], heap, extent, field)
     for field, expected in zip(manifest["fields"], manifest.get("lengths", []), strict=False):
         assert expected == lengths_crc(field, columns[field["name"]])
     numbered = [(origin, origin["start"] + n) for origin in origins for n in range(origin["rows"])]

@@ -48,12 +48,14 @@ class Minio:
             self._process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         deadline = time.monotonic() + 60
         while not self._is_ready():
-            assert self._process.poll() is None and time.monotonic() < deadline, (self.folder / "log").read_text()
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise RuntimeError(f"MinIO did not start: {(self.folder / 'log').read_text()}")
             time.sleep(0.05)
 
     def _is_ready(self):
         with contextlib.suppress(OSError), socket.create_connection((HOST, self.port)) as connection:
-            connection.sendall(b"GET /minio/health/cluster HTTP/1.0\r\n\r\n")
+            connection.sendall(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")
             return b" 200 " in connection.recv(64)
 
     def stop(self):

@@ -29,7 +29,9 @@ BORROWED = {
     ],
     test_loader: ["kept_batches_hold_each_sample_once", "the_order_hangs_on_seed_and_epoch_alone"],
 }
-globals().update({f"test_{name}": getattr(module, f"test_{name}") for module, names in BORROWED.items() for name in names})
+globals().update(
+    {f"test_{name}": getattr(module, f"test_{name}") for module, names in BORROWED.items() for name in names}
+)
 wide = test_ranks.wide
 
 
@@ -60,8 +62,15 @@ def make(request, tmp_path_factory):
         if request.param == "linked":
             return linked(folder / f"{number}.sf", columns, number)
         if request.param == "compressed":
-            return written(folder / f"{number}.sf", columns, compress=dict.fromkeys(columns, ["zstd", "lz4"][number % 2]), **options)
-        return written(f"s3://{Minio.BUCKET}/any/{number}.sf", columns, access, compress=[None, "zstd"][number % 2], **options)
+            return written(
+                folder / f"{number}.sf",
+                columns,
+                compress=dict.fromkeys(columns, ["zstd", "lz4"][number % 2]),
+                **options,
+            )
+        return written(
+            f"s3://{Minio.BUCKET}/any/{number}.sf", columns, access, compress=[None, "zstd"][number % 2], **options
+        )
 
     return write
 

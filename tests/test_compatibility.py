@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import golden_arrays
+import golden_blocks
 import golden_images
 import golden_pickles
 import golden_values
@@ -51,6 +52,22 @@ def test_arrays_read_the_same_here_and_from_the_document(here, fresh):
     same(dict(dataset.arrays), expected)
     strings = {"names": [b"sea", "Ålesund".encode(), b""], "codes": [b"\xff", b"ab"]}
     same(plain_reader.read_arrays(path_of(dataset)), expected | strings)
+
+
+@pytest.mark.parametrize("fresh", [False, True], ids=["golden", "written now"])
+@pytest.mark.parametrize("name", ["compressed", "chunks"])
+def test_blocks_read_the_same_here_and_from_the_document(here, name, fresh):
+    if fresh:
+        golden_blocks.write()
+    else:
+        shutil.copytree(GOLDEN, ".", dirs_exist_ok=True)
+        cli("verify", f"{name}.sf", "--relink")  # a checkout has new times
+    dataset, (columns, _) = sf.Dataset(f"{name}.sf"), plain_reader.read(Path(f"{name}.sf"))
+    expected = golden_blocks.COMPRESSED if name == "compressed" else golden_blocks.CHUNKS
+    assert len(dataset) == 5
+    for row, sample in enumerate(dataset):
+        same(sample, {name: values[row] for name, values in expected.items()})
+        same({name: values[row] for name, values in columns.items()}, sample)
 
 
 def test_links_appends_shuffles_and_origins(tmp_path):

@@ -32,6 +32,10 @@ def _has_failed(future: futures.Future[Any]) -> bool:
     return future.cancelled() or future.exception() is not None
 
 
+def _call(job: Callable[[], Result]) -> Result:
+    return job()
+
+
 class _WithSecrets:
     """A call whose pickle has, ahead of its task, the credentials that the task's own leaves out."""
 
@@ -108,7 +112,7 @@ class Workers:
         try:
             while True:
                 for number, task in itertools.islice(numbered, ahead - len(running)):
-                    job = (_WithSecrets(function, task),) if Keyring() else (function, task)
+                    job: Any = (_call, _WithSecrets(function, task)) if Keyring() else (function, task)
                     running[pool.submit(*job)] = number
                 if not running:
                     return

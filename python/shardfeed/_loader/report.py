@@ -72,6 +72,7 @@ class Meter:
         self._unpacks = any(
             store.native.logical_bytes(at) > store.native.stored_bytes(at) for store, at in set(columns)
         )
+        self._is_remote = any(store.is_remote for store in reader.view.stores)
         self._warned = False
 
     def record(self, batch: Batch, samples: int, waited: float, seconds: float, budget: Budget) -> None:
@@ -93,7 +94,7 @@ class Meter:
         often = self.waited > max(3, self.seconds / 4)
         if often and not self._warned and self._small_random and budget.resident_share < 1 and self._is_disk_bound():
             self._warned = True
-            advice = REMOTE_BLOCK_ADVICE if budget.io == "remote" else BLOCK_ADVICE
+            advice = REMOTE_BLOCK_ADVICE if self._is_remote else BLOCK_ADVICE
             log.warning("the trainer has waited %.0f%% of the time. %s", 100 * self.waited / self.seconds, advice)
 
     def _function_advice(self, functions: Functions) -> str:
@@ -115,7 +116,7 @@ class Meter:
             advice = "Starting the workers was most of the wait. They last through whole epochs, but a break ends them."
         elif self._functions and self.costs.functions > self.costs.reading:
             advice = self._function_advice(self._functions)
-        elif budget.io == "remote" and budget.resident_share < 1:
+        elif self._is_remote and budget.resident_share < 1:
             advice = REMOTE_BLOCK_ADVICE if self._small_random else REMOTE_ADVICE
         elif self._decodes and not self._is_disk_bound():
             advice = (

@@ -128,7 +128,8 @@ def _add_profile(access: Access, options: Options) -> None:
     settings, name = access.settings, options.profile or os.environ.get("AWS_PROFILE") or None
     needed = not _has_identity(SERVICES["s3"], settings)
     profile = _profile(name, needed=needed)
-    if region := settings.get("aws_region") or settings.pop("aws_default_region", None) or profile.get("region"):
+    usual = settings.pop("aws_default_region", None) or profile.get("region")
+    if region := settings.get("aws_region", usual):
         settings["aws_region"] = region
     if endpoint := profile.get("endpoint_url"):
         settings.setdefault("aws_endpoint", endpoint)

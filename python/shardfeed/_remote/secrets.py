@@ -40,15 +40,15 @@ def _receive(token: str, values: dict[str, str] | None) -> Secrets:
     return Secrets(token)
 
 
-def _receive_all(known: dict[str, dict[str, str]]) -> None:
-    _known.update(known)
-
-
 class Keyring:
-    """Its pickle has the secrets that are in use. Send it to a worker ahead of whatever needs them."""
+    """The secrets that are in use, which its pickle does have. Send it to a worker ahead of whatever needs them."""
+
+    def __init__(self, secrets: dict[str, dict[str, str]] | None = None) -> None:
+        self._secrets = secrets or {each.token: each.values for each in list(_in_use) if each.values}
+        _known.update(self._secrets)
 
     def __bool__(self) -> bool:
-        return any(each.values for each in list(_in_use))
+        return bool(self._secrets)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _receive_all, ({each.token: each.values for each in list(_in_use) if each.values},)
+        return Keyring, (self._secrets,)

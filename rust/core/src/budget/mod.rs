@@ -225,7 +225,7 @@ impl Planner<'_> {
         };
         let (staging, resident_bytes) = (shares.staging.floor(), resident.iter().fold(0.0, |sum, bytes| sum + bytes));
         Ok(Budget {
-            io: if self.is_remote { "remote".into() } else { self.options.io.describe(&by_field) },
+            io: self.options.io.describe(&by_field, self.is_remote),
             settings: self.settings(routes, by_field, staging, fits),
             supply: self
                 .supply(&batches, staging + resident_bytes / self.processes() + self.workers() as f64 * self.scratch),
@@ -245,6 +245,9 @@ impl Planner<'_> {
         let grouped = only_direct_reads && sample <= GROUPED_SAMPLE;
         // Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
         let worth_loading = fits || !(io == Io::Mmap || small_reads);
+        // What is downloaded for an epoch that never comes has been paid for.
+        let most_ahead =
+            if self.is_remote { self.samples.clamp(load_samples, 32 * load_samples) } else { 32 * load_samples };
         // The main thread of a worker process counts as one of those that gather.
         let is_worker = self.options.processes > 0;
         Settings {
@@ -260,7 +263,7 @@ impl Planner<'_> {
             },
             staging: staging as usize,
             load_samples,
-            lookahead: self.window.unwrap_or(((ahead / sample) as u64).clamp(load_samples, 32 * load_samples)),
+            lookahead: self.window.unwrap_or(((ahead / sample) as u64).clamp(load_samples, most_ahead)),
             alignment: routes.alignment,
             gap: match (self.is_remote, self.is_random) {
                 (true, false) => REMOTE_GAP,

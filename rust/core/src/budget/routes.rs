@@ -35,9 +35,12 @@ impl Io {
     }
 
     /// What a report calls these routes: the user's own choice, or those that would give them, joined by "+".
-    pub(super) fn describe(self, fields: &[FieldRoutes]) -> String {
+    pub(super) fn describe(self, fields: &[FieldRoutes], is_remote: bool) -> String {
         if self != Self::Auto {
             return self.name().into();
+        }
+        if is_remote {
+            return "remote".into();
         }
         let uses = |route| fields.iter().any(|field| field.uses(route));
         let used = [
