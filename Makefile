@@ -4,14 +4,16 @@ VENV ?= .venv
 LOWEST_VENV ?= $(VENV)-lowest
 PEERS_VENV ?= .venv-peers
 BENCH ?=
+# Two at a time, each with whole files. Some tests start several trainers, so more would need much memory.
+PYTEST_FLAGS ?= -q -n 2 --dist loadfile
 
 # The tests that lean on other libraries.
-LOWEST_TESTS := array_formats audio convert corpus device encoded formats image_damage info joins layouts loader meanings parallel pixels record_formats stamps text_tables in_memory columns
+LOWEST_TESTS := array_formats audio convert corpus device encoded formats image_damage info joins layouts loader meanings parallel pixels record_formats stamps text_tables in_memory columns linked_chunks remote_access
 
 BIN := $(abspath $(VENV))/bin
 RUN := VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH"
 
-.PHONY: build demo test test-newest test-lowest lint bench bench-peers bench-gpu fuzz
+.PHONY: build demo minio test test-newest test-lowest lint bench bench-peers bench-gpu fuzz
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -33,9 +35,16 @@ demo: build
 
 test: test-newest test-lowest
 
-test-newest: $(VENV)/.all build
+# The tests look for it here, and on the PATH.
+minio:
+	@test -x $(VENV)-minio/bin/minio || command -v minio >/dev/null \
+		|| micromamba create -y -q -p $(abspath $(VENV))-minio -c conda-forge minio-server \
+		|| { echo "MinIO could not be installed, since that takes micromamba. The tests of object stores will be skipped."; \
+			test -z "$$SHARDFEED_NEEDS_MINIO"; }
+
+test-newest: $(VENV)/.all build minio
 	cargo test --locked -p shardfeed-core
-	$(RUN) pytest -q
+	$(RUN) pytest $(PYTEST_FLAGS)
 
 $(LOWEST_VENV)/.all: pyproject.toml tests/lowest_versions.py
 	test -x $(LOWEST_VENV)/bin/python || $(PYTHON) -m venv $(LOWEST_VENV)
@@ -45,7 +54,7 @@ $(LOWEST_VENV)/.all: pyproject.toml tests/lowest_versions.py
 
 # The extension is abi3, so the one that `build` put into python/ serves here too.
 test-lowest: $(LOWEST_VENV)/.all build
-	PYTHONPATH=$(abspath python) $(LOWEST_VENV)/bin/python -m pytest -q $(LOWEST_TESTS:%=tests/test_%.py)
+	PYTHONPATH=$(abspath python) $(LOWEST_VENV)/bin/python -m pytest $(PYTEST_FLAGS) $(LOWEST_TESTS:%=tests/test_%.py)
 
 lint: $(VENV)/.all build
 	cargo fmt --check
@@ -59,7 +68,7 @@ lint: $(VENV)/.all build
 # Writes about 75 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
 bench: $(VENV)/.all build
 	$(BIN)/python -m pip install -q grain
-	for name in cached latency functions text converting tables growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
+	for name in cached latency functions text converting compression tables growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
 
 bench-gpu: $(VENV)/.all build
 	$(BIN)/python benchmarks/gpu.py $(BENCH)
@@ -71,14 +80,16 @@ $(PEERS_VENV)/.all: benchmarks/peers.txt
 	$(PEERS_VENV)/bin/python -m pip install -q -r benchmarks/peers.txt
 	touch $@
 
-bench-peers: $(PEERS_VENV)/.all
+bench-peers: $(PEERS_VENV)/.all minio
 	$(PEERS_VENV)/bin/python -m pip install -q .
 	$(PEERS_VENV)/bin/python benchmarks/peers.py $(BENCH)
 	$(PEERS_VENV)/bin/python benchmarks/photos.py $(BENCH)
+	PATH="$(abspath $(VENV))-minio/bin:$$PATH" $(PEERS_VENV)/bin/python benchmarks/cloud.py $(BENCH)
 
 # Needs `cargo install cargo-fuzz`.
 fuzz: $(VENV)/.all build
 	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none dataset -- -max_total_time=600 -max_len=65
 	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none image -- -max_total_time=600 -max_len=85 -malloc_limit_mb=64
+	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none blocks -- -max_total_time=600 -max_len=65
 	$(BIN)/python -m pip install -q atheris
 	$(BIN)/python tests/fuzz_sources.py -max_total_time=600 -max_len=26 -len_control=0 -timeout=5

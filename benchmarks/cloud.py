@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import KEYS, Minio, Proxy
 
 DELAY = 0.03
-RANGE = 8 << 20
+# What AWS advises to ask for, and what a block shuffle of the records does.
+RANGE, BLOCK = 8 << 20, 291 * 3600
+SECONDS = 5
 # By workload: its samples, its batch, and its shuffle.
 WORKLOADS = {"clips": (384, 8, True), "records": (900_000, 256, "block"), "photos": (12_000, 64, True)}
 # A peer's epoch is cut off after so many seconds.
@@ -43,45 +46,60 @@ def loader(name: str, cache: dict[str, Any] | None = None, **options: Any) -> sf
     return sf.Loader(sf.Dataset(url_of(name), **cache or {}), batch, **{"shuffle": shuffle} | options)
 
 
-def plain_ranges(name: str, threads: int, total: float) -> Rate:
-    """Unsigned requests for large ranges in random order, each into its thread's own buffer."""
+def plain_ranges(name: str, size: int, threads: int) -> Rate:
+    """Unsigned requests for ranges of this `size` in random order, each into its thread's own buffer."""
     shards = sf.Dataset(url_of(name))._view.stores[0].native.files()
-    ranges = [(each.path[4:], at) for each in shards for at in range(0, each.size - RANGE, RANGE)]
-    todo = iter([random.choice(ranges) for _ in range(int(total / RANGE))])
+    ranges = [(each.path[4:], at) for each in shards for at in range(0, each.size - size, size)]
+    ends: list[float] = []
 
     def work(_: int) -> None:
-        connection, buffer = http.client.HTTPConnection(os.environ["AWS_ENDPOINT_URL"][7:]), bytearray(RANGE)
-        for path, at in todo:
-            connection.request("GET", path, headers={"Range": f"bytes={at}-{at + RANGE - 1}"})
-            assert connection.getresponse().readinto(buffer) == RANGE
+        connection, buffer = http.client.HTTPConnection(os.environ["AWS_ENDPOINT_URL"][7:]), bytearray(size)
+        while time.perf_counter() < start + SECONDS:
+            path, at = random.choice(ranges)
+            connection.request("GET", path, headers={"Range": f"bytes={at}-{at + size - 1}"})
+            assert connection.getresponse().readinto(buffer) == size
+            ends.append(time.perf_counter())
 
-    start = time.perf_counter()
+    start = time.perf_counter() + 1
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, range(threads)))
-    return Rate(total // RANGE * RANGE / (time.perf_counter() - start))
+    return Rate(size * sum(start <= end < start + SECONDS for end in ends) / SECONDS)
 
 
-def child(task: str, name: str, setting: str, more: str = "") -> Any:
-    if task == "ranges":
-        return plain_ranges(name, int(setting), float(more))
-    if task == "rank":
-        return sum(1 for _ in loader(name, {"cache": more}, rank=int(setting), world_size=4))
-    with tempfile.TemporaryDirectory(dir=more) as cache:
-        start, cpu, sizes, first = time.perf_counter(), measure.cpu_seconds(), [], 0.0
+def sustained(name: str) -> Rate:
+    """From the first batch of one epoch to that of a later one, so that as much has been read ahead at both ends."""
+    with loader(name) as feeder:
+        batches = measure.forever(feeder)
+        size = measure.size_of(next(itertools.islice(batches, len(feeder), None)))
+        start, cpu, count = time.perf_counter(), measure.cpu_seconds(), 0
+        while time.perf_counter() < start + SECONDS:
+            count += sum(1 for _ in itertools.islice(batches, len(feeder)))
+        return Rate(count * size / (time.perf_counter() - start), (measure.cpu_seconds() - cpu) / (count * size / GB))
+
+
+def first_epoch(task: str, name: str, workers: int, folder: str) -> tuple[float, float, float]:
+    """The rate, and the seconds to the first batch. Only shardfeed's rate includes those."""
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as cache, ExitStack() as stack:
+        start, cpu, size, first = time.perf_counter(), measure.cpu_seconds(), 0, 0.0
         if task in PEERS:
-            batches = PEERS[task].load(url_of(name, task), cache, WORKLOADS[name][1], int(setting))
+            batches = PEERS[task].load(url_of(name, task), cache, WORKLOADS[name][1], workers)
         else:
             shuffle = {"shuffle": True} if task == "shuffled" else {}
-            ours = loader(name, {"cache": cache} if task == "cached" else None, **shuffle)
-            batches = itertools.chain.from_iterable([ours] * int(setting))
+            batches = stack.enter_context(loader(name, {"cache": cache} if task == "cached" else None, **shuffle))
         for batch in batches:
-            first = first or time.perf_counter() - start
-            sizes.append(measure.size_of(batch))
+            first, size = first or time.perf_counter() - start, size + measure.size_of(batch)
             if time.perf_counter() - start > PATIENCE:
                 break
-        # The peers are not charged for their start.
         seconds = time.perf_counter() - start - first * (task in PEERS)
-        return sum(sizes) / seconds, (measure.cpu_seconds() - cpu) / sum(sizes) * GB, first
+        return size / seconds, (measure.cpu_seconds() - cpu) / size * GB, first
+
+
+def child(task: str, name: str, setting: str = "0", more: str = "") -> Any:
+    if task == "ranges":
+        return plain_ranges(name, int(more), int(setting))
+    if task == "rank":
+        return sum(1 for _ in loader(name, {"cache": more}, rank=int(setting), world_size=4))
+    return sustained(name) if task == "sustained" else first_epoch(task, name, int(setting), more)
 
 
 def samples_of(name: str, source: Any) -> Iterator[dict[str, Any]]:
@@ -109,29 +127,38 @@ def upload(name: str, given: Any, minio: Minio) -> float:
     return seconds
 
 
-def speeds(name: str, given: Any, size: int) -> None:
-    runs = {"shardfeed": ("streamed", name, 2 if name != "photos" else 1, given.data)}
-    runs["shardfeed, filling a cache"] = ("cached", name, 1, given.data)
-    if name == "records":
-        runs["shardfeed, shuffle=True"] = ("shuffled", name, 1, given.data)
-    if name != "photos":
-        runs |= {f"plain ranges: {threads}": ("ranges", name, threads, 2 * size) for threads in (16, 32, 64)}
-    for peer in given.peers.split() if name != "clips" else ():
-        runs |= {f"{peer}: {workers}": (peer, name, workers, given.data) for workers in (0, 2, 4)}
+def compare(title: str, runs: dict[str, tuple[Any, ...]], rounds: int) -> None:
     firsts: dict[str, list[float]] = {}
 
-    def run(title: str) -> Rate:
-        speed, cpu, *first = measure.in_child(__file__, *runs[title])
-        firsts.setdefault(title.split(":")[0], []).extend(first)
+    def run(name: str) -> Rate:
+        speed, cpu, *first = measure.in_child(__file__, *runs[name])
+        firsts.setdefault(name.split(":")[0], []).extend(first)
         return Rate(speed, cpu)
 
-    rates = measure.interleave({title: lambda title=title: run(title) for title in runs}, given.rounds)
-    measure.header(name, "GB/s of batches", "shardfeed is", "own CPU s/GB", "first batch")
-    for title, found in rates.items():
+    rates = measure.interleave({name: lambda name=name: run(name) for name in runs}, rounds)
+    measure.header(title, "GB/s", "shardfeed is", "own CPU s/GB", "first batch")
+    for name, found in rates.items():
         ratio = measure.median(rates["shardfeed"]) / measure.median(found)
-        cpu = f"{statistics.median(each.cpu_per_gb for each in found):.2f}" if "shardfeed" in title else ""
-        first = f"{statistics.median(firsts[title]):.2f} s" if firsts[title] else ""
-        measure.row(title, measure.spread(found), "" if "shardfeed" in title else f"{ratio:.2f}x", cpu, first)
+        cpu = f"{statistics.median(each.cpu_per_gb for each in found):.2f}" if "shardfeed" in name else ""
+        first = f"{statistics.median(firsts[name]):.2f} s" if firsts[name] else ""
+        measure.row(name, measure.spread(found), "" if "shardfeed" in name else f"{ratio:.2f}x", cpu, first)
+
+
+def speeds(name: str, given: Any) -> None:
+    if name != "photos":
+        sizes = {"8 MiB": RANGE} | ({"a block": BLOCK} if name == "records" else {})
+        runs = {
+            f"ranges of {title}: {threads}": ("ranges", name, threads, size)
+            for title, size in sizes.items()
+            for threads in (16, 32, 64)
+        }
+        compare(f"{name}, sustained", {"shardfeed": ("sustained", name)} | runs, given.rounds)
+    tasks = {"shardfeed": "streamed", "shardfeed, filling a cache": "cached"}
+    tasks |= {"shardfeed, shuffle=True": "shuffled"} if name == "records" else {}
+    runs = {title: (task, name, 0, given.data) for title, task in tasks.items()}
+    for peer in given.peers.split() if name != "clips" else ():
+        runs |= {f"{peer}: {workers}": (peer, name, workers, given.data) for workers in (0, 2, 4)}
+    compare(f"{name}, first epoch", runs, given.rounds)
 
 
 def downloads(name: str, given: Any, size: int, proxy: Proxy) -> None:
@@ -171,7 +198,7 @@ def main() -> None:
             size = sum(each.size for each in sf.Dataset(url_of(name))._view.stores[0].native.files())
             print(f"\n{name}: {size / GB:.1f} GB, converted into the bucket in {seconds:.1f} s")
             os.sync()
-            speeds(name, given, size)
+            speeds(name, given)
             downloads(name, given, size, proxy)
         shutil.rmtree(given.data / "minio")
 

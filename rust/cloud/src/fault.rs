@@ -1,6 +1,6 @@
 //! Why a request failed, in words that hold no secret, and whether it is worth making again.
 
-use object_store::client::HttpError;
+use object_store::client::{HttpError, HttpErrorKind};
 use reqwest::StatusCode;
 use std::{
     error::Error,
@@ -55,9 +55,11 @@ impl From<object_store::Error> for Fault {
             return fault.clone();
         }
         let cause = causes[causes.len() - 1];
-        match causes.iter().any(|cause| cause.is::<HttpError>()) {
-            true => Self::passing(ErrorKind::NotConnected, format!("the connection failed: {cause}")),
-            false => Self::lasting(ErrorKind::Other, cause.to_string()),
+        let broken = |kind| Self::passing(kind, format!("the connection failed: {cause}"));
+        match causes.iter().find_map(|cause| cause.downcast_ref::<HttpError>()).map(HttpError::kind) {
+            Some(HttpErrorKind::Connect) => broken(ErrorKind::NotConnected),
+            Some(_) => broken(ErrorKind::ConnectionAborted),
+            None => Self::lasting(ErrorKind::Other, cause.to_string()),
         }
     }
 }

@@ -20,6 +20,8 @@ use tokio::time::timeout;
 
 /// The bytes a second at which an upload is given time to go.
 const SLOWEST_UPLOAD: f64 = (32 << 10) as f64;
+/// An unused connection is closed after this long, before servers and routers forget it.
+const IDLE: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 10;
 /// So much of a refusal is read.
 const LONGEST_REFUSAL: usize = 64 << 10;
@@ -61,7 +63,7 @@ impl Transport {
                 if is_allowed && attempt.previous().len() <= MOST_REDIRECTS { attempt.follow() } else { attempt.stop() }
             });
             // HTTP/2 would put all requests on one connection, which is slower.
-            let builder = reqwest::Client::builder().http1_only().redirect(policy);
+            let builder = reqwest::Client::builder().http1_only().pool_idle_timeout(IDLE).redirect(policy);
             builder.user_agent(concat!("shardfeed/", env!("CARGO_PKG_VERSION"))).build()
         });
         pool.map_err(|error| HttpError::new(HttpErrorKind::Connect, error))
