@@ -76,12 +76,13 @@ pub fn edit_and_read(target: u8, edits: &[u8]) -> bool {
     for ((name, _), bytes) in FILES.iter().zip([manifest.as_bytes(), &index, &shard]) {
         fs::write(folder.path().join(name), bytes).unwrap();
     }
-    let outcome = read_all(folder.path());
+    let outcome = read_all(folder.path(), &[false, true]);
     assert!(!matches!(outcome, Err(Error::Bug(_))), "{outcome:?}");
     outcome.is_ok()
 }
 
-fn read_all(folder: &Path) -> Result<()> {
+/// Reads each field once for each of these values of `verify`.
+pub fn read_all(folder: &Path, verifies: &[bool]) -> Result<()> {
     let store = Arc::new(Store::open(Arc::new(LocalStorage), folder)?);
     let rows = store.manifest().rows;
     (0..store.index().files.len()).for_each(|file| drop(store.verify(file)));
@@ -100,7 +101,7 @@ fn read_all(folder: &Path) -> Result<()> {
             packed: None,
             transform: unchanged(field)?.into(),
         };
-        for verify in [false, true] {
+        for &verify in verifies {
             let map = Arc::new(IndexMap::rows(rows));
             read(&Gatherer::new(map, vec![vec![source.clone()]], &Extras::default(), verify)?, &indices)?;
         }

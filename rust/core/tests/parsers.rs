@@ -1,5 +1,7 @@
 //! Datasets from strangers: whatever an index, a manifest or an image says, with its checksums right, reading never panics.
 
+#[path = "../fuzz/edited_blocks.rs"]
+mod edited_blocks;
 #[path = "../fuzz/edited_image.rs"]
 mod edited_image;
 #[path = "../fuzz/exercise.rs"]
@@ -13,6 +15,11 @@ proptest! {
     #[test]
     fn edited_files_are_read_or_refused(target in 0..3u8, edits in prop::collection::vec(any::<u8>(), 0..16)) {
         exercise::edit_and_read(target, &edits);
+    }
+
+    #[test]
+    fn edited_blocks_are_read_or_refused(target in 0..3u8, edits in prop::collection::vec(any::<u8>(), 0..16)) {
+        prop_assert!(edited_blocks::edit_and_read(target, &edits) || edits.len() >= 4);
     }
 
     #[test]
