@@ -86,7 +86,7 @@ bench-peers: $(PEERS_VENV)/.all minio
 	$(PEERS_VENV)/bin/python benchmarks/photos.py $(BENCH)
 	PATH="$(abspath $(VENV))-minio/bin:$$PATH" $(PEERS_VENV)/bin/python benchmarks/cloud.py $(BENCH)
 
-# Needs `cargo install cargo-fuzz`.
+# Needs `cargo install --locked cargo-fuzz`.
 fuzz: $(VENV)/.all build
 	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none dataset -- -max_total_time=600 -max_len=65
 	cargo fuzz run --fuzz-dir rust/core/fuzz --sanitizer none image -- -max_total_time=600 -max_len=85 -malloc_limit_mb=64

@@ -204,10 +204,10 @@ def test_link(io):
 
 @pytest.mark.parametrize(
     ("options", "why"),
-    [({"compression": "gzip"}, "compressed"), ({"chunks": (1, 4)}, "in chunks"), ({"dtype": ">f4"}, "big-endian")],
+    [({"compression": "lzf"}, "stored with lzf"), ({"dtype": ">f4"}, "big-endian")],
 )
 def test_why_an_array_cannot_be_linked(options, why):
-    with pytest.raises(ValueError, match=f"cannot be linked: it is .*{why}. Leave out --link"):
+    with pytest.raises(ValueError, match=f"cannot be linked: it is {why}.* Leave out --link"):
         sf.convert(hdf5("a.h5", {"x": np.ones((3, 4))}, **options), "d.sf", link=True)
 
 

@@ -130,7 +130,7 @@ def test_either_pass_of_a_shuffle_resumes(monkeypatch, stage):
         sf.convert("a.npy", "d", shuffle=1, workers=1, quiet=True)
     finished = finished_shards("d")
     assert sf.convert("a.npy", "d", shuffle=1, workers=1, quiet=True)[:]["data"].tolist() == expected
-    starts = [task.part.start if stage is shuffle.Sorting else task.start for task in written]
+    starts = [task.part.start if stage is shuffle.Sorting else task.starts.sum() for task in written]
     assert len(starts) == len(set(starts)) + 1 > 4 and finished <= shards_in("d")
 
 

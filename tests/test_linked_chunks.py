@@ -81,6 +81,7 @@ def test_a_file_from_pytables():
         ({"chunks": (2, 3, 50)}, r"its chunks of \(2, 3, 50\) cut across its samples"),
         ({"chunks": (1, 4, 50)}, "cut across"),
         ({"chunks": (1, 8, 50), "maxshape": (11, 8, 50)}, "cut across"),
+        ({"chunks": (1, 6, 50), "maxshape": (11, None, 50)}, "can grow along another axis"),
         ({"chunks": (1, 6, 50), "compression": "lzf"}, "stored with lzf"),
         ({"chunks": (1, 6, 50), "compression": "gzip", "fletcher32": True}, "deflate and fletcher32"),
         ({"chunks": (1, 6, 50), "dtype": ">f4"}, "big-endian"),

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 import shardfeed as sf
-from shardfeed._storage import lock
+from shardfeed._storage.marker import Marker
 from support import python
 
 pytestmark = pytest.mark.timeout(60)
@@ -28,8 +28,8 @@ def without_flock(request, monkeypatch):
         raise OSError(request.param, "no locks here")
 
     monkeypatch.setattr(fcntl, "flock", refuse)
-    monkeypatch.setattr(lock, "TOUCH_INTERVAL", 0.02)
-    monkeypatch.setattr(lock, "ABANDONED_AFTER", 1000)
+    monkeypatch.setattr(Marker, "TOUCH_INTERVAL", 0.02)
+    monkeypatch.setattr(Marker, "ABANDONED_AFTER", 1000)
 
 
 def build(path, function=lambda n: {"y": 10 + n}):
@@ -47,7 +47,7 @@ def test_a_restart_takes_over_from_a_dead_process(without_flock, tmp_path):
 
 @pytest.mark.parametrize("owner", ["", "1\nanother machine/\n0"])
 def test_a_marker_that_nobody_touches_is_taken_over(without_flock, tmp_path, monkeypatch, owner):
-    monkeypatch.setattr(lock, "ABANDONED_AFTER", 0.2)
+    monkeypatch.setattr(Marker, "ABANDONED_AFTER", 0.2)
     (tmp_path / ".writer").write_text(owner)
     with sf.Writer(tmp_path) as writer:
         writer.add({"y": 1})
@@ -61,7 +61,7 @@ def test_the_marker_that_an_earlier_release_left_holds_nobody_up(without_flock, 
 
 
 def test_a_living_writer_is_waited_for_however_long_it_takes(without_flock, tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "ABANDONED_AFTER", 1)
+    monkeypatch.setattr(Marker, "ABANDONED_AFTER", 1)
     started, results = threading.Event(), []
 
     def slow(number):

@@ -1,12 +1,14 @@
 """The choice of endpoints and credentials. Nothing here makes a request."""
 
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import shardfeed as sf
+from shardfeed._convert.workers import _WithSecrets
 from shardfeed._remote import access
 from shardfeed._remote.url import locate
 
@@ -127,9 +129,38 @@ def test_the_usual_variables_of_google_and_azure(chosen):
     }
 
 
+@pytest.mark.parametrize(
+    ("scheme", "variable", "value"),
+    [
+        ("s3", "AWS_WEB_IDENTITY_TOKEN_FILE", "token"),
+        ("s3", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "http://127.0.0.1:1"),
+        ("az", "AZURE_USE_AZURE_CLI", "False"),
+        ("az", "AZURE_CLIENT_SECRET", "secret"),
+    ],
+)
+def test_half_a_login_does_not_lead_to_the_metadata_service(chosen, scheme, variable, value):
+    with pytest.raises(PermissionError, match="found no credentials"):
+        chosen(scheme, AZURE_STORAGE_ACCOUNT="lab", **{variable: value})
+
+
+def test_one_accounts_token_does_not_go_to_anothers_endpoint(chosen):
+    text = "AccountName=a;AccountKey=a2V5cw==;BlobEndpoint=http://127.0.0.1:1/a"
+    found = chosen("az", {"account_name": "b", "sas_token": "sig=1"}, AZURE_STORAGE_CONNECTION_STRING=text)
+    assert found.settings == {"azure_storage_account_name": "b", "azure_storage_sas_key": "sig=1"}
+
+
+def test_a_worker_is_sent_only_the_secrets_of_its_task():
+    own, other = (
+        locate("s3://bucket/a.sf", {"key": "user", "secret": name}) for name in ("own-secret", "other-secret")
+    )
+    sent = pickle.dumps(_WithSecrets(str, own))
+    assert b"own-secret" in sent and b"other-secret" not in sent + pickle.dumps(other)
+
+
 def test_every_name_in_the_tables_is_the_librarys_own():
     for scheme, service in access.SERVICES.items():
         names = (service.endpoint, *service.identities, *service.companions)
+        names += tuple(each for name in names for each in access._NEEDS.get(name, ()))
         assert tuple(access.setting_name(scheme, name) for name in names) == names
     assert all(access.setting_name("s3", name) == name for name in access._CONTAINER)
 

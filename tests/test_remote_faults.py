@@ -1,6 +1,7 @@
 """An epoch from a failing server is exact, or ends in an error that names the URL and the cause."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -130,3 +131,19 @@ while psutil.LINUX and {{"sf-read", "sf-gather"}} & set(names()):
             assert child.wait(30) == 0
         finally:
             child.kill()
+
+
+def test_a_signal_is_not_lost_among_quick_requests(stored, proxy):
+    dataset, proxy.delay = sf.Dataset(stored), 0.04
+
+    def interrupt(*arguments):
+        raise ZeroDivisionError
+
+    once, before = iter([True]), signal.signal(signal.SIGUSR1, interrupt)
+    proxy.fault = lambda request: os.kill(os.getpid(), signal.SIGUSR1) if next(once, False) else None
+    try:
+        with pytest.raises(ZeroDivisionError):
+            dataset[::8], dataset[0]
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert dataset[::8]["y"][1] == 8

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import shardfeed as sf
 import torch
-from remote import COLUMNS, STREAMED, check_epoch, key_of, one_epoch, write
+from remote import COLUMNS, SIZE, STREAMED, check_epoch, key_of, one_epoch, write
 from servers import KEYS, Minio, Proxy, answer
 from support import cli, joined, loader, path_of, python, same
 
@@ -61,9 +61,9 @@ def test_neighbours_and_labels_share_requests(stored, proxy):
 
 
 def test_small_data_is_downloaded_once(stored, proxy):
-    with loader(sf.Dataset(stored), 50, shuffle=True) as feeder:
+    with loader(sf.Dataset(stored), 200, shuffle=True, threads=4) as feeder:
         check_epoch(feeder)
-        proxy.downloaded()
+        assert proxy.downloaded() < 1.01 * SIZE
         check_epoch(feeder)
         assert proxy.downloaded() == 0 and feeder.report().io == "remote"
 

@@ -1,6 +1,7 @@
 """Writing to MinIO: whole or not at all, resumable, and by one writer."""
 
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -198,6 +199,9 @@ def test_copies_are_checked_and_the_same(minio, url):
     shard.write_bytes(b"?" + shard.read_bytes()[1:])
     assert f"{shard.name}: the shard fails its checksum" in cli("copy", "b.sf", f"{url}2", check=False).stderr
     assert {shard.name, "manifest.json"}.isdisjoint(names_in(minio, f"{url}2"))
+    assert "is the dataset itself" in cli("copy", "b.sf", "./b.sf", check=False).stderr
+    shutil.copytree("b.sf", "c.sf")
+    assert "fails its checksum" in cli("copy", "c.sf", "b.sf", check=False).stderr and shard.exists()
     cli("copy", url, "b.sf")
     cli("verify", "b.sf")
 

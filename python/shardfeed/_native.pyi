@@ -143,6 +143,7 @@ class RemoteFolder:
         timeout: float,
         retry_timeout: float,
         follow_redirects: bool,
+        has_answered: bool,
         cache: tuple[Path, str, int] | None,
     ) -> Self: ...
     def size(self, name: str) -> int | None: ...
@@ -164,7 +165,8 @@ def cache_grants(folder: Path) -> dict[str, int]: ...
 
 @final
 class File:
-    path: Final[str]
+    path: Final[Path]
+    shown: Final[str]
     size: Final[int]
     is_linked: Final[bool]
 

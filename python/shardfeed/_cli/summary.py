@@ -29,7 +29,7 @@ def _arrays_json(store: Store) -> list[dict[str, Any]]:
     if not (arrays := _arrays(store)):
         return []
     places = {
-        name: {"file": os.path.basename(each.path), "offset": each.offset, "bytes": each.summary.size}
+        name: {"file": each.path.name, "offset": each.offset, "bytes": each.summary.size}
         for name, each in arrays.in_shards.items()
     }
     return [

@@ -2,15 +2,17 @@
 
 import itertools
 import os
+import pickle
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from shardfeed import _native
 from shardfeed._errors import DiskError, WorkerDiedError, WrongTypeError
-from shardfeed._remote.secrets import Keyring
+from shardfeed._remote.secrets import for_worker, has_secrets
 from shardfeed._util import machine
 from shardfeed._util.arguments import integer
 from shardfeed._util.extras import import_extra
@@ -36,15 +38,18 @@ def _call(job: Callable[[], Result]) -> Result:
     return job()
 
 
-class _WithSecrets:
-    """A call whose pickle has, ahead of its task, the credentials that the task's own leaves out."""
+def _call_pickled(job: bytes) -> Any:
+    return pickle.loads(job)()
 
-    def __init__(self, function: Callable[[Any], Any], task: Any) -> None:
-        self._parts = Keyring(), function, task
 
-    def __call__(self) -> Any:
-        _, function, task = self._parts
-        return function(task)
+class _WithSecrets(partial[Any]):
+    """A call whose pickle keeps the credentials that are in it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        with for_worker():
+            return partial, (_call_pickled, cloudpickle.dumps(partial(self.func, *self.args)))
 
 
 class Workers:
@@ -112,7 +117,7 @@ class Workers:
         try:
             while True:
                 for number, task in itertools.islice(numbered, ahead - len(running)):
-                    job: Any = (_call, _WithSecrets(function, task)) if Keyring() else (function, task)
+                    job: Any = (_call, _WithSecrets(function, task)) if has_secrets() else (function, task)
                     running[pool.submit(*job)] = number
                 if not running:
                     return

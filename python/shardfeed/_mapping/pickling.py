@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from shardfeed._errors import InvalidError
+from shardfeed._remote.secrets import for_worker
 
 from .work import Functions
 
@@ -79,7 +80,7 @@ def pickled(functions: Functions) -> bytes:
     """With torch's default type, if that is not the usual one, since it decides what they compute."""
     torch = sys.modules.get("torch")
     dtype = torch.get_default_dtype() if torch and torch.get_default_dtype() != torch.float32 else None
-    with io.BytesIO() as file, ExitStack() as undo:
+    with io.BytesIO() as file, ExitStack() as undo, for_worker():
         try:
             _Pickler(file, undo).dump((functions, dtype))
         except Exception as error:

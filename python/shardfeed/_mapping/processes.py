@@ -15,7 +15,7 @@ from time import monotonic
 from shardfeed._batch.budget import Machine
 from shardfeed._batch.schedule import Schedule
 from shardfeed._errors import InvalidError, WorkerDiedError, from_os
-from shardfeed._remote.secrets import Keyring
+from shardfeed._remote.secrets import for_worker
 from shardfeed._util.machine import ONE_THREAD
 
 from .messages import HEADER, Failed, Made, Task
@@ -117,7 +117,8 @@ class Workers:
                 "a loader's worker cannot start workers of its own. Pass workers=0 to a loader that runs inside map=, "
                 "or when the module of such a function is imported."
             )
-        self._unsent: bytes | None = pickle.dumps((Keyring(), work))
+        with for_worker():
+            self._unsent: bytes | None = pickle.dumps(work)
         self._machine, self._patrolled = machine, monotonic()
         prefetch = work.io_options.prefetch
         self._ahead = prefetch and min(-(-prefetch // count), MOST_AHEAD)

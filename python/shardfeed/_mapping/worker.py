@@ -81,7 +81,7 @@ class _Worker:
         sys.path[:], sys.argv[:] = task.path, task.argv
         number, workers = task.schedule.share
         if task.work:
-            self._work: Work = pickle.loads(task.work)[1]  # after the keyring
+            self._work: Work = pickle.loads(task.work)
             self._reader = self._work.reader()
         if task.functions:
             self._functions = unpickled(task.functions)

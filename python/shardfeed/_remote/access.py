@@ -20,7 +20,7 @@ class Service(NamedTuple):
     # How its environment variables begin.
     variables: str
     endpoint: str
-    # Any of these says who the user is.
+    # Any of these says who the user is, if it has what it `_NEEDS`.
     identities: tuple[str, ...]
     # These go with one of those.
     companions: tuple[str, ...]
@@ -65,6 +65,13 @@ SERVICES = {
         "Set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN, or AZURE_USE_AZURE_CLI=true",
     ),
 }
+# Without these beside it, the library would pass over a setting and ask the metadata service.
+_NEEDS = {
+    "aws_web_identity_token_file": ("aws_role_arn",),
+    "aws_container_credentials_full_uri": ("aws_container_authorization_token_file",),
+    "azure_storage_client_secret": ("azure_storage_client_id", "azure_storage_tenant_id"),
+    "azure_federated_token_file": ("azure_storage_client_id", "azure_storage_tenant_id"),
+}
 FIRMWARE = Path("/sys/class/dmi/id")
 # A profile with one of these has credentials, or a way to get them.
 _IN_PROFILE = {"aws_access_key_id", "role_arn", "sso_session", "sso_start_url", "credential_process", "login_session"}
@@ -89,9 +96,15 @@ def _is_true(value: str | None) -> bool:
     return (value or "").lower() in ("1", "true", "on", "yes", "y")
 
 
+def _has(settings: dict[str, str], name: str) -> bool:
+    if "_use_" in name:
+        return _is_true(settings.get(name))
+    return all(settings.get(each) for each in (name, *_NEEDS.get(name, ())))
+
+
 def _has_identity(service: Service, settings: dict[str, str]) -> bool:
     is_anonymous = any(name.endswith("_skip_signature") and _is_true(value) for name, value in settings.items())
-    return is_anonymous or any(settings.get(name, "false") != "false" for name in service.identities)
+    return is_anonymous or any(_has(settings, name) for name in service.identities)
 
 
 def _from_environment(name: str) -> dict[str, str]:
@@ -107,7 +120,7 @@ def _from_environment(name: str) -> dict[str, str]:
 
 
 def _profile(name: str | None, *, needed: bool) -> dict[str, Any]:
-    """The entries of an AWS profile. Unless it is `needed`, they are read only if botocore is there."""
+    """The entries of an AWS profile. Unless it is named or `needed`, they are read only if botocore is there."""
     files = [
         os.path.exists(os.path.expanduser(os.environ.get(variable, usual)))
         for variable, usual in (
@@ -115,7 +128,7 @@ def _profile(name: str | None, *, needed: bool) -> dict[str, Any]:
             ("AWS_CONFIG_FILE", "~/.aws/config"),
         )
     ]
-    if not (needed and (name or files[0])) and not (any(files) and importlib.util.find_spec("botocore")):
+    if not (name or (needed and files[0])) and not (any(files) and importlib.util.find_spec("botocore")):
         return {}
     session = import_extra("botocore.session", "aws", "reading an AWS profile")
     try:
@@ -125,7 +138,10 @@ def _profile(name: str | None, *, needed: bool) -> dict[str, Any]:
 
 
 def _add_profile(access: Access, options: Options) -> None:
-    settings, name = access.settings, options.profile or os.environ.get("AWS_PROFILE") or None
+    settings, name = (
+        access.settings,
+        options.profile or os.getenv("AWS_DEFAULT_PROFILE") or os.getenv("AWS_PROFILE") or None,
+    )
     needed = not _has_identity(SERVICES["s3"], settings)
     profile = _profile(name, needed=needed)
     usual = settings.pop("aws_default_region", None) or profile.get("region")
@@ -153,7 +169,7 @@ def _has_ambient_identity(name: str, access: Access, options: Options) -> bool:
         return True
     if options.instance_credentials is not None:
         return options.instance_credentials
-    if not _CONTAINER.isdisjoint(access.settings) or "azure_msi_endpoint" in access.settings:
+    if any(_has(access.settings, each) for each in (*_CONTAINER, "azure_msi_endpoint")):
         return True
     is_off = access.endpoint.startswith("http:") or (name == "s3" and _is_true(os.getenv("AWS_EC2_METADATA_DISABLED")))
     return not is_off and _is_providers_machine(SERVICES[name])
@@ -176,6 +192,8 @@ def choose_access(name: str, options: Options, url: str) -> Access:
         # One user's key does not go with another's token.
         theirs = (*service.identities, *service.companions, "_skip_signature")
         found = {setting: value for setting, value in found.items() if not setting.endswith(theirs)}
+    if len({each["azure_storage_account_name"] for each in (found, given) if "azure_storage_account_name" in each}) > 1:
+        found.pop(service.endpoint, None)  # it is another account's
     for settings in (found, given):
         if "aws_endpoint_url_s3" in settings:
             settings["aws_endpoint"] = settings.pop("aws_endpoint_url_s3")

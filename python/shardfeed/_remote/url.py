@@ -35,6 +35,8 @@ class Url:
     parts: tuple[str, ...]
     options: Options
     cache: Cache | None = None
+    # Whatever was pickled has been reached, so a server that does not answer is worth waiting for.
+    has_answered: bool = False
 
     def __str__(self) -> str:
         return f"{self.scheme}://{'/'.join((self.root, *self.parts))}"
@@ -42,7 +44,7 @@ class Url:
     __repr__ = __str__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Url, (self.scheme, self.root, self.parts, self.options, self.cache)
+        return Url, (self.scheme, self.root, self.parts, self.options, self.cache, True)
 
     def __truediv__(self, name: str) -> "Url":
         inner = replace(self, parts=(*self.parts, name))
@@ -87,6 +89,7 @@ class Url:
             timeout=options.timeout,
             retry_timeout=options.retry_timeout,
             follow_redirects=options.follow_redirects,
+            has_answered=self.has_answered,
             cache=self.cache and (self.cache.folder, self.identity, self.cache.size),
         )
 

@@ -4,6 +4,7 @@ import json
 import math
 import struct
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,19 +76,20 @@ class EncodedArray(NamedTuple):
 
 class StoredArray(NamedTuple):
     summary: Summary
-    # The shard's number in the index, and its path.
+    # The shard's number in the index, its path, and that as messages show it.
     file: int
-    path: str
+    path: Path
+    shown: str
     offset: int
 
     def read(self, store: _native.Store, name: str) -> Array:
         data = store.read(self.file, self.offset, self.summary.size)
         if _native.crc32c(data) != self.summary.checksum:
-            raise _damaged(self.path, f"the array {quote(name)} fails its checksum")
+            raise _damaged(self.shown, f"the array {quote(name)} fails its checksum")
         try:
             return EncodedArray(self.summary, data).values()
         except ValueError:
-            raise _damaged(self.path, f"the array {quote(name)} is impossible") from None
+            raise _damaged(self.shown, f"the array {quote(name)} is impossible") from None
 
 
 def _damaged(path: str, fault: str) -> CorruptError:
@@ -130,14 +132,14 @@ def _directory(store: _native.Store, number: int, file: _native.File) -> dict[st
     length, checksum, magic = FOOTER.unpack(store.read(number, end, FOOTER.size) if end >= 0 else bytes(FOOTER.size))
     fits = magic == MAGIC and length <= min(end, LARGEST_DIRECTORY)
     if not fits or _native.crc32c(text := store.read(number, end - length, length)) != checksum:
-        raise _damaged(file.path, "its list of arrays fails its checksum")
+        raise _damaged(file.shown, "its list of arrays fails its checksum")
     try:
         return {
-            entry["name"]: StoredArray(_summary(entry, end - length), number, file.path, entry["offset"])
+            entry["name"]: StoredArray(_summary(entry, end - length), number, file.path, file.shown, entry["offset"])
             for entry in json.loads(text)
         }
     except (LookupError, TypeError, ValueError, RecursionError):
-        raise _damaged(file.path, "its list of arrays is impossible") from None
+        raise _damaged(file.shown, "its list of arrays is impossible") from None
 
 
 def stored_arrays(store: _native.Store) -> dict[str, StoredArray]:

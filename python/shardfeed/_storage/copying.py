@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from shardfeed import _native
 from shardfeed._errors import ExistsError, InvalidError
-from shardfeed._remote.url import Url
+from shardfeed._remote.url import Location, Url, resolve
 from shardfeed._util.paths import PathLike
 
 from .journal_file import remove_journal
@@ -18,6 +18,12 @@ THREADS = 8
 
 def _is_copy(old: Store, source: Store) -> bool:
     return (old.native.index(), old.columns, old.metadata) == (source.native.index(), source.columns, source.metadata)
+
+
+def _is_same_folder(one: Location, other: Location) -> bool:
+    if isinstance(one, Url) or isinstance(other, Url):
+        return isinstance(one, Url) and isinstance(other, Url) and one.identity == other.identity
+    return other.exists() and one.samefile(other)
 
 
 def _copy_shards(source: Store, transaction: Transaction, advance: Callable[[int], None]) -> int:
@@ -42,6 +48,8 @@ def copy(source: Store, output: PathLike | Url, *, overwrite: bool, advance: Cal
             f"{source.path} links to files outside itself, which a copy would lack. Use shardfeed convert, which "
             "stores their values."
         )
+    if _is_same_folder(source.path, resolve(output)):
+        raise InvalidError(f"{output} is the dataset itself. Name another place for its copy.")
     transaction = Transaction(output, append=False, overwrite=overwrite)
     try:
         is_same = transaction.old and _is_copy(transaction.old, source)

@@ -78,7 +78,7 @@ class Store:
         return {f"{self.id}.index", *_native.shards_of(self.native.index())}
 
     def linked_files(self) -> list[Path]:
-        return [Path(file.path) for file in self.native.files() if file.is_linked]
+        return [file.path for file in self.native.files() if file.is_linked]
 
     def _lengths(self, column: int) -> int | None:
         """Only a manifest from an earlier release lacks the checksum, and then the row tables are read."""

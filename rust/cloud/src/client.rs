@@ -43,7 +43,8 @@ impl Client {
     pub fn new(config: Config) -> io::Result<Self> {
         let prefix = Key::parse(&config.prefix).map_err(io::Error::other)?;
         let (connection, hedging) = (PerProcess::new(), PerProcess::new());
-        let client = Self { config, prefix, connection, has_answered: false.into(), has_failed: false.into(), hedging };
+        let has_answered = config.has_answered.into();
+        let client = Self { config, prefix, connection, has_answered, has_failed: false.into(), hedging };
         client.connection().map_err(|fault| client.without_secrets(fault))?;
         Ok(client)
     }
@@ -66,7 +67,8 @@ impl Client {
         &'a self,
         request: impl Fn(&'a Connection) -> F,
     ) -> Result<T, Fault> {
-        let (connection, start) = (self.connection()?, Instant::now());
+        // Time counts from the first failure, since a large request may take long before that.
+        let (connection, mut first_failure) = (self.connection()?, None);
         let (mut pause, mut renewable) = (BACKOFF.0, connection.credentials.as_ref());
         for tries in 1.. {
             let began = Instant::now();
@@ -84,6 +86,7 @@ impl Client {
                 credentials.forget(began).await;
                 continue;
             }
+            let start = *first_failure.get_or_insert_with(Instant::now);
             let is_trusted = self.has_answered.load(Relaxed) && !self.has_failed.load(Relaxed);
             let most = if is_trusted { Duration::MAX } else { IN_DOUBT };
             let left = self.config.retry_timeout.min(most).saturating_sub(start.elapsed());

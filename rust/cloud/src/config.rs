@@ -63,6 +63,8 @@ pub struct Config {
     pub retry_timeout: Duration,
     /// Whether the server may redirect to another host.
     pub follow_redirects: bool,
+    /// Whether another process has reached the server, so that its address is right.
+    pub has_answered: bool,
 }
 
 /// The library's objects for a folder, in one process.

@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tokio::{sync::Mutex, task::spawn_blocking};
+use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 
 /// The command is run this often. What it prints must last that long.
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -52,7 +52,9 @@ impl CommandCredentials {
     async fn run(&self) -> Result<Arc<AwsCredential>, Fault> {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).stdin(Stdio::null());
-        let output = spawn_blocking(move || command.output()).await.map_err(std::io::Error::from)??;
+        let hung = |_| Fault::lasting(ErrorKind::TimedOut, "the AWS profile gave no credentials within a minute");
+        let ended = timeout(Duration::from_secs(60), spawn_blocking(move || command.output())).await.map_err(hung)?;
+        let output = ended.map_err(std::io::Error::from)??;
         let Printed { key, secret, token } = serde_json::from_slice(&output.stdout).map_err(|_| {
             let said = String::from_utf8_lossy(&output.stderr);
             Fault::lasting(

@@ -59,10 +59,6 @@ pub fn runtime() -> io::Result<&'static Runtime> {
     })
 }
 
-pub fn cancelled() -> io::Error {
-    io::Error::other("the request was cancelled")
-}
-
 /// Waits for `work` on this thread, for as long as anyone wants its result.
 pub fn wait<T, E: Into<io::Error>>(work: impl Future<Output = Result<T, E>>) -> io::Result<T> {
     let (runtime, mut work) = (runtime()?, pin!(work));
@@ -70,8 +66,6 @@ pub fn wait<T, E: Into<io::Error>>(work: impl Future<Output = Result<T, E>>) -> 
         if let Ok(outcome) = runtime.block_on(async { timeout(waiting::POLL, &mut work).await }) {
             return outcome.map_err(Into::into);
         }
-        if waiting::is_cancelled() {
-            return Err(cancelled());
-        }
+        waiting::check().map_err(io::Error::other)?;
     }
 }

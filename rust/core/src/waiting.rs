@@ -1,19 +1,20 @@
 //! Waiting for a network: many requests at a time, and no longer than anyone wants the answer.
 
-use crate::{Result, error::catch_panic};
+use crate::{Error, Result, error::catch_panic};
 use crossbeam_channel::RecvTimeoutError;
 use once_cell::race::OnceBox;
 use std::{
     cell::OnceCell,
+    io::ErrorKind,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-/// How often a thread that waits should ask [`is_cancelled`].
+/// How often a thread that waits should call [`check`].
 pub const POLL: Duration = Duration::from_millis(100);
 /// The requests that [`for_each`] makes at a time.
 const THREADS: usize = 32;
@@ -34,10 +35,13 @@ pub(crate) fn obey(stopped: Arc<AtomicBool>) {
     let _ = STOPPED.with(|cell| cell.set(stopped));
 }
 
-/// Whether no one wants what this thread is waiting for any more.
-pub fn is_cancelled() -> bool {
+/// Fails if no one wants what this thread is waiting for any more.
+pub fn check() -> Result<()> {
     let stopped = STOPPED.with(|cell| cell.get().map(|stopped| stopped.load(Relaxed)));
-    stopped.unwrap_or_else(|| INTERRUPTED.get().is_some_and(|is_interrupted| is_interrupted()))
+    if !stopped.unwrap_or_else(|| INTERRUPTED.get().is_some_and(|is_interrupted| is_interrupted())) {
+        return Ok(());
+    }
+    Err(Error::Io { message: "the request was cancelled".into(), kind: ErrorKind::Other, code: None })
 }
 
 /// Calls `work` with each item, on many threads. The first failure stops the rest.
@@ -45,8 +49,10 @@ pub fn for_each<T: Send>(items: Vec<T>, work: impl Fn(T) -> Result<()> + Sync) -
     if items.len() < 2 {
         return items.into_iter().try_for_each(work);
     }
-    let (threads, items, stopped) = (items.len().min(THREADS), Mutex::new(items.into_iter()), Arc::default());
-    let drain = || std::iter::from_fn(|| items.lock().unwrap().next()).try_for_each(&work);
+    let (threads, items, stopped) =
+        (items.len().min(THREADS), Mutex::new(items.into_iter()), Arc::<AtomicBool>::default());
+    let drain =
+        || std::iter::from_fn(|| items.lock().unwrap().next().filter(|_| !stopped.load(Relaxed))).try_for_each(&work);
     let mut outcome = Ok(());
     thread::scope(|scope| {
         let (sender, outcomes) = crossbeam_channel::unbounded();
@@ -57,13 +63,17 @@ pub fn for_each<T: Send>(items: Vec<T>, work: impl Fn(T) -> Result<()> + Sync) -
                 let _ = sender.send(catch_panic(drain).flatten());
             });
         }
+        let mut checked = Instant::now();
         loop {
             match outcomes.recv_timeout(POLL) {
                 Ok(ended) if outcome.is_ok() => outcome = ended,
                 Err(RecvTimeoutError::Disconnected) => break,
                 _ => {}
             }
-            stopped.fetch_or(outcome.is_err() || is_cancelled(), Relaxed);
+            if outcome.is_ok() && checked.elapsed() >= POLL {
+                (outcome, checked) = (check(), Instant::now());
+            }
+            stopped.store(outcome.is_err(), Relaxed);
         }
     });
     // Anything is left only if no thread could be started.

@@ -18,6 +18,11 @@ pub fn is_interrupted() -> bool {
     INTERRUPTION.with_borrow(Option::is_some)
 }
 
+/// For after work that passes over failed requests.
+pub fn raise_interruption() -> Result<()> {
+    INTERRUPTION.take().map_or(Ok(()), |interruption| Err(Failure(interruption)))
+}
+
 pub struct Failure(PyErr);
 
 pub type Result<T> = std::result::Result<T, Failure>;

@@ -35,7 +35,8 @@ impl RemoteFolder {
     /// `cache` is its folder, this dataset's name in it, and its size.
     #[new]
     #[pyo3(signature = (
-        url, *, service, root, prefix, settings, credential_command, secrets, timeout, retry_timeout, follow_redirects, cache
+        url, *, service, root, prefix, settings, credential_command, secrets, timeout, retry_timeout, follow_redirects,
+        has_answered, cache
     ))]
     #[expect(clippy::too_many_arguments, reason = "Python passes them by name")]
     fn new(
@@ -49,6 +50,7 @@ impl RemoteFolder {
         timeout: f64,
         retry_timeout: f64,
         follow_redirects: bool,
+        has_answered: bool,
         cache: Option<(PathBuf, String, u64)>,
     ) -> Result<Self> {
         let config = Config {
@@ -61,6 +63,7 @@ impl RemoteFolder {
             timeout: Duration::try_from_secs_f64(timeout).map_err(invalid)?,
             retry_timeout: Duration::try_from_secs_f64(retry_timeout).map_err(invalid)?,
             follow_redirects,
+            has_answered,
         };
         let client = Client::new(config).map_err(|cause| invalid(format!("cannot use {url}: {cause}")))?.into();
         let cache = cache.map(|(folder, dataset, size)| Cache::new(folder, dataset, size).into());

@@ -13,13 +13,15 @@ use shardfeed_core::{
 use std::{
     collections::{BTreeMap, HashSet},
     ffi::OsString,
+    path::PathBuf,
     sync::Arc,
 };
 
 #[pyclass(frozen, get_all)]
 pub struct File {
-    /// As text, since `Path` would take a slash out of a URL.
-    path: OsString,
+    path: PathBuf,
+    /// The same for messages, since `Path` takes a slash out of a URL.
+    shown: OsString,
     size: u64,
     is_linked: bool,
 }
@@ -109,7 +111,8 @@ impl Store {
 
     fn files(&self) -> Vec<File> {
         let file = |(number, entry): (usize, &FileEntry)| File {
-            path: self.0.path(number).into(),
+            path: self.0.path(number),
+            shown: self.0.path(number).into(),
             size: entry.size,
             is_linked: entry.is_linked(),
         };
@@ -119,7 +122,12 @@ impl Store {
     /// The shards that hold arrays and no rows, by their numbers.
     fn array_shards(&self) -> BTreeMap<usize, File> {
         let index = self.0.index();
-        let file = |number| File { path: self.0.path(number).into(), size: index.files[number].size, is_linked: false };
+        let file = |number| File {
+            path: self.0.path(number),
+            shown: self.0.path(number).into(),
+            size: index.files[number].size,
+            is_linked: false,
+        };
         index.array_shards().into_iter().map(|number| (number, file(number))).collect()
     }
 

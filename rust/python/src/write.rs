@@ -2,7 +2,7 @@
 
 use crate::{
     buffer::BorrowedBuffer,
-    error::{Result, invalid, named},
+    error::{Result, invalid, named, raise_interruption},
     folder::Folder,
     store::{Origin, Store},
 };
@@ -219,15 +219,18 @@ impl Claim {
         };
         let mut index = Index::default();
         pieces.iter().for_each(|piece| index.append(&piece.0));
-        Ok(py.detach(|| self.0.commit(contents, index, &*self.1.storage()))?)
+        py.detach(|| self.0.commit(contents, index, &*self.1.storage()))?;
+        raise_interruption()
     }
 
     fn sweep(&self, py: Python<'_>, keep: HashSet<String>) -> Result<()> {
-        Ok(py.detach(|| self.0.sweep(&keep))?)
+        py.detach(|| self.0.sweep(&keep))?;
+        raise_interruption()
     }
 
-    fn release(&self, py: Python<'_>) {
+    fn release(&self, py: Python<'_>) -> Result<()> {
         py.detach(|| self.0.release());
+        raise_interruption()
     }
 }
 

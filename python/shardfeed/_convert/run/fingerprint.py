@@ -189,5 +189,5 @@ def existing(path: PathLike | Url) -> Store | None:
 
 
 def is_complete(store: Store) -> bool:
-    linked = all(size_of(Path(file.path)) == file.size for file in store.native.files() if file.is_linked)
+    linked = all(size_of(file.path) == file.size for file in store.native.files() if file.is_linked)
     return linked and have_sizes(store.path, _native.shards_of(store.native.index()))

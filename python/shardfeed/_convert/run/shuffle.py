@@ -36,8 +36,11 @@ SORTED_SHARD_SIZE = 1 << 30
 # Ragged rows are moved one by one if they have more bytes than this on average, and otherwise by an index of bytes.
 LONG_ROW = 256
 
+_last_store: dict[str, Store] = {}
+
 
 def remove(folder: Location) -> None:
+    _last_store.clear()
     with contextlib.suppress(OSError), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         names = list(folder.listing()) if isinstance(folder, Url) else os.listdir(folder)
         own = [
@@ -56,6 +59,13 @@ def cut_runs(store: Store, places: list[int], planned: int, seed: int) -> Array:
         cuts.append(start + np.searchsorted(permuted(origins, planned, seed), places)[:, None])
         start += run.rows
     return np.hstack(cuts)
+
+
+def _kept(store: Store) -> Store:
+    """The first that this process was sent of a remote dataset, so that its tables are downloaded once."""
+    if store.id not in _last_store:
+        _last_store.clear()
+    return _last_store.setdefault(store.id, store)
 
 
 def _joined(chunks: list[Encoded]) -> Encoded:
@@ -159,7 +169,8 @@ class Merging:
 
     def _read(self) -> tuple[list[list[Encoded]], Array]:
         """This stretch's samples in the order in which they lie, and their planned rows."""
-        store = Store(self.store.path)  # its own, since mapped pages count as memory until a store is dropped
+        # A local one is its own, since mapped pages count as memory until a store is dropped.
+        store = _kept(self.store) if self.store.is_remote else Store(self.store.path)
         runs = zip(self.starts, self.ends, strict=True)
         rows = np.concatenate([np.arange(first, end) for first, end in runs])
         view = View.of(store, store.columns)

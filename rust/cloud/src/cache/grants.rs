@@ -9,24 +9,24 @@ use std::{
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Mutex,
     thread,
     time::{Duration, Instant},
 };
 
-/// A shard that got no room is not given any for so long.
-const REFUSED: Duration = Duration::from_secs(60);
+/// A cache that had no room is not looked at again for so long.
+const FULL: Duration = Duration::from_secs(60);
 /// How long another process may take to make a grant.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
-
-/// A shard's pages, or when it was refused any.
-type Known = Result<Arc<Pages>, Instant>;
 
 pub struct Grants {
     folder: PathBuf,
     dataset: String,
     size: u64,
-    known: PerProcess<Mutex<HashMap<String, Known>>>,
+    /// The bytes of this dataset's grants, by shard.
+    known: PerProcess<Mutex<HashMap<String, u64>>>,
+    /// When there was last no room. Its lock lets one thread at a time look at the folder.
+    refused: PerProcess<Mutex<Option<Instant>>>,
 }
 
 struct Grant {
@@ -58,39 +58,48 @@ pub fn by_dataset(folder: &Path) -> io::Result<HashMap<String, u64>> {
 
 impl Grants {
     pub fn new(folder: PathBuf, dataset: String, size: u64) -> Self {
-        Self { folder, dataset, size, known: PerProcess::new() }
+        Self { folder, dataset, size, known: PerProcess::new(), refused: PerProcess::new() }
     }
 
     /// Those of a shard of this `size`, if it has room for any.
-    pub fn pages(&self, shard: &str, size: u64) -> Option<Arc<Pages>> {
-        let mut known = self.known.get().lock().unwrap();
-        if known.get(shard).is_none_or(|found| found.as_ref().is_err_and(|refused| refused.elapsed() > REFUSED)) {
-            let pages = self.find_or_grant(shard, size).ok().flatten();
-            known.insert(shard.into(), pages.map(Arc::new).ok_or_else(Instant::now));
-        }
-        known[shard].as_ref().ok().cloned()
+    pub fn pages(&self, shard: &str, size: u64) -> Option<Pages> {
+        let known = || self.known.get().lock().unwrap().get(shard).copied();
+        let bytes = known().or_else(|| {
+            let mut refused = self.refused.get().lock().unwrap();
+            if known().is_none() && refused.is_none_or(|time| time.elapsed() > FULL) {
+                let _ = self.find_or_grant(shard, size);
+                *refused = known().is_none().then(Instant::now);
+            }
+            known()
+        })?;
+        Some(Pages::new(self.folder_of(shard, bytes), bytes.min(size)))
     }
 
+    /// For a shard whose folder has gone. There may be room again.
     pub fn forget(&self, shard: &str) {
         self.known.get().lock().unwrap().remove(shard);
+        self.refused.get().lock().unwrap().take();
     }
 
-    fn find_or_grant(&self, shard: &str, size: u64) -> io::Result<Option<Pages>> {
-        let folder_of = |bytes: u64| self.folder.join(format!("{}-{shard}-{bytes}", self.dataset));
-        if folder_of(size).is_dir() {
-            return Ok(Some(Pages::new(folder_of(size), size)));
-        }
+    fn folder_of(&self, shard: &str, bytes: u64) -> PathBuf {
+        self.folder.join(format!("{}-{shard}-{bytes}", self.dataset))
+    }
+
+    /// Notes all of this dataset's grants, and makes one for `shard` if it has none.
+    fn find_or_grant(&self, shard: &str, size: u64) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         // A cache that cannot be written can still be read.
         let lock = self.lock();
-        let granted = list(&self.folder).and_then(|all| {
-            if let Some(own) = all.iter().find(|each| (&each.dataset, &*each.shard) == (&self.dataset, shard)) {
-                return Ok(Some(Pages::new(folder_of(own.bytes), own.bytes.min(size))));
-            }
+        let granted = list(&self.folder).map(|all| {
             let room = all.iter().fold(self.size, |room, each| room.saturating_sub(each.bytes));
+            let own = all.into_iter().filter(|each| each.dataset == self.dataset);
+            let mut own: HashMap<_, _> = own.map(|each| (each.shard, each.bytes)).collect();
             let bytes = if room >= size { size } else { room / PAGE * PAGE };
-            let made = (bytes > 0 && lock.is_ok()).then(|| fs::create_dir(folder_of(bytes))).transpose()?;
-            Ok(made.map(|()| Pages::new(folder_of(bytes), bytes)))
+            let is_wanted = !own.contains_key(shard) && bytes > 0 && lock.is_ok();
+            if is_wanted && fs::create_dir(self.folder_of(shard, bytes)).is_ok() {
+                own.insert(shard.into(), bytes);
+            }
+            *self.known.get().lock().unwrap() = own;
         });
         // Closing it would not do, if a child was forked meanwhile.
         let _ = lock.and_then(|file| file.unlock());

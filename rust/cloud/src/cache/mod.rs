@@ -7,7 +7,7 @@
 mod grants;
 mod pages;
 
-use crate::runtime::{PerProcess, cancelled};
+use crate::runtime::PerProcess;
 use grants::Grants;
 use pages::{Claim, PAGE, Pages};
 use shardfeed_core::waiting;
@@ -81,9 +81,7 @@ impl Cache {
             if wanted.is_empty() {
                 return Ok(());
             }
-            if waiting::is_cancelled() {
-                return Err(cancelled());
-            }
+            waiting::check().map_err(io::Error::other)?;
             thread::sleep(WAIT.0);
         }
     }

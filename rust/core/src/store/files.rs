@@ -162,9 +162,16 @@ impl Store {
             }
             return Ok(file);
         }
-        if self.checked[number].load(Relaxed) {
-            return Ok(file);
+        match self.checked.get(number) {
+            Some(checked) => *checked.get_or_load(true, || self.check_shard(number, &*file))?,
+            None => self.check_shard(number, &*file)?,
         }
+        Ok(file)
+    }
+
+    fn check_shard(&self, number: usize, file: &dyn StorageFile) -> Result<()> {
+        let (entry, path) = (&self.index.files[number], self.path(number));
+        let failed = |cause| self.read_error(number, cause);
         let size = file.size().map_err(failed)?;
         if size != entry.size {
             return Err(Error::damaged(&path, format!("the shard has {size} bytes, and should have {}", entry.size)));
@@ -174,8 +181,7 @@ impl Store {
         if trailer != format::trailer(&entry.id) {
             return Err(Error::damaged(&path, "this is another shard than its name says, or its end is damaged"));
         }
-        self.checked[number].store(self.is_remote, Relaxed);
-        Ok(file)
+        Ok(())
     }
 
     /// The whole file in memory, unless its file system refuses or too many files are mapped.

@@ -39,8 +39,8 @@ pub struct Store {
     manifest: Manifest,
     index: Index,
     maps: Vec<OnceBox<files::Mapping>>,
-    /// By file, whether a remote shard is known to be the right one.
-    checked: Vec<AtomicBool>,
+    /// By file, set once a remote shard is known to be the right one. Empty for a local store.
+    checked: Vec<per_extent::Lazy<()>>,
     columns: Vec<OnceBox<column::ColumnState>>,
     origins: OnceBox<Lookup>,
     huge_pages: AtomicBool,
@@ -86,7 +86,7 @@ impl Store {
             "{} links to files outside itself, which a remote dataset may not. Convert it again without --link.",
             folder.display()
         );
-        let checked = index.files.iter().map(|_| false.into()).collect();
+        let checked = index.files.iter().filter(|_| is_remote).map(|_| per_extent::Lazy::new()).collect();
         let (maps, columns) = (lazy(index.files.len()), lazy(manifest.fields.len()));
         Ok(Self {
             storage,

@@ -19,6 +19,11 @@ impl Process {
         Self(FORKS.load(Relaxed))
     }
 
+    /// It differs from that of every ancestor, and is never 0.
+    pub(crate) fn number(self) -> usize {
+        self.0 + 1
+    }
+
     /// False in a process that inherited this value.
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Relaxed)

@@ -71,6 +71,8 @@ def _chunks(dataset: Any) -> Chunks | str:
         return f"it is stored with {names}, and only gzip after a shuffle can be read in place"
     if not _are_runs(dataset.chunks, dataset.shape):
         return f"its chunks of {dataset.chunks} cut across its samples, which are those of {dataset.shape}"
+    if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+        return "it can grow along another axis than its first, and HDF5 gives wrong places for such chunks"
     element, size = dataset.dtype.itemsize, math.prod(dataset.chunks) * dataset.dtype.itemsize
     if size > _native.MAX_CHUNK:
         return f"its chunks have more than {format_bytes(_native.MAX_CHUNK)} each"
@@ -91,7 +93,10 @@ def file_offset(dataset: Any) -> FileOffset | str:
     if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
         return "its values have to be converted"
     if dataset.chunks and dataset.size:
-        chunks = _chunks(dataset)
+        try:
+            chunks = _chunks(dataset)
+        except (AttributeError, OSError, RuntimeError, ValueError) as error:  # its values may still be copied
+            return f"its chunks cannot be listed ({error})"
         return chunks if isinstance(chunks, str) else FileOffset(path, 0, chunks)
     offset = dataset.id.get_offset()
     if offset is None or dataset.id.get_storage_size() != dataset.nbytes:
