@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -30,9 +31,16 @@ class Minio:
         """`make` installs it beside the environment."""
         return shutil.which("minio", path=os.pathsep.join([f"{sys.prefix}-minio/bin", os.environ["PATH"]]))
 
-    def __init__(self, folder):
-        self.folder, self.port = Path(folder), free_port()
-        self.endpoint = f"http://{HOST}:{self.port}"
+    def __init__(self, folder, authority=None):
+        """With a trustme `authority`, it speaks TLS."""
+        self.folder, self.port, self._tls = Path(folder), free_port(), None
+        self.endpoint = f"{'https' if authority else 'http'}://{HOST}:{self.port}"
+        if authority:
+            (certificates := self.folder / ".minio/certs").mkdir(parents=True)
+            issued, self._tls = authority.issue_cert(HOST), ssl.create_default_context()
+            issued.cert_chain_pems[0].write_to_path(certificates / "public.crt")
+            issued.private_key_pem.write_to_path(certificates / "private.key")
+            authority.configure_trust(self._tls)
 
     def start(self):
         (self.folder / "data" / self.BUCKET).mkdir(parents=True, exist_ok=True)
@@ -54,7 +62,8 @@ class Minio:
             time.sleep(0.05)
 
     def _is_ready(self):
-        with contextlib.suppress(OSError), socket.create_connection((HOST, self.port)) as connection:
+        with contextlib.suppress(OSError), socket.create_connection((HOST, self.port)) as plain:
+            connection = self._tls.wrap_socket(plain, server_hostname=HOST) if self._tls else plain
             connection.sendall(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")
             return b" 200 " in connection.recv(64)
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import shardfeed as sf
 import torch
+import trustme
 from remote import COLUMNS, SIZE, STREAMED, check_epoch, key_of, one_epoch, write
 from servers import KEYS, Minio, Proxy, answer
 from support import cli, joined, loader, path_of, python, same
@@ -31,10 +32,11 @@ def test_opening_takes_two_requests_and_writes_nothing(stored, proxy):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("scheme", ["s3", "http", "gs"])
+@pytest.mark.parametrize("scheme", ["s3", "http", "gs", "az"])
 def test_public_data_needs_no_credentials(stored, proxy, monkeypatch, scheme):
     for name in KEYS:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", "lab")
     if scheme == "http":
         dataset = sf.Dataset(on_the_web(proxy, stored) + "/")
     else:
@@ -43,6 +45,18 @@ def test_public_data_needs_no_credentials(stored, proxy, monkeypatch, scheme):
         )
     one_epoch(dataset, verify=True)
     assert not any("authorization" in request.headers for request in proxy.requests)
+
+
+def test_tls_is_checked(minio):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path("authority.pem")
+    write("a.sf", COLUMNS)
+    with Minio(Path("server").absolute(), authority) as server:
+        variables = os.environ | KEYS | {"AWS_ENDPOINT_URL": server.endpoint}
+        assert "certificate" in cli("copy", "a.sf", "s3://bucket/a.sf", env=variables, check=False).stderr
+        variables["SSL_CERT_FILE"] = "authority.pem"
+        cli("copy", "a.sf", "s3://bucket/a.sf", env=variables)
+        assert "is intact" in cli("verify", "s3://bucket/a.sf", env=variables).stdout
 
 
 def test_neighbours_and_labels_share_requests(stored, proxy):
