@@ -32,8 +32,8 @@ RANGE, BLOCK = 8 << 20, 291 * 3600
 SECONDS = 5
 # By workload: its samples, its batch, and its shuffle.
 WORKLOADS = {"clips": (384, 8, True), "records": (900_000, 256, "block"), "photos": (12_000, 64, True)}
-# A peer's epoch is cut off after so many seconds.
-PATIENCE = 25
+# A first epoch is cut off so many seconds after its first batch.
+PATIENCE = 12
 
 
 def url_of(name: str, peer: str = "shardfeed") -> str:
@@ -88,7 +88,7 @@ def first_epoch(task: str, name: str, workers: int, folder: str) -> tuple[float,
             batches = stack.enter_context(loader(name, {"cache": cache} if task == "cached" else None, **shuffle))
         for batch in batches:
             first, size = first or time.perf_counter() - start, size + measure.size_of(batch)
-            if time.perf_counter() - start > PATIENCE:
+            if time.perf_counter() - start > first + PATIENCE:
                 break
         seconds = time.perf_counter() - start - first * (task in PEERS)
         return size / seconds, (measure.cpu_seconds() - cpu) / size * GB, first
@@ -157,7 +157,7 @@ def speeds(name: str, given: Any) -> None:
     tasks |= {"shardfeed, shuffle=True": "shuffled"} if name == "records" else {}
     runs = {title: (task, name, 0, given.data) for title, task in tasks.items()}
     for peer in given.peers.split() if name != "clips" else ():
-        runs |= {f"{peer}: {workers}": (peer, name, workers, given.data) for workers in (0, 2, 4)}
+        runs |= {f"{peer}: {workers}": (peer, name, workers, given.data) for workers in (2, 4)}
     compare(f"{name}, first epoch", runs, given.rounds)
 
 

@@ -78,9 +78,9 @@ def test_a_file_from_pytables():
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"chunks": (2, 3, 50)}, r"its chunks of \(2, 3, 50\) cut across its samples"),
-        ({"chunks": (1, 4, 50)}, "cut across"),
-        ({"chunks": (1, 8, 50), "maxshape": (11, 8, 50)}, "cut across"),
+        ({"chunks": (2, 3, 50)}, r"its chunks of \(2, 3, 50\) cut its samples"),
+        ({"chunks": (1, 4, 50)}, "into tiles"),
+        ({"chunks": (1, 8, 50), "maxshape": (11, 8, 50)}, "into tiles"),
         ({"chunks": (1, 6, 50), "maxshape": (11, None, 50)}, "can grow along another axis"),
         ({"chunks": (1, 6, 50), "compression": "lzf"}, "stored with lzf"),
         ({"chunks": (1, 6, 50), "compression": "gzip", "fletcher32": True}, "deflate and fletcher32"),

@@ -182,6 +182,7 @@ def test_every_name_in_the_tables_is_the_librarys_own():
             {"storage_options": {"account_name": "a", "account_key": "hush-hush"}},
             "cannot use az://",
         ),
+        ("s3://bucket/a.sf", {"cache": "c", "cache_size": 200}, "would hold nothing"),
         ("s3://bucket/a.sf", {"cache_size": "1GB"}, "Pass cache= too"),
         ("s3://bucket/a.sf", {"cache": "s3://bucket/cache"}, "a local folder"),
     ],

@@ -53,7 +53,8 @@ def test_a_fault_that_lasts_leaves_the_state_before_its_batch(stored, proxy, fau
     resumed = loader(sf.Dataset(stored), 20, shuffle=True)
     resumed.load_state_dict(feeder.state_dict())
     check_epoch([*batches, *resumed])
-    check_epoch([*batches, *rest])
+    feeder.load_state_dict(feeder.state_dict())
+    check_epoch([*batches, *feeder])
 
 
 def test_a_slow_request_gets_a_second_long_before_it_times_out(stored, proxy):

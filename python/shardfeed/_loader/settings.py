@@ -37,6 +37,7 @@ INSTEAD = {
     "prefetch_factor": "Leave it out, or pass prefetch=, the number of batches to make ahead.",
     "persistent_workers": "Its threads and workers run on from one epoch into the next anyway: leave it out.",
     "generator": "Use seed=.",
+    **dict.fromkeys(("cache", "cache_size", "storage_options"), "Pass it to sf.Dataset."),
     "worker_init_fn": "It seeds random, NumPy and torch from seed= for each call of map=: leave it out.",
 }
 MOST_WORKERS = 1024

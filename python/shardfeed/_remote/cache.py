@@ -14,6 +14,8 @@ from shardfeed._util.warn import warn
 
 # Without a size, the cache takes this share of its disk's room.
 USUAL_SHARE = 0.8
+# The size of a page.
+SMALLEST = 1 << 20
 
 
 class Cache(NamedTuple):
@@ -46,6 +48,10 @@ def parse_cache(folder: PathLike | None, size: int | str | None) -> Cache | None
         raise WrongTypeError(f"cache takes a local folder, not {'a URL' if url_in(folder) else brief(folder)}.")
     path = Path(os.path.abspath(os.path.expanduser(folder)))
     asked = None if size is None else min(parse_bytes(size, "cache_size"), 2**63)
+    if asked is not None and asked < SMALLEST:
+        raise InvalidError(
+            f'a cache_size of {format_bytes(asked)} would hold nothing. Give it with a unit, as in "200GB".'
+        )
     try:
         path.mkdir(parents=True, exist_ok=True)
         room = shutil.disk_usage(path).free + sum(_grants(path).values())

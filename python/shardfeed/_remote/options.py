@@ -84,7 +84,7 @@ def parse_options(service: str, given: StorageOptions) -> Options:
         elif not (setting := setting_name(service, name)) or setting.endswith(("_bucket", "_container_name")):
             raise InvalidError(
                 f"storage_options has {quote(name)}, which is no setting for {service}://. "
-                "See docs/cloud.md for those that are."
+                "Give each by itself, as in endpoint_url and region; docs/cloud.md lists them."
             )
         elif isinstance(value, Mapping | list | tuple | bytes):
             raise WrongTypeError(f"storage_options: {name} takes text, or True or False.")

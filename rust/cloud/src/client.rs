@@ -91,10 +91,11 @@ impl Client {
             let most = if is_trusted { Duration::MAX } else { IN_DOUBT };
             let left = self.config.retry_timeout.min(most).saturating_sub(start.elapsed());
             if fault.may_pass && left.is_zero() {
-                self.has_failed.store(true, Relaxed);
-                let seconds = start.elapsed().as_secs_f64();
-                fault.text +=
-                    &format!(", at the last of {tries} tries in {seconds:.0} s. Check the server and the network.");
+                let tried = match self.has_failed.swap(true, Relaxed) {
+                    true => "after another request had run out of tries".into(),
+                    false => format!("at the last of {tries} tries in {:.0} s", start.elapsed().as_secs_f64()),
+                };
+                fault.text += &format!(", {tried}. Check the server and the network.");
             }
             if !fault.may_pass || left.is_zero() {
                 return Err(self.without_secrets(fault));

@@ -36,7 +36,7 @@ impl Fault {
             400 if !code.contains("Token") => Self::lasting(ErrorKind::Other, text),
             400 | 401 | 403 => Self::lasting(
                 ErrorKind::PermissionDenied,
-                text + ". Check that the credentials are right, have not expired, and allow this.",
+                text + ". Give credentials that are right, have not expired, and allow this.",
             ),
             404 => Self::lasting(ErrorKind::NotFound, text),
             304 | 409 | 412 => Self::lasting(ErrorKind::AlreadyExists, text),

@@ -66,7 +66,7 @@ impl Reads {
         Self { open, spare: Mutex::default(), counters }
     }
 
-    /// Makes some reads of one load. Returns whether they were the last that it was waiting for.
+    /// Makes some reads of one load. Returns whether it is then ready.
     pub fn perform(&self, reads: Vec<Read>, aio: &mut LazyAio) -> bool {
         let (progress, count) = (reads[0].progress.clone(), reads.len());
         if let Err(error) = progress.failure.get().cloned().map_or_else(|| self.attempt(&reads, aio), Err) {
@@ -76,7 +76,7 @@ impl Reads {
             }
         }
         drop(reads);
-        progress.pending.fetch_sub(count, SeqCst) == count
+        progress.pending.fetch_sub(count, SeqCst) == count || progress.failure.get().is_some()
     }
 
     fn attempt(&self, reads: &[Read], aio: &mut LazyAio) -> Result<()> {

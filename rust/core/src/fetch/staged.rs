@@ -37,8 +37,9 @@ unsafe impl Send for Regions {}
 unsafe impl Sync for Regions {}
 
 impl StagedBytes {
+    /// Whether its samples can be gathered, or are known to fail.
     pub fn is_ready(&self) -> bool {
-        self.progress.pending.load(SeqCst) == 0
+        self.progress.pending.load(SeqCst) == 0 || self.progress.failure.get().is_some()
     }
 
     /// Has its samples fail.
@@ -53,7 +54,7 @@ impl StagedBytes {
 
     /// The lists, if every read has ended well.
     pub(super) fn lists(&self) -> Option<&[Regions]> {
-        (self.is_ready() && !self.progress.failed.load(SeqCst)).then_some(&self.lists)
+        (self.progress.pending.load(SeqCst) == 0 && !self.progress.failed.load(SeqCst)).then_some(&self.lists)
     }
 }
 

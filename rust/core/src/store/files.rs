@@ -113,9 +113,10 @@ fn direct_alignment(file: &File) -> Result<Option<u64>> {
 pub(super) fn explain(path: &Path, cause: io::Error) -> Error {
     match cause.kind() {
         // NFS gives the second for a file that another machine has removed.
-        io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle => {
-            Error::damaged(path, "the file is missing (unless the dataset was overwritten since it was opened)")
-        }
+        io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle => Error::damaged(
+            path,
+            "the file is missing. If the dataset was overwritten since it was opened, just open it again. If not, it is damaged",
+        ),
         io::ErrorKind::UnexpectedEof => Error::damaged(path, "the file is cut short"),
         io::ErrorKind::InvalidData => Error::damaged(path, cause),
         _ => Error::io("read", path, cause),

@@ -70,7 +70,7 @@ def _chunks(dataset: Any) -> Chunks | str:
         )
         return f"it is stored with {names}, and only gzip after a shuffle can be read in place"
     if not _are_runs(dataset.chunks, dataset.shape):
-        return f"its chunks of {dataset.chunks} cut across its samples, which are those of {dataset.shape}"
+        return f"its chunks of {dataset.chunks} cut its samples into tiles, where chunks of {(1, *dataset.shape[1:])} would not"
     if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
         return "it can grow along another axis than its first, and HDF5 gives wrong places for such chunks"
     element, size = dataset.dtype.itemsize, math.prod(dataset.chunks) * dataset.dtype.itemsize
