@@ -188,7 +188,10 @@ def main() -> None:
     for name in given.names:
         with Minio(given.data / "minio") as minio, Proxy(minio.port, DELAY) as proxy:
             os.environ.update(
-                KEYS, AWS_ENDPOINT_URL=proxy.endpoint, AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1"
+                KEYS,
+                AWS_ENDPOINT_URL=proxy.endpoint,
+                AWS_EC2_METADATA_DISABLED="true",
+                NO_PROXY="127.0.0.1",
             )
             os.environ.update(
                 AWS_CONFIG_FILE=os.devnull, AWS_DEFAULT_REGION="us-east-1", LITDATA_DISABLE_VERSION_CHECK="1"

@@ -38,7 +38,9 @@ class LitData:
 
     def load(self, url: str, cache: str, batch: int, workers: int) -> Iterator[Any]:
         import litdata
+        from litdata.streaming import downloader
 
+        downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # its fastest client has no public setting for this
         options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
         dataset = litdata.StreamingDataset(url, cache, shuffle=True, storage_options=options, transform=Recipe())
         return (x for x, _ in litdata.StreamingDataLoader(dataset, batch_size=batch, num_workers=workers))
