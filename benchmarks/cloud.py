@@ -33,7 +33,7 @@ SECONDS = 5
 # By workload: its samples, its batch, and its shuffle.
 WORKLOADS = {"clips": (384, 8, True), "records": (900_000, 256, "block"), "photos": (12_000, 64, True)}
 # A first epoch is cut off so many seconds after its first batch.
-PATIENCE = 12
+PATIENCE = 8
 
 
 def url_of(name: str, peer: str = "shardfeed") -> str:
@@ -49,7 +49,7 @@ def loader(name: str, cache: dict[str, Any] | None = None, **options: Any) -> sf
 def plain_ranges(name: str, size: int, threads: int) -> Rate:
     """Unsigned requests for ranges of this `size` in random order, each into its thread's own buffer."""
     shards = sf.Dataset(url_of(name))._view.stores[0].native.files()
-    ranges = [(each.path[4:], at) for each in shards for at in range(0, each.size - size, size)]
+    ranges = [(each.shown.removeprefix("s3:/"), at) for each in shards for at in range(0, each.size - size, size)]
     ends: list[float] = []
 
     def work(_: int) -> None:

@@ -251,9 +251,11 @@ class Transaction:
     def release(self) -> None:
         if self.is_inherited:
             return
-        if self._claim:
-            self._claim.release()
-        self._lock.release()
+        try:
+            if self._claim:
+                self._claim.release()
+        finally:
+            self._lock.release()
         with suppress(OSError):
             if self._created and isinstance(self.path, Path):
                 self.path.rmdir()
