@@ -131,7 +131,13 @@ def compare(title: str, runs: dict[str, tuple[Any, ...]], rounds: int) -> None:
     firsts: dict[str, list[float]] = {}
 
     def run(name: str) -> Rate:
-        speed, cpu, *first = measure.in_child(__file__, *runs[name])
+        try:
+            speed, cpu, *first = measure.in_child(__file__, *runs[name])
+        except AssertionError:
+            if runs[name][0] not in PEERS:
+                raise
+            print(f"{name} failed, and is run again")  # Streaming sometimes reads a shard that is not whole
+            speed, cpu, *first = measure.in_child(__file__, *runs[name])
         firsts.setdefault(name.split(":")[0], []).extend(first)
         return Rate(speed, cpu)
 
@@ -145,7 +151,7 @@ def compare(title: str, runs: dict[str, tuple[Any, ...]], rounds: int) -> None:
 
 
 def speeds(name: str, given: Any) -> None:
-    if name != "photos":
+    if name != "photos" and given.sustained:
         sizes = {"8 MiB": RANGE} | ({"a block": BLOCK} if name == "records" else {})
         runs = {
             f"ranges of {title}: {threads}": ("ranges", name, threads, size)
@@ -182,7 +188,7 @@ def downloads(name: str, given: Any, size: int, proxy: Proxy) -> None:
 
 
 def main() -> None:
-    given = measure.arguments(__doc__, WORKLOADS, scale=1.0, rounds=3, peers=" ".join(PEERS))
+    given = measure.arguments(__doc__, WORKLOADS, scale=1.0, rounds=3, sustained=1, peers=" ".join(PEERS))
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         del os.environ[name]
     for name in given.names:
