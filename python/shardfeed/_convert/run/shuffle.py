@@ -44,7 +44,9 @@ def remove(folder: Location) -> None:
     with contextlib.suppress(OSError), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         names = list(folder.listing()) if isinstance(folder, Url) else os.listdir(folder)
         own = [
-            name for name in names if _native.is_own_name(name) or name.startswith((MANIFEST, JOURNAL, LOCK, MARKER))
+            name
+            for name in names
+            if _native.is_own_name(name) or name in (MANIFEST, JOURNAL, LOCK, MARKER) or name.startswith(f"{JOURNAL}-")
         ]
         list(pool.map(lambda name: (folder / name).unlink(), own))
         if isinstance(folder, Path):
