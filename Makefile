@@ -70,8 +70,8 @@ bench: $(VENV)/.all build
 	$(BIN)/python -m pip install -q grain
 	for name in cached latency functions text converting compression tables growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
 
-bench-gpu: $(VENV)/.all build
-	$(BIN)/python benchmarks/gpu.py $(BENCH)
+bench-gpu: build
+	$(BIN)/python benchmarks/gpu
 
 # FFCV needs OpenCV and libjpeg-turbo: on Debian, libopencv-dev, libturbojpeg0-dev and pkg-config. SPDL needs
 # FFmpeg's libraries, which libavdevice59 brings.

@@ -126,7 +126,7 @@ class Gpu:
             current_device_index=current_device_index,
             current_stream=lambda device: self.current[device.index],
         )
-        cuda = types.SimpleNamespace(is_initialized=lambda: self.initialized, device=made_current)
+        cuda = types.SimpleNamespace(is_initialized=lambda: self.initialized, device=made_current, _sleep=self.sleep)
         self.Pinned = Pinned
         self.torch = types.SimpleNamespace(
             **vars(torch) | {"empty": empty, "Stream": new_stream, "accelerator": accelerator, "cuda": cuda}
@@ -164,6 +164,12 @@ class Gpu:
         """Queues a kernel that reads `tensor` without keeping it."""
         memory = tensor.memory
         self.current[tensor.index].work.append(lambda: results.append(memory.clone()))
+
+    def sleep(self, cycles):
+        """Holds up the current stream, so the others get ahead of it."""
+        for stream in [*self.mains, *self.sides]:
+            if stream is not self.current[self.device]:
+                stream.run()
 
     def synchronize(self, copies_first=False):
         for stream in [*self.sides, *self.mains] if copies_first else [*self.mains, *self.sides]:

@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -6,7 +7,10 @@ import shardfeed as sf
 import simulated_gpu
 import torch
 from shardfeed._loader import device as delivery
-from support import path_of, python
+from support import ROOT, path_of
+
+sys.path.append(str(ROOT / "benchmarks" / "gpu"))
+from checks import CHECKS
 
 
 @pytest.fixture
@@ -169,79 +173,6 @@ def test_devices_without_streams(make):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("device", ["cuda", None], ids=["ours", "the user's copy"])
-@pytest.mark.parametrize("stream", [False, True], ids=["default stream", "own stream"])
-def test_a_busy_gpu_gets_right_values(make, device, stream):
-    dataset = make({"x": np.repeat(np.arange(400, dtype="f4")[:, None], 1 << 18, 1)})
-    results = []
-    with torch.cuda.stream(torch.cuda.Stream() if stream else None):
-        for step, x in enumerate(sf.Loader(dataset, 8, device=device, output="x")):
-            assert x.is_cuda if device else x.is_pinned()
-            if step % 10 > 4:
-                torch.cuda._sleep(50_000_000)  # the copy, or the reading of it, falls far behind the loader
-            results.append(torch.stack(torch.aminmax(x.to("cuda", non_blocking=True), dim=1)))
-    torch.cuda.synchronize()
-    assert torch.cat(results, 1).tolist() == [list(range(400))] * 2
-
-
-@pytest.mark.cuda
-def test_a_busy_gpu_gets_right_values_from_workers(make):
-    dataset, results = make({"y": np.arange(400)}), []
-    for x in sf.Loader(dataset, 8, device="cuda", map=lambda s: {"x": np.full(1 << 18, s["y"], "f4")}, output="x"):
-        torch.cuda._sleep(20_000_000)
-        results.append(torch.stack(torch.aminmax(x, dim=1)))
-    assert torch.cat(results, 1).tolist() == [list(range(400))] * 2
-
-
-@pytest.mark.cuda
-def test_a_loop_that_never_waits_does_not_fill_a_real_gpu(make):
-    dataset = make({"x": np.ones((256, 1 << 18), "f4")})
-    total = torch.zeros((), device="cuda")
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved()
-    for x in sf.Loader(dataset, 16, epoch_size=3200, device="cuda", output="x"):
-        torch.cuda._sleep(20_000_000)
-        total += x[:, 0].sum()
-    assert torch.cuda.memory_reserved() - before < 12 * (16 << 20) and total.item() == 3200
-
-
-@pytest.mark.cuda
-def test_a_second_real_gpu_is_the_only_one_with_a_context(dataset):
-    if torch.cuda.device_count() < 2:
-        pytest.skip("one GPU")
-    code = """
-        import sys, torch, shardfeed as sf
-        total = sum(y.sum() for y in sf.Loader(sf.Dataset(sys.argv[1]), 100, device="cuda:1", output="y"))
-        print(total.item(), torch._C._cuda_hasPrimaryContext(0), torch._C._cuda_hasPrimaryContext(1))
-    """
-    assert python(code, path_of(dataset)).stdout.split() == [str(sum(range(1003))), "False", "True"]
-
-
-@pytest.mark.cuda
-def test_a_fork_after_a_look_at_one_batch_can_use_a_real_gpu(dataset):
-    code = """
-        import os, sys, torch, shardfeed as sf
-        loader = sf.Loader(sf.Dataset(sys.argv[1]), 100, output="y")
-        next(iter(loader))
-        if not (child := os.fork()):
-            total = torch.zeros((), dtype=torch.int64, device="cuda")
-            for y in loader:
-                assert y.is_pinned()
-                total += y.to("cuda", non_blocking=True).sum()
-            print(total.item(), flush=True)
-            os._exit(0)
-        assert os.waitpid(child, 0)[1] == 0
-    """
-    assert int(python(code, path_of(dataset)).stdout) == sum(range(1003))
-
-
-@pytest.mark.cuda
-def test_memory_bounds_real_pinned_blocks(just_over):
-    code = """
-        import sys, torch, shardfeed as sf
-        loader = sf.Loader(sf.Dataset(sys.argv[1]), 1, device="cuda", output="x", memory="16MiB", threads=8, io="mmap")
-        total = sum(x[0, 0] for x in loader)
-        print(torch.cuda.host_memory_stats()["allocated_bytes.peak"], int(total))
-    """
-    peak, total = map(int, python(code, path_of(just_over)).stdout.split())
-    assert peak <= 16 << 20 and total == sum(range(24))
+@pytest.mark.parametrize("name", CHECKS)
+def test_on_a_real_gpu(name, tmp_path):
+    CHECKS[name](tmp_path / "data.sf")
