@@ -1,6 +1,7 @@
 """The time and memory of `shardfeed convert`, start-up included."""
 
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -24,6 +25,11 @@ def convert(output: Path, *arguments: object) -> tuple[float, int]:
     with measure.peak_of(lambda: max(map(measure.own_memory, measure.family(command.pid)))) as peak:
         assert command.wait() == 0
         return time.perf_counter() - start, peak[0]
+
+
+def from_disk() -> int:
+    """Bytes read by the commands that have ended, and by their workers."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512
 
 
 def plain_copy(sources: list[Path], output: Path, size: int) -> float:
@@ -52,6 +58,7 @@ def records(folder: Path, count: int, rounds: int) -> None:
         "--cast=x=float32",
     ]
     files = [path / "data.mdb" for path in sources.values()]
+    size = sum(file.stat().st_size for file in files)
     for state in ("cached", "cold") if count <= 10**6 else ("cold",):
         runs = []
         for _ in range(rounds):
@@ -59,13 +66,14 @@ def records(folder: Path, count: int, rounds: int) -> None:
             prepare()
             copy = plain_copy(files, folder / "copy.bin", count * 3608)
             prepare()
-            runs.append((*convert(output, *flags), copy))
-        taken, memory, copy = map(statistics.median, zip(*runs, strict=True))
+            before = from_disk()
+            runs.append((*convert(output, *flags), copy, from_disk() - before))
+        taken, memory, copy, read = map(statistics.median, zip(*runs, strict=True))
         measure.row(
             f"{count:,} records, {state}",
             f"{taken:.1f} s",
             f"{memory >> 20} MiB",
-            f"{taken / copy:.2f} times a plain copy ({copy:.1f} s)",
+            f"{taken / copy:.2f} times a plain copy ({copy:.1f} s), {read / size:.0%} of the sources read from disk",
         )
     assert (
         sum(len(y) for y in sf.Loader(sf.Dataset(output), 256, shuffle=True, verify=True, to="numpy", output="y"))

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import resource
 import struct
 import zlib
 from fractions import Fraction
@@ -21,6 +22,8 @@ import shardfeed as sf
 import torch
 from PIL import Image
 from shardfeed._convert.decode.protobuf import message
+from shardfeed._convert.sources.records.lmdb import LmdbTable
+from shardfeed._util import machine
 from sources import PICTURE, X, Y, convert, encoded, saved, tar, write
 from support import cli, database, python, same
 
@@ -54,6 +57,83 @@ def test_lmdb_pairs_and_counts(capsys):
             with opened.begin(opened.open_db(name), write=True) as transaction:
                 transaction.cursor().putmulti((b"%d" % n, each.tobytes()) for n, each in enumerate(values))
     same(convert("several", raw={"x": "float32:3x4", "y": "int64"})[:], {"x": X, "y": Y})
+
+
+def from_disk():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512
+
+
+def evict(path):
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cold_lmdb(layout, count, size):
+    """Its data file. Each image is filled with its number."""
+    numbers = np.random.default_rng(0).permutation(count) if layout == "shuffled" else range(count)
+    with lmdb.open("cold", map_size=1 << 30, max_dbs=2) as opened:
+        images, labels = map(opened.open_db, (b"image", b"label")) if layout == "named" else (None, None)
+        with opened.begin(write=True) as transaction:
+            for n in numbers:
+                key = {"paired": b"image-%06d", "unpadded": b"%d"}.get(layout, b"%06d") % n
+                transaction.put(key, np.full(size // 4, n, "i4").tobytes(), db=images)
+                if layout in ("paired", "named"):
+                    transaction.put(key.replace(b"image", b"label"), b"%d" % n, db=labels)
+    evict(file := Path("cold/data.mdb"))
+    before = from_disk()
+    if len(file.read_bytes()) > 2 * (from_disk() - before):
+        pytest.skip("this file system does not show what is read from disk")
+    evict(file)
+    return file
+
+
+@pytest.fixture
+def listed(monkeypatch):
+    """Gets `from_disk()` once the keys of an LMDB are listed."""
+
+    def group(table):
+        groups = original(table)
+        counts.append(from_disk())
+        return groups
+
+    counts, original = [], LmdbTable._group
+    monkeypatch.setattr(LmdbTable, "_group", group)
+    return counts
+
+
+@pytest.mark.parametrize("layout", ["padded", "unpadded", "shuffled", "paired", "named"])
+@pytest.mark.parametrize("size", [7200, 100_000])
+def test_listing_an_lmdb_leaves_large_values_on_disk(listed, layout, size):
+    if size == 7200 and tuple(map(int, lmdb.__version__.split(".")[:2])) >= (2, 1):
+        pytest.skip("its cursors read the first page of each value")
+    count = 8_000_000 // size
+    file = cold_lmdb(layout, count, size)
+    name = "image" if layout in ("paired", "named") else "data"
+    convert(database("first", {"0": b"text"}), workers=1)  # so that no module is read meanwhile
+    before = from_disk()
+    dataset = convert("cold", raw={name: f"int32:{size // 4}"}, workers=1)
+    assert listed[-1] - before < 0.1 * file.stat().st_size
+    same(dataset[:][name][:, -1], np.arange(count, dtype="i4"))
+
+
+@pytest.mark.parametrize("size", [1000, 7200])
+def test_a_shuffled_lmdb_that_is_larger_than_memory_is_read_without_its_neighbours(monkeypatch, size):
+    def records(table, start, stop, columns, scratch):
+        """Reads a tenth of the rows from a cold file first."""
+        evict(file)
+        before = from_disk()
+        for _ in original(table, start, start + (stop - start) // 10, columns, scratch):
+            pass
+        shares.append((from_disk() - before) / file.stat().st_size * count / (stop - start))
+        return original(table, start, stop, columns, scratch)
+
+    count, shares, original = 24_000_000 // size, [], LmdbTable.records
+    file = cold_lmdb("shuffled", count, size)
+    monkeypatch.setattr(machine, "available_memory", lambda: 16 << 20)
+    monkeypatch.setattr(LmdbTable, "records", records)
+    dataset = convert("cold", raw={"data": f"int32:{size // 4}"}, workers=1)
+    assert shares[0] < 0.2
+    same(dataset[:]["data"][:, -1], np.arange(count, dtype="i4"))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

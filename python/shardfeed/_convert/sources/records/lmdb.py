@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,13 +14,14 @@ from shardfeed._convert.decode import pickles
 from shardfeed._convert.faults import BusyError, UnreadableError, explain, raise_if_not_damage
 from shardfeed._convert.options import Request
 from shardfeed._convert.sources.format import Format, as_records
-from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, PackedKeys
+from shardfeed._convert.sources.table import CHUNK_BYTES, Chunk, PackedKeys, rows_per_chunk
 from shardfeed._errors import InvalidError
 from shardfeed._fields import KEY, Array
+from shardfeed._util import machine
 from shardfeed._util.text import listing, quote
 
 from .lmdb_keys import in_natural_order, without_extras
-from .table import RecordTable, key_text, spread
+from .table import OBJECT_BYTES, RecordTable, key_text, spread
 
 COUNTS = (b"__len__", b"length", b"num-samples", b"num_samples")
 NOT_SAMPLES = (*COUNTS, b"__keys__")
@@ -33,6 +34,10 @@ REOPEN_KEYS = 1 << 14
 # With more keys than this, they are samples and not the names of databases. With more prefixes, those are not fields.
 MOST_DATABASES = 32
 MOST_PREFIXES = 8
+# Reading one page alone takes about as long as reading so many in a row.
+PAGE_COST = 10
+# The values of a chunk are scattered if they lie in more than so many different MiB of the file.
+MOST_PLACES = 10
 
 
 class LmdbTable(RecordTable):
@@ -44,6 +49,10 @@ class LmdbTable(RecordTable):
         self.note_mapped(self._path / "data.mdb" if path.is_dir() else self._path)
         # For each column: the named database, and what comes before a sample's id in its key.
         self._columns: dict[str, tuple[bytes | None, bytes]] = {}
+        with self._environment(readahead=False) as environment:
+            # The file itself may be far longer, with a hole at its end.
+            self._size: int = environment.stat()["psize"] * (environment.info()["last_pgno"] + 1)
+        self._fits_in_memory = self._size <= machine.available_memory()
         groups = self._group()
         if groups:
             self._ids: Any = in_natural_order(self._pair(groups))
@@ -64,12 +73,14 @@ class LmdbTable(RecordTable):
         return probes
 
     @contextlib.contextmanager
-    def _open(self, names: Sequence[bytes | None] = ()) -> Iterator[tuple[Any, dict[bytes | None, Any]]]:
+    def _environment(self, *, readahead: bool) -> Iterator[Any]:
         """Without a lock, so that nothing is written beside the source."""
         import lmdb
 
         try:
-            environment = lmdb.open(str(self._path), subdir=self._path.is_dir(), readonly=True, lock=False, max_dbs=64)
+            environment = lmdb.open(
+                str(self._path), subdir=self._path.is_dir(), readonly=True, lock=False, max_dbs=64, readahead=readahead
+            )
         except lmdb.Error as error:
             # Only py-lmdb's own refusal has neither a class nor a code. Before 3.0, no error has a code.
             if type(error) is lmdb.Error and not getattr(error, "code", 0):
@@ -79,6 +90,13 @@ class LmdbTable(RecordTable):
             raise
         with environment:
             self._check_length(environment)
+            yield environment
+
+    @contextlib.contextmanager
+    def _open(
+        self, names: Sequence[bytes | None] = (), *, readahead: bool = True
+    ) -> Iterator[tuple[Any, dict[bytes | None, Any]]]:
+        with self._environment(readahead=readahead) as environment:
             names = names or [name for name, _ in self._columns.values()]
             databases = {name: name and environment.open_db(name, create=False) for name in names}
             with environment.begin(buffers=True) as transaction:
@@ -97,8 +115,25 @@ class LmdbTable(RecordTable):
                 f"{self.name} is cut short: it has {size:,} bytes, and refers to more. Copy it again."
             )
 
-    def _keys_after(self, name: bytes | None, last: bytes | None, count: int) -> list[bytes]:
-        with self._open([name]) as (transaction, databases):
+    def _keys_suit_readahead(self, name: bytes | None) -> bool:
+        """Not if listing them needs few of the file's pages, or jumps about in a file that the cache cannot hold."""
+        import lmdb
+
+        with self._open([name], readahead=False) as (transaction, databases):
+            stat = transaction.stat(databases[name])
+            pages = stat["branch_pages"] + stat["leaf_pages"]
+            # From 2.1 on, py-lmdb checks the first page of each large value that a cursor passes.
+            if tuple(map(int, lmdb.__version__.split(".")[:2])) >= (2, 1):
+                pages += min(stat["entries"], stat["overflow_pages"])
+            if PAGE_COST * pages * stat["psize"] < self._size:
+                return False
+            each = stat["psize"] * (stat["leaf_pages"] + stat["overflow_pages"]) // max(1, stat["entries"])
+            values = transaction.cursor(databases[name]).iternext(keys=False)
+            chunk = itertools.islice(values, rows_per_chunk(max(each, OBJECT_BYTES)))
+            return self._fits_in_memory or not _are_scattered(chunk)
+
+    def _keys_after(self, name: bytes | None, last: bytes | None, count: int, *, readahead: bool) -> list[bytes]:
+        with self._open([name], readahead=readahead) as (transaction, databases):
             cursor = transaction.cursor(databases[name])
             found = cursor.first() if last is None else cursor.set_key(last) and cursor.next()
             if not found:
@@ -110,7 +145,8 @@ class LmdbTable(RecordTable):
         batches = [PackedKeys.pack([])]
         last = None
         count = REOPEN_KEYS
-        while keys := self._keys_after(name, last, count):
+        readahead = self._keys_suit_readahead(name)
+        while keys := self._keys_after(name, last, count, readahead=readahead):
             batches.append(PackedKeys.pack(keys))
             last = keys[-1]
             count += count // 32  # so that a huge database is not opened too often
@@ -206,11 +242,22 @@ class LmdbTable(RecordTable):
     def records(self, start: int, stop: int, columns: Sequence[str], scratch: Path) -> Iterator[Chunk]:
         chunks = self.chunk_rows(start, stop)
         per_opening = max(1, REOPEN_BYTES // max(CHUNK_BYTES, self._record_bytes))
+        readahead = self._rows_suit_readahead(start, stop, columns)
         while batch := list(itertools.islice(chunks, per_opening)):
-            with self._open() as (transaction, databases):
+            with self._open(readahead=readahead) as (transaction, databases):
                 for first, end in batch:
                     ids = PackedKeys.unpack(self._ids[first:end])
                     yield {column: self._values(column, ids, transaction, databases) for column in columns}
+
+    def _rows_suit_readahead(self, start: int, stop: int, columns: Sequence[str]) -> bool:
+        """Judged by the first chunk."""
+        if self._fits_in_memory:
+            return True
+        first, end = next(self.chunk_rows(start, stop), (start, stop))
+        ids = PackedKeys.unpack(self._ids[first:end])
+        with self._open(readahead=False) as (transaction, databases):
+            stored = (self._values(column, ids, transaction, databases) for column in columns if column != KEY)
+            return not _are_scattered(itertools.chain.from_iterable(stored))
 
     def _values(self, column: str, ids: list[bytes], transaction: Any, databases: dict[bytes | None, Any]) -> list[Any]:
         if column == KEY:
@@ -230,6 +277,11 @@ class LmdbTable(RecordTable):
 
     def where(self, row: int) -> str:
         return f"{self.name}, key {_quoted(self._shown_prefix(), self._ids[row])}"
+
+
+def _are_scattered(values: Iterable[memoryview]) -> bool:
+    """What is read ahead of such values leaves a full cache before its turn comes."""
+    return len({np.frombuffer(value, "u1").ctypes.data >> 20 for value in values if value}) > MOST_PLACES
 
 
 def _prefixed(prefix: bytes, ids: list[bytes]) -> list[bytes]:
