@@ -524,6 +524,11 @@ class Machine:
     def __new__(cls, *, cores: int, ranks: int, available: float, claimed: float) -> Self: ...
 
 @final
+class MemoryGauge:
+    def __new__(cls, machine: Path, cgroups: list[Path]) -> Self: ...
+    def available(self) -> int | None: ...
+
+@final
 class FieldGroup:
     def __new__(cls, fields: list[int], bytes: float, unshared: float) -> Self: ...
 
@@ -563,9 +568,12 @@ class Budget:
     resident: Final[list[float]]
     resident_share: Final[float]
     io: Final[str]
+    may_sweep: Final[bool]
+    is_sweeping: Final[bool]
     workers: Final[int]
     alignment: Final[int]
     def is_mapped(self, field: int) -> bool: ...
+    def forbid_sweep(self) -> None: ...
     def set_lookahead(self, samples: int) -> None: ...
 
 def choose_budget(
@@ -573,6 +581,7 @@ def choose_budget(
     order: Order,
     options: IoOptions,
     machine: Machine,
+    gauge: MemoryGauge,
     footprint: Footprint,
     *,
     pinned: bool,
@@ -584,8 +593,9 @@ def choose_budget(
 @final
 class Counters:
     disk_bytes: Final[int]
+    swept_bytes: Final[int]
     late_reads: Final[int]
-    def add(self, disk_bytes: int, late_reads: int) -> None: ...
+    def add(self, disk_bytes: int, swept_bytes: int, late_reads: int) -> None: ...
 
 @final
 class Pipeline:

@@ -21,7 +21,7 @@ _NEEDS = {
     Need.BATCHES: ("one batch in the making and one to spare", "use a smaller batch_size"),
     Need.DECODING: (
         "decoding the largest image or compressed sample beside two batches",
-        "convert with a smaller --max-side",
+        "convert with a smaller --max-side or without --compress",
     ),
     Need.SHUFFLE_WINDOW: ("the shuffle window", "pass a smaller shuffle_window"),
     Need.READ_AHEAD: ("reading ahead", 'use io="mmap"'),
@@ -55,7 +55,8 @@ _claims: "dict[weakref.ref[Budget], dict[Any, float]]" = {}
 def _claimed_by_others(own: dict[Any, footprint.Group], replaces: Budget | None) -> float:
     others: dict[Any, float] = {}
     for reference, claims in _claims.copy().items():
-        if reference() not in (None, replaces):
+        # What a sweep holds is not counted as available in the first place.
+        if (budget := reference()) and budget is not replaces and not budget.is_sweeping:
             others |= claims
     return sum(size for key, size in others.items() if key not in own)
 
@@ -108,6 +109,7 @@ def make_budget(
         native,
         _native.IoOptions(options.threads, options.prefetch, options.memory, options.io, processes, by_sample),
         _native.Machine(**facts._asdict()),
+        machine.memory_gauge(),
         footprint.to_native(reader.view, groups),
         pinned=pinned,
         copied=copied,

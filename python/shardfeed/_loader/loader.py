@@ -70,7 +70,7 @@ class Loader:
         threads: The threads that assemble batches. Like the arguments below, it changes only the speed.
         prefetch: The batches to make ahead.
         memory: The most that the loader may use, its share of the page cache included, such as "8GiB".
-        io: "auto", or one way to read: "mmap", "pread" or "direct".
+        io: "auto", or one way to read: "mmap", "pread", "direct" or "sweep".
 
     Example:
         >>> loader = sf.Loader(sf.Dataset("data.sf"), 100, shuffle=True, output=("x", "y"))
@@ -113,7 +113,7 @@ class Loader:
         threads: int | None = None,
         prefetch: int | None = None,
         memory: int | str | None = None,
-        io: Literal["auto", "mmap", "pread", "direct"] = "auto",
+        io: Literal["auto", "mmap", "pread", "direct", "sweep"] = "auto",
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise WrongTypeError(

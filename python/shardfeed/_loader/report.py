@@ -19,6 +19,10 @@ BLOCK_ADVICE = 'Small random reads from the disk are the limit: shuffle="block" 
 REMOTE_BLOCK_ADVICE = (
     'A request for each small sample is the limit: shuffle="block", or a cache= that holds the data, would help.'
 )
+SWEEP_ADVICE = (
+    "The loader sweeps the data to keep the shuffle exact, and read {times:.1f} bytes for each that it used: "
+    'more memory, or shuffle="block", would help.'
+)
 REMOTE_ADVICE = "The network, the cache's disk or decoding is the limit: a cache= that holds the data, or a smaller dataset (--compress, --max-side), would help."
 
 
@@ -33,7 +37,8 @@ class Report:
         bytes_per_second: The rate in bytes of batches.
         wait_share: The share of the time that the trainer spent waiting for a batch.
         disk_bytes: The bytes that came from the disk, or from a server or its cache, and not from memory.
-        io: "mmap", "pread" or "direct"; or, if a part is resident, two of them joined by "+"; or "remote".
+        io: "mmap", "pread" or "direct"; or, if a part is resident, two of them joined by "+"; or "remote"; or
+            "sweep", if most of those bytes came that way.
         advice: A sentence on what the limit is.
     """
 
@@ -89,10 +94,14 @@ class Meter:
     def _is_disk_bound(self) -> bool:
         return self.counters.disk_bytes > 0.1 * self.samples * self._sample_bytes
 
+    def _has_swept(self) -> bool:
+        return self.counters.swept_bytes > self.counters.disk_bytes / 2
+
     def stalled(self, budget: Budget) -> None:
         """Called after a long wait. Data that fits in memory is slow for one epoch only, so that goes unremarked."""
-        often = self.waited > max(3, self.seconds / 4)
-        if often and not self._warned and self._small_random and budget.resident_share < 1 and self._is_disk_bound():
+        often = self.waited > max(5, self.seconds / 4)
+        is_random = self._small_random and not self.counters.swept_bytes
+        if often and not self._warned and is_random and budget.resident_share < 1 and self._is_disk_bound():
             self._warned = True
             advice = REMOTE_BLOCK_ADVICE if self._is_remote else BLOCK_ADVICE
             log.warning("the trainer has waited %.0f%% of the time. %s", 100 * self.waited / self.seconds, advice)
@@ -116,6 +125,8 @@ class Meter:
             advice = "Starting the workers was most of the wait. They last through whole epochs, but a break ends them."
         elif self._functions and self.costs.functions > self.costs.reading:
             advice = self._function_advice(self._functions)
+        elif self._has_swept() and not self._decodes:
+            advice = SWEEP_ADVICE.format(times=self.counters.disk_bytes / (self.samples * self._sample_bytes))
         elif self._is_remote and budget.resident_share < 1:
             advice = REMOTE_BLOCK_ADVICE if self._small_random else REMOTE_ADVICE
         elif self._decodes and not self._is_disk_bound():
@@ -135,4 +146,5 @@ class Meter:
         else:
             advice = "The disk is the limit: more memory, a smaller stored type (--cast) or a faster disk would help."
         rates = self.samples / seconds, (self.bytes + self.costs.bytes) / seconds
-        return Report(self.samples, self.seconds, *rates, share, self.counters.disk_bytes, budget.io, advice)
+        io = "sweep" if self._has_swept() else budget.io
+        return Report(self.samples, self.seconds, *rates, share, self.counters.disk_bytes, io, advice)

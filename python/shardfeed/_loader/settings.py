@@ -99,7 +99,7 @@ def _parse_rank(rank: Any, world_size: Any) -> tuple[int, int] | None:
 
 
 def _parse_io_options(threads: Any, prefetch: Any, memory: Any, io: Any) -> IoOptions:
-    choice(io, "io", ("auto", "mmap", "pread", "direct"))
+    choice(io, "io", ("auto", "mmap", "pread", "direct", "sweep"))
     return IoOptions(
         None if threads is None else integer(threads, "threads", 1, 1024),
         None if prefetch is None else integer(prefetch, "prefetch", 1, 65536),

@@ -44,8 +44,8 @@ class Made(NamedTuple):
     batch: Packed
     # The members of its `Costs`.
     costs: tuple[Any, ...]
-    disk_bytes: int
-    late_reads: int
+    # What to add to the `Counters`.
+    read: tuple[int, ...]
     warning: str | None
 
 

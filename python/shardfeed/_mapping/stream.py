@@ -138,7 +138,7 @@ class WorkerStream:
 
     def _count(self, made: Made, costs: Costs) -> None:
         self._costs.add(costs)
-        self._counters.add(made.disk_bytes, made.late_reads)
+        self._counters.add(*made.read)
         if self._started:
             self._costs.starting += max(0, perf_counter() - self._started - costs.reading - costs.functions)
             self._started = None

@@ -32,7 +32,7 @@ class _Worker:
         self._connection, self._buffers, self._generators = connection, buffers, generators
         self._stream: Stream | None = None
         self._budget: _native.Budget | None = None
-        self._counters, self._counted = _native.Counters(), (0, 0)
+        self._counters, self._counted = _native.Counters(), (0, 0, 0)
         self._check: RepeatCheck | None = None
         # The arrays of each message that the loader has yet to read.
         self._unread: deque[list[Array]] = deque()
@@ -108,10 +108,11 @@ class _Worker:
         batch, warning = self._mapper.make(self._stream, self._buffers.allocate, put), None
         if self._check:
             warning, self._check, self._mapper.functions = self._check.warning(), None, self._functions
-        before, self._counted = self._counted, (self._counters.disk_bytes, self._counters.late_reads)
+        counters = self._counters
+        before, self._counted = self._counted, (counters.disk_bytes, counters.swept_bytes, counters.late_reads)
         self._listed, self._batch_bytes = self._listed - 1, self._mapper.costs.bytes
-        disk_bytes, late_reads = self._counted[0] - before[0], self._counted[1] - before[1]
-        self._send(tuple(Made(batch, self._mapper.costs.members(), disk_bytes, late_reads, warning)), held)
+        read = tuple(now - then for now, then in zip(self._counted, before, strict=True))
+        self._send(tuple(Made(batch, self._mapper.costs.members(), read, warning)), held)
 
     def _send(self, message: Any, held: list[Array]) -> None:
         shared, offset = self._buffers.share_bytes(pickle.dumps(message))

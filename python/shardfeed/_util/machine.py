@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from shardfeed import _native
+
 from . import launchers
 
 ROOT = Path("/")
@@ -19,11 +21,6 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
-
-
-def _number(path: Path) -> int | None:
-    text = _text(path).strip()
-    return int(text) if text.isdigit() else None
 
 
 def _table(path: Path) -> dict[str, int]:
@@ -82,19 +79,15 @@ def physical_memory() -> int:
     return (table.get("MemTotal", 0) + table.get("SwapTotal", 0)) * 1024 or 1 << 46
 
 
+def memory_gauge() -> _native.MemoryGauge:
+    return _native.MemoryGauge(ROOT / "proc/meminfo", list(_cgroups("memory")))
+
+
 def available_memory() -> int:
     """Bytes that could hold data, the page cache included."""
-    available = _table(ROOT / "proc/meminfo").get("MemAvailable", 0) * 1024
-    if not available:
-        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else 4 << 30
-    for group in _cgroups("memory"):
-        stat = _table(group / "memory.stat")
-        cached = sum(stat.get(f"total_{kind}", stat.get(kind, 0)) for kind in ("active_file", "inactive_file"))
-        used = _number(group / "memory.current") or _number(group / "memory.usage_in_bytes") or 0
-        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            if limit := _number(group / name):
-                available = min(available, limit - max(0, used - cached))
-    return max(0, available)
+    if (available := memory_gauge().available()) is not None:
+        return available
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else 4 << 30
 
 
 def _local_layout() -> tuple[int, int]:

@@ -94,8 +94,15 @@ fn epoch(store: Store, stages: &[Stage], verify: bool) -> Result<Vec<Vec<u8>>> {
     let groups = vec![FieldGroup { fields: vec![0], bytes: 1e3, unshared: 1e3 }];
     // So large that each load is one sample, and has only that sample's blocks.
     let footprint = Footprint { groups, sample_bytes: vec![4e6], is_scattered: false, is_dense: true };
-    let budget =
-        Budget::new(&gatherer, &order, IoOptions::default(), machine, &footprint, Destination::default()).unwrap();
+    let budget = Budget::new(
+        &gatherer,
+        &order,
+        IoOptions::default(),
+        (machine, &Default::default()),
+        &footprint,
+        Destination::default(),
+    )
+    .unwrap();
     let counters = Arc::new(Counters::default());
     let mut pipeline =
         Pipeline::start(gatherer, order, 0, Vec::new(), Share::WHOLE, budget.settings, counters.clone())?;

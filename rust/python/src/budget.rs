@@ -7,6 +7,7 @@ use crate::{
 };
 use pyo3::prelude::*;
 use shardfeed_core::budget::{self, Destination, Refusal};
+use std::{path::PathBuf, sync::atomic::Ordering::Relaxed};
 
 #[pyclass(frozen)]
 pub struct IoOptions(budget::IoOptions);
@@ -35,6 +36,21 @@ impl Machine {
     #[pyo3(signature = (*, cores, ranks, available, claimed))]
     fn new(cores: usize, ranks: usize, available: f64, claimed: f64) -> Self {
         Self(budget::Machine { cores, ranks, available, claimed })
+    }
+}
+
+#[pyclass(frozen)]
+pub struct MemoryGauge(budget::MemoryGauge);
+
+#[pymethods]
+impl MemoryGauge {
+    #[new]
+    fn new(machine: PathBuf, cgroups: Vec<PathBuf>) -> Self {
+        Self(budget::MemoryGauge { machine, cgroups })
+    }
+
+    fn available(&self) -> Option<u64> {
+        self.0.available()
     }
 }
 
@@ -112,7 +128,7 @@ pub enum Outcome {
 
 /// A budget, or what there is too little memory for.
 #[pyfunction]
-#[pyo3(signature = (gatherer, order, options, machine, footprint, *, pinned, copied))]
+#[pyo3(signature = (gatherer, order, options, machine, gauge, footprint, *, pinned, copied))]
 #[expect(clippy::too_many_arguments, reason = "each is one kind of fact")]
 pub fn choose_budget(
     py: Python<'_>,
@@ -120,12 +136,13 @@ pub fn choose_budget(
     order: &Order,
     options: &IoOptions,
     machine: &Machine,
+    gauge: &MemoryGauge,
     footprint: &Footprint,
     pinned: bool,
     copied: bool,
 ) -> Result<Outcome> {
-    let destination = Destination { pinned, copied };
-    match py.detach(|| budget::Budget::new(&gatherer.0, &order.0, options.0, machine.0, &footprint.0, destination)) {
+    let (machine, destination) = ((machine.0, &gauge.0), Destination { pinned, copied });
+    match py.detach(|| budget::Budget::new(&gatherer.0, &order.0, options.0, machine, &footprint.0, destination)) {
         Ok(budget) => Ok(Outcome::Budget(Budget(budget))),
         Err(Refusal::Memory(shortage)) => Ok(Outcome::Shortage(shortage.into())),
         Err(Refusal::Storage(error)) => Err(error.into()),
@@ -159,6 +176,16 @@ impl Budget {
         &self.0.io
     }
 
+    #[getter]
+    fn may_sweep(&self) -> bool {
+        self.0.settings.sweep.is_some()
+    }
+
+    #[getter]
+    fn is_sweeping(&self) -> bool {
+        self.0.settings.sweep.as_ref().is_some_and(|sweep| sweep.is_running.load(Relaxed))
+    }
+
     // The rest lets tests see, and hold back, what the pipeline is started with.
 
     #[getter]
@@ -173,6 +200,10 @@ impl Budget {
 
     fn is_mapped(&self, field: usize) -> bool {
         !self.0.settings.routes[field].is_staged()
+    }
+
+    fn forbid_sweep(&mut self) {
+        self.0.settings.sweep = None;
     }
 
     fn set_lookahead(&mut self, samples: u64) {

@@ -29,7 +29,9 @@ mod _native {
     #[pymodule_export]
     use crate::{
         buckets::{Batching, BucketBatch, BucketEpoch, Buckets},
-        budget::{Budget, FieldGroup, Footprint, IoOptions, Machine, Need, Shortage, Supply, choose_budget},
+        budget::{
+            Budget, FieldGroup, Footprint, IoOptions, Machine, MemoryGauge, Need, Shortage, Supply, choose_budget,
+        },
         buffer::{Pool, PooledBuffer, copy},
         folder::{RemoteFolder, cache_grants, setting_name},
         gather::{BatchLayout, BufferSpec, Content, FieldSource, Gatherer},

@@ -40,8 +40,14 @@ impl Counters {
         self.0.disk_bytes.load(Relaxed)
     }
 
+    #[getter]
+    fn swept_bytes(&self) -> u64 {
+        self.0.swept_bytes.load(Relaxed)
+    }
+
     /// For what worker processes have read.
-    fn add(&self, disk_bytes: u64, late_reads: u64) {
+    fn add(&self, disk_bytes: u64, swept_bytes: u64, late_reads: u64) {
+        self.0.swept_bytes.fetch_add(swept_bytes, Relaxed);
         self.0.disk_bytes.fetch_add(disk_bytes, Relaxed);
         self.0.late_reads.fetch_add(late_reads, Relaxed);
     }

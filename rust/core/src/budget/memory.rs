@@ -90,6 +90,11 @@ impl Planner<'_> {
         Ok(of(prefetch.min(quarter), spare))
     }
 
+    /// Whether only the smallest fields are to be resident.
+    fn streams_all(&self) -> bool {
+        matches!(self.options.io, Io::Direct | Io::Sweep)
+    }
+
     /// Whether all the data can be resident beside these batches.
     pub(super) fn fits(&self, batches: &Batches) -> bool {
         let is_small = self.data_bytes < (1.0 - STREAMING_SHARE) * self.machine.available;
@@ -103,10 +108,32 @@ impl Planner<'_> {
         self.options.memory.map_or(shared, |memory| shared.min(self.processes() * (memory - own)))
     }
 
+    /// The bytes that the resident part and a brief staging may take together.
+    pub(super) fn room_beside(&self, batches: &Batches) -> f64 {
+        self.room(batches.bytes, FITTING_SHARE)
+    }
+
+    /// The bytes that each process may take for itself, if so many are `resident`.
+    pub(super) fn own_memory(&self, resident: f64) -> f64 {
+        let (available, copies) = (self.machine.available, if self.is_remote { self.ranks() } else { 1.0 });
+        let shared = (STREAMING_SHARE * available).min(FITTING_SHARE * available - self.machine.claimed);
+        let own = (shared - copies * resident) / self.ranks();
+        self.options.memory.map_or(own, |memory| own.min(memory - resident))
+    }
+
     fn least_staging(&self) -> f64 {
         let Some(window) = self.window else { return LEAST_STAGING.max(2.0 * self.sample_bytes) };
         let waste = if self.footprint.is_scattered || self.skips_in_blocks { 1.35 } else { 1.1 };
         window.min(self.samples) as f64 * self.sample_bytes * waste + LEAST_STAGING
+    }
+
+    /// What is set aside for batches, where data wants all the memory.
+    pub(super) fn buffers(&self, batches: &Batches) -> f64 {
+        match self.options.memory {
+            // For batches with one long sample.
+            Some(memory) if self.is_ragged => batches.bytes.max((memory / 4.0).floor().min(MOST_SPARE)),
+            _ => batches.bytes,
+        }
     }
 
     /// For data of which some is read into staging.
@@ -120,13 +147,9 @@ impl Planner<'_> {
         let usual = if self.is_remote { REMOTE_STAGING } else { USUAL_STAGING };
         let wanted = if self.window.is_some() { 2.0 * least } else { usual.max(2.0 * least).min(limit / 4.0) };
         let mut staging = least.max(wanted.min(limit - batches.bytes));
-        let buffers = match memory {
-            // For batches with one long sample.
-            Some(memory) if self.is_ragged => batches.bytes.max((memory / 4.0).floor().min(MOST_SPARE)),
-            _ => batches.bytes,
-        };
+        let buffers = self.buffers(batches);
         let mut resident = self.room(buffers + staging, STREAMING_SHARE);
-        if self.options.io == Io::Direct {
+        if self.streams_all() {
             // Labels should not cost a read each.
             return Ok(Shares { staging, resident: resident.min(data / 100.0) });
         }
@@ -150,7 +173,7 @@ impl Planner<'_> {
                 FieldRoutes { resident_samples: self.samples, resident: routes.resident, streamed: routes.resident };
             let mut bytes = group.bytes;
             if group.bytes > room {
-                let share = if self.options.io == Io::Direct || room <= 0.0 { 0.0 } else { room / group.unshared };
+                let share = if self.streams_all() || room <= 0.0 { 0.0 } else { room / group.unshared };
                 let resident_samples = (self.samples as f64 * share) as u64;
                 let resident = if resident_samples > 0 { routes.resident } else { routes.streamed };
                 chosen = FieldRoutes { resident_samples, resident, streamed: routes.streamed };

@@ -7,7 +7,9 @@ mod facts;
 mod memory;
 mod remote;
 mod routes;
+mod shortcuts;
 
+pub use crate::sys::MemoryGauge;
 pub use facts::{Destination, FieldGroup, Footprint, IoOptions, Machine};
 pub use memory::{Need, Shortage};
 pub use routes::Io;
@@ -17,7 +19,7 @@ use crate::{
     fetch::{FieldRoutes, REMOTE_GAP, Route, SMALL_DIRECT_READ},
     gather::{BufferSpec, Content, Gatherer},
     order::{Order, Shuffle},
-    pipeline::Settings,
+    pipeline::{Settings, WarmUp},
 };
 use decoding::Decoding;
 use memory::{Batches, Shares};
@@ -87,6 +89,7 @@ pub enum Refusal {
 struct Planner<'a> {
     options: IoOptions,
     machine: Machine,
+    gauge: &'a MemoryGauge,
     footprint: &'a Footprint,
     destination: Destination,
     samples: u64,
@@ -94,6 +97,8 @@ struct Planner<'a> {
     is_remote: bool,
     /// Whether consecutive samples lie anywhere.
     is_random: bool,
+    /// Whether they become known only a few batches ahead.
+    is_listed: bool,
     /// The samples that a block shuffle mixes at a time.
     window: Option<u64>,
     /// Whether a window takes only some samples of each block, and whether other processes here take the rest.
@@ -115,7 +120,7 @@ impl Budget {
         gatherer: &Gatherer,
         order: &Order,
         options: IoOptions,
-        machine: Machine,
+        (machine, gauge): (Machine, &MemoryGauge),
         footprint: &Footprint,
         destination: Destination,
     ) -> Result<Self, Refusal> {
@@ -134,12 +139,14 @@ impl Budget {
                 ..options
             },
             machine: Machine { cores: (machine.cores / processes).max(1), ranks: machine.ranks * processes, ..machine },
+            gauge,
             footprint,
             destination,
             samples: order.samples,
             is_ragged: gatherer.is_ragged(),
             is_remote: gatherer.view.is_remote,
             is_random: order.is_random(),
+            is_listed: matches!(order.shuffle, Shuffle::Listed),
             window: order.window().map(|turns| turns.div_ceil(processes as u64)),
             skips_in_blocks: processes > 1 || is_mixed,
             shares_blocks: order.window().is_some() && (processes > 1 || (is_mixed && machine.ranks > 1)),
@@ -149,7 +156,12 @@ impl Budget {
             scratch: decoding.scratch,
             data_bytes: footprint.groups.iter().fold(0.0, |bytes, group| bytes + group.bytes),
         };
-        planner.budget(gatherer)
+        match planner.budget(gatherer) {
+            Ok(budget) if options.io == Io::Sweep && budget.settings.sweep.is_none() => {
+                Planner { options: IoOptions { io: Io::Auto, ..planner.options }, ..planner }.budget(gatherer)
+            }
+            chosen => chosen,
+        }
     }
 }
 
@@ -198,6 +210,10 @@ impl Planner<'_> {
         self.batch_bytes < SMALL_BATCH && self.scratch == 0.0
     }
 
+    fn has_small_reads(&self) -> bool {
+        self.is_random && self.sample_bytes < SMALL_READ
+    }
+
     fn workers(&self) -> usize {
         let cores = self.machine.cores;
         if self.scratch > 0.0 {
@@ -208,8 +224,9 @@ impl Planner<'_> {
 
     fn budget(&self, gatherer: &Gatherer) -> Result<Budget, Refusal> {
         let batches = self.batches(self.workers()).map_err(Refusal::Memory)?;
-        let fits = !self.is_remote && self.fits(&batches);
-        let mut routes = Routes::choose(&gatherer.view.stores(), self.options.io, !fits).map_err(Refusal::Storage)?;
+        let fits = !self.is_remote && self.options.io != Io::Sweep && self.fits(&batches);
+        let streams = !fits || self.may_warm_up();
+        let mut routes = Routes::choose(&gatherer.view.stores(), self.options.io, streams).map_err(Refusal::Storage)?;
         if self.shares_blocks && !fits && matches!(self.options.io, Io::Auto | Io::Pread) {
             // So that the disk gives each block once. That evicts a mapped part, which would come back in huge pages.
             (routes.resident, routes.streamed) = (Route::Cached, Route::Cached);
@@ -224,30 +241,46 @@ impl Planner<'_> {
             false => self.make_resident(shares.resident, routes),
         };
         let (staging, resident_bytes) = (shares.staging.floor(), resident.iter().fold(0.0, |sum, bytes| sum + bytes));
+        let warm_up = self.warm_up(&batches, routes, &resident, staging);
+        let sweep = self.sweep(&gatherer.view, &batches, routes, (&by_field, &resident), staging).filter(|_| !fits);
+        let taken = match sweep {
+            Some(_) => self.own_memory(0.0) - self.buffers(&batches),
+            None => staging + resident_bytes / self.processes(),
+        } + self.workers() as f64 * self.scratch;
         Ok(Budget {
             io: self.options.io.describe(&by_field, self.is_remote),
-            settings: self.settings(routes, by_field, staging, fits),
-            supply: self
-                .supply(&batches, staging + resident_bytes / self.processes() + self.workers() as f64 * self.scratch),
+            settings: Settings { sweep, ..self.settings(routes, by_field, staging, fits, warm_up) },
+            supply: self.supply(&batches, taken),
             resident,
             resident_share: if self.data_bytes > 0.0 { resident_bytes / self.data_bytes } else { 1.0 },
         })
     }
 
-    fn settings(&self, routes: Routes, by_field: Vec<FieldRoutes>, staging: f64, fits: bool) -> Settings {
+    fn settings(
+        &self,
+        routes: Routes,
+        by_field: Vec<FieldRoutes>,
+        staging: f64,
+        fits: bool,
+        warm_up: Option<WarmUp>,
+    ) -> Settings {
         let (io, sample) = (self.options.io, self.sample_bytes);
         let ahead = if staging > 0.0 { staging } else { USUAL_STAGING };
-        let load_samples =
-            (((4.0 * MIB).min(ahead / 8.0) / sample) as u64).clamp(1, if self.is_random { 1024 } else { 65536 });
-        let small_reads = self.is_random && sample < SMALL_READ;
+        // A load of small requests is not to take seconds.
+        let (most_in_load, loads_ahead) = match (self.is_random, self.is_remote) {
+            (false, _) => (65536, 32),
+            (true, false) => (1024, 32),
+            (true, true) => (128, 16),
+        };
+        let load_samples = (((4.0 * MIB).min(ahead / 8.0) / sample) as u64).clamp(1, most_in_load);
+        let (small_reads, most_ahead) = (self.has_small_reads(), (32 * load_samples).min(loads_ahead * most_in_load));
         let only_direct_reads =
             routes.streamed == Route::Direct && (routes.resident == Route::Mapped || io == Io::Direct);
         let grouped = only_direct_reads && sample <= GROUPED_SAMPLE;
         // Beside small reads, loading a resident part in whole pages would hold up the first batches for seconds.
-        let worth_loading = fits || !(io == Io::Mmap || small_reads);
+        let worth_loading = fits || warm_up.is_some() || !(io == Io::Mmap || small_reads);
         // What is downloaded for an epoch that never comes has been paid for.
-        let most_ahead =
-            if self.is_remote { self.samples.clamp(load_samples, 32 * load_samples) } else { 32 * load_samples };
+        let most_ahead = if self.is_remote { self.samples.clamp(load_samples, most_ahead) } else { most_ahead };
         // The main thread of a worker process counts as one of those that gather.
         let is_worker = self.options.processes > 0;
         Settings {
@@ -255,7 +288,7 @@ impl Planner<'_> {
             consumer_helps: is_worker || self.has_small_batches(),
             piece: self.piece,
             whole_pages: routes.resident == Route::Mapped && self.footprint.is_dense && worth_loading,
-            routes: by_field,
+            routes: by_field.into(),
             readers: match (self.is_remote, small_reads && !grouped) {
                 (true, true) => 128,
                 (true, false) | (false, true) => 64,
@@ -270,6 +303,8 @@ impl Planner<'_> {
                 (true, true) | (false, false) => ORDERED_GAP,
                 (false, true) => RANDOM_GAP,
             },
+            warm_up,
+            sweep: None,
         }
     }
 

@@ -5,7 +5,6 @@ use crate::{
     fetch::{FieldRoutes, Route},
     view::View,
 };
-use std::collections::HashMap;
 
 /// Fields stay in memory up to a hundredth of the data, so that a label does not cost a request; or up to so many bytes.
 const SMALL_FIELDS: f64 = 64.0 * MIB;
@@ -16,13 +15,11 @@ impl Planner<'_> {
         let mut room = (room / self.ranks()).min(match self.options.io {
             Io::Auto => SMALL_FIELDS.max(self.data_bytes / 100.0),
             Io::Mmap => f64::INFINITY,
-            Io::Pread | Io::Direct => self.data_bytes / 100.0,
+            Io::Pread | Io::Direct | Io::Sweep => self.data_bytes / 100.0,
         });
         let mut by_field = vec![FieldRoutes::all(Route::Cached); view.selections.len()];
         let by_group = self.footprint.groups.iter().map(|group| {
-            let selections = view.selections[group.fields[0]].iter();
-            let columns: HashMap<_, _> = selections.map(|each| (each.slot, each.column().stored_bytes())).collect();
-            let bytes = columns.values().map(|&bytes| bytes as f64).sum::<f64>();
+            let bytes = view.stored_bytes(group.fields[0]) as f64;
             if bytes > room {
                 return 0.0;
             }

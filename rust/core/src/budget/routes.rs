@@ -22,6 +22,8 @@ pub enum Io {
     Pread,
     /// Reads that bypass the page cache, for all but small fields.
     Direct,
+    /// A sweep from the start, where one is possible.
+    Sweep,
 }
 
 impl Io {
@@ -31,6 +33,7 @@ impl Io {
             Self::Mmap => "mmap",
             Self::Pread => "pread",
             Self::Direct => "direct",
+            Self::Sweep => "sweep",
         }
     }
 
@@ -61,12 +64,12 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    /// `streams` says that the data does not all fit in memory. Only then is it worth a read to try direct ones.
+    /// `streams` says that not all will be read through the page cache. Only then is it worth a read to try direct ones.
     pub fn choose(stores: &[&Store], io: Io, streams: bool) -> Result<Self> {
         if stores.iter().any(|store| store.is_remote()) {
             return Ok(Self { resident: Route::Cached, streamed: Route::Cached, alignment: MIN_ALIGNMENT as u64 });
         }
-        let probe_direct = io == Io::Direct || (io == Io::Auto && streams);
+        let probe_direct = matches!(io, Io::Direct | Io::Sweep) || (io == Io::Auto && streams);
         let found = stores.iter().map(|store| store.abilities(probe_direct)).collect::<Result<Vec<_>>>()?;
         let (mappable, direct) = (found.iter().all(|each| each.map), found.iter().all(|each| each.direct.is_some()));
         require!(
@@ -78,7 +81,7 @@ impl Routes {
         let few_files = stores.iter().map(|store| store.index().files.len()).sum::<usize>() <= MAX_MAPS;
         let maps = mappable && few_files && !found.iter().any(|each| each.remote);
         let (resident, streamed) = match io {
-            Io::Auto => {
+            Io::Auto | Io::Sweep => {
                 (if maps { Route::Mapped } else { Route::Cached }, if direct { Route::Direct } else { Route::Uncached })
             }
             Io::Mmap => (Route::Mapped, Route::Mapped),

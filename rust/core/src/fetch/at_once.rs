@@ -11,7 +11,7 @@ pub const REMOTE_GAP: u64 = 256 << 10;
 pub fn fetch_at_once(view: &View, routes: &[FieldRoutes], verify: bool, samples: &Samples) -> Result<StagedBytes> {
     // It grows with the load, which holds all of it.
     let staging = Staging::new(0);
-    let mut planner = ReadPlanner::new(view, routes, verify, 1, REMOTE_GAP, &staging);
+    let mut planner = ReadPlanner::new(view, routes.into(), verify, 1, REMOTE_GAP, &staging);
     planner.add(samples, false)?;
     let (sender, planned) = crossbeam_channel::unbounded();
     let load = planner.stage(&mut Groups::new(sender, 1));

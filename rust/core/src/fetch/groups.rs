@@ -22,8 +22,8 @@ impl Groups {
     }
 
     pub(super) fn add(&mut self, read: Read) {
-        let alone = read.route != Route::Direct || read.len > SMALL_DIRECT_READ;
-        let other_file = self.unsent.last().is_none_or(|last| last.key() != read.key());
+        let alone = read.span.route != Route::Direct || read.span.len > SMALL_DIRECT_READ;
+        let other_file = self.unsent.last().is_none_or(|last| last.span.key() != read.span.key());
         if alone || (other_file && self.files >= self.most_files) {
             self.flush();
         }

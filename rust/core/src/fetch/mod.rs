@@ -1,7 +1,7 @@
 //! Makes the stored bytes of coming samples readable in time.
 //!
-//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a *load* at a time.
-//! Either way a `Reader` serves them by address, and reads on the spot whatever it does not find. So nothing in
+//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a *load* at a time:
+//! each by reads of its own, or many by a `Sweep`. Either way a `Reader` serves them by address, and reads on the spot whatever it does not find. So nothing in
 //! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it. Only
 //! a remote one has been tried often enough already, and fails its whole load.
 
@@ -12,8 +12,12 @@ mod planner;
 mod ranges;
 mod reader;
 mod reads;
+mod span;
 mod staged;
 mod staging;
+mod stretches;
+mod sweep;
+mod sweep_shape;
 
 pub(crate) use at_once::{REMOTE_GAP, fetch_at_once};
 pub(crate) use groups::{Groups, SMALL_DIRECT_READ};
@@ -22,10 +26,16 @@ pub(crate) use planner::ReadPlanner;
 pub(crate) use ranges::Ranges;
 pub(crate) use reader::{Fetched, FetchedColumn, Reader};
 pub(crate) use reads::{Read, Reads};
+pub(crate) use span::Span;
 pub(crate) use staged::StagedBytes;
 pub(crate) use staging::Staging;
+pub(crate) use stretches::{Step, Stretch};
+pub(crate) use sweep::Sweep;
+pub(crate) use sweep_shape::SweepShape;
+pub use sweep_shape::SweptData;
 
-use std::sync::atomic::AtomicU64;
+use crate::view::{Selection, View};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// A way to read stored bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,6 +87,11 @@ impl FieldRoutes {
 
 const ROUTES: usize = 4;
 
+/// Whose bytes one of a load's lists holds, and their route.
+pub(crate) fn list_of(view: &View, list: usize) -> (&Selection, Route) {
+    (view.slot(list / ROUTES), [Route::Mapped, Route::Cached, Route::Uncached, Route::Direct][list % ROUTES])
+}
+
 /// What a loader has read.
 #[derive(Default)]
 pub struct Counters {
@@ -84,4 +99,8 @@ pub struct Counters {
     pub disk_bytes: AtomicU64,
     /// Reads made on the spot by the thread that gathers.
     pub late_reads: AtomicU64,
+    /// Bytes that sweeps have read.
+    pub swept_bytes: AtomicU64,
+    /// Sweeps in a row that were not worth starting, or ended before they had paid for their first lap.
+    pub futile_sweeps: AtomicU32,
 }

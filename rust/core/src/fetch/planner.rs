@@ -1,9 +1,8 @@
 //! Turns coming samples into hints and reads.
 
 use super::{
-    FieldRoutes, Groups, Pages, ROUTES, Ranges, Read, Route, StagedBytes, Staging,
-    staged::{Progress, Regions},
-    staging::Chunk,
+    FieldRoutes, Groups, Pages, ROUTES, Ranges, Read, Route, Span, StagedBytes, Staging, list_of, staged::Regions,
+    staging::Filler,
 };
 use crate::{
     Error, Result,
@@ -21,19 +20,18 @@ use std::{
 pub(super) const MAX_READ: u64 = 1 << 20;
 /// The same from a remote store, where each has a long wait.
 const MAX_REQUEST: u64 = 8 << 20;
-const ALL_ROUTES: [Route; ROUTES] = [Route::Mapped, Route::Cached, Route::Uncached, Route::Direct];
 
 pub struct ReadPlanner<'a> {
     view: &'a View,
-    routes: &'a [FieldRoutes],
+    /// They may be changed between loads.
+    pub routes: Arc<[FieldRoutes]>,
     verify: bool,
     /// What the offsets, lengths and buffers of direct reads are multiples of.
     alignment: u64,
     /// Ranges this close are read together.
     gap: u64,
     staging: &'a Arc<Staging>,
-    /// The chunk being filled, and how much of it is.
-    current: Option<(Arc<Chunk>, usize)>,
+    filler: Filler,
     lists: Vec<Ranges>,
     locations: Vec<Location>,
     pieces: Pieces,
@@ -43,15 +41,15 @@ pub struct ReadPlanner<'a> {
 impl<'a> ReadPlanner<'a> {
     pub fn new(
         view: &'a View,
-        routes: &'a [FieldRoutes],
+        routes: Arc<[FieldRoutes]>,
         verify: bool,
         alignment: u64,
         gap: u64,
         staging: &'a Arc<Staging>,
     ) -> Self {
         let lists = (0..view.slots() * ROUTES).map(|_| Ranges::default()).collect();
-        let (locations, pieces, walk) = Default::default();
-        Self { view, routes, verify, alignment, gap, staging, current: None, lists, locations, pieces, walk }
+        let (filler, locations, pieces, walk) = Default::default();
+        Self { view, routes, verify, alignment, gap, staging, filler, lists, locations, pieces, walk }
     }
 
     /// Notes what these samples read. Mapped bytes are noted only if `mapped` is set.
@@ -67,7 +65,7 @@ impl<'a> ReadPlanner<'a> {
         if let failure @ Err(_) = self.view.pieces(&self.locations, &mut self.pieces) {
             return go_on(failure);
         }
-        for (selections, routes) in self.view.selections.iter().zip(self.routes) {
+        for (selections, routes) in self.view.selections.iter().zip(&*self.routes) {
             for (sample, (&location, &index)) in self.locations.iter().zip(&samples.indices).enumerate() {
                 let selection = &selections[location.leaf as usize];
                 let (route, _) = routes.of(index, selection.slot);
@@ -117,10 +115,11 @@ impl<'a> ReadPlanner<'a> {
 
     /// Finds room for the other bytes noted, waiting for it if need be, and starts their reads.
     pub fn stage(&mut self, groups: &mut Groups) -> StagedBytes {
-        let mut load = StagedBytes { lists: Vec::new(), chunks: Vec::new(), progress: Arc::new(Progress::default()) };
+        let (routes, progress) = (self.routes.clone(), Arc::default());
+        let mut load = StagedBytes { routes, lists: Vec::new(), chunks: Vec::new(), progress };
         let (mut lists, block) = (std::mem::take(&mut self.lists), self.alignment.max(sys::page_size() as u64));
         for (number, list) in lists.iter_mut().enumerate() {
-            let (selection, route) = (self.view.slot(number / ROUTES), ALL_ROUTES[number % ROUTES]);
+            let (selection, route) = list_of(self.view, number);
             let mut regions = Vec::new();
             if !list.is_empty() {
                 let column = selection.column();
@@ -148,6 +147,24 @@ impl<'a> ReadPlanner<'a> {
         load
     }
 
+    /// The bytes noted and their ranges, both counted again where they overlap.
+    pub fn noted(&self) -> (u64, u64) {
+        self.lists.iter().fold((0, 0), |(bytes, ranges), list| (bytes + list.bytes(), ranges + list.len() as u64))
+    }
+
+    /// Gives up the other bytes noted, for someone else to read: by list, ascending addresses within one extent each.
+    pub fn take_pieces(&mut self, longest: u64) -> Vec<Vec<Range<u64>>> {
+        let lists = self.lists.iter_mut().enumerate().map(|(number, list)| {
+            let (column, mut pieces) = (list_of(self.view, number).0.column(), Vec::with_capacity(list.len()));
+            for (extent, offsets) in list.drain().flat_map(|range| column.split(range)) {
+                let base = column.addresses(extent).start;
+                pieces.extend(in_reads(base + offsets.start..base + offsets.end, 0, 1, longest));
+            }
+            pieces
+        });
+        lists.collect()
+    }
+
     /// Plans one read of `group`, which are offsets in an extent. If it would bring much that is not wanted, only the
     /// wanted pieces are kept, so that staging never holds much more than the samples.
     fn place(
@@ -159,45 +176,30 @@ impl<'a> ReadPlanner<'a> {
         load: &mut StagedBytes,
         regions: &mut Vec<(u64, (*const u8, usize))>,
     ) -> Option<Read> {
-        let column = selection.column();
-        let (address, extent) = (column.addresses(extent).start, &column.extents[extent]);
-        let (first, last) = (group[0].start, group[group.len() - 1].end);
-        let alignment = if route == Route::Direct { self.alignment } else { 1 };
-        let offset = (extent.offset + first) / alignment * alignment;
-        let len = ((extent.offset + last).next_multiple_of(alignment) - offset) as usize;
-        let within = |at: u64| (extent.offset + at - offset) as usize;
+        let (column, first, last) = (selection.column(), group[0].start, group[group.len() - 1].end);
+        let (address, span) =
+            (column.addresses(extent).start, Span::new(selection, route, extent, first..last, self.alignment));
+        let within = |at: u64| (column.extents[extent].offset + at - span.offset) as usize;
         let wanted = group.iter().map(|piece| (piece.end - piece.start) as usize).sum::<usize>();
         let mut pieces = Vec::new();
-        let (chunk, target) = if len <= wanted + wanted / 4 {
-            let (chunk, target) = self.allocate(len, alignment.max(64) as usize, load)?;
-            let start = chunk.start().wrapping_add(target + within(first));
-            regions.push((address + first, (start.cast_const(), (last - first) as usize)));
-            (chunk, target)
+        let target = if span.len <= wanted + wanted / 4 {
+            let alignment = if route == Route::Direct { self.alignment as usize } else { 64 };
+            let target = self.filler.allocate(self.staging, span.len, alignment, &mut load.chunks)?;
+            regions.push((address + first, (target.wrapping_add(within(first)).cast_const(), (last - first) as usize)));
+            target
         } else {
-            let (chunk, target) = self.allocate(wanted, 1, load)?;
-            let mut start = chunk.start().wrapping_add(target).cast_const();
+            let target = self.filler.allocate(self.staging, wanted, 1, &mut load.chunks)?;
+            let mut start = target.cast_const();
             for piece in group {
                 pieces.push(within(piece.start)..within(piece.end));
                 regions.push((address + piece.start, (start, (piece.end - piece.start) as usize)));
                 start = start.wrapping_add((piece.end - piece.start) as usize);
             }
-            (chunk, target)
+            target
         };
-        let (store, file, progress) = (selection.store.clone(), extent.file as usize, load.progress.clone());
-        Some(Read { store, file, route, offset, len, needed: within(last), chunk, target, pieces, progress })
-    }
-
-    fn allocate(&mut self, len: usize, alignment: usize, load: &mut StagedBytes) -> Option<(Arc<Chunk>, usize)> {
-        self.current.take_if(|(_, used)| used.next_multiple_of(alignment) + len > self.staging.chunk);
-        if self.current.is_none() {
-            self.current = Some((Arc::new(self.staging.take(load.chunks.len())?), 0));
-        }
-        let (chunk, used) = self.current.as_mut()?;
-        if load.chunks.last().is_none_or(|last| !Arc::ptr_eq(last, chunk)) {
-            load.chunks.push(chunk.clone());
-        }
-        *used = used.next_multiple_of(alignment) + len;
-        Some((chunk.clone(), *used - len))
+        let chunk = load.chunks.last()?.clone();
+        let target = target.addr() - chunk.start().addr();
+        Some(Read { span, chunk, target, pieces, progress: load.progress.clone() })
     }
 }
 

@@ -7,6 +7,8 @@ pub struct Ranges {
     list: Vec<Range<u64>>,
     /// The length after the last merge.
     merged: usize,
+    /// What has been added, with overlaps that only a merge finds.
+    bytes: u64,
 }
 
 impl Ranges {
@@ -15,9 +17,11 @@ impl Ranges {
         match self.list.last_mut() {
             _ if range.is_empty() => {}
             Some(last) if range.start <= last.end && last.start <= range.end => {
+                self.bytes += last.start.saturating_sub(range.start) + range.end.saturating_sub(last.end);
                 *last = last.start.min(range.start)..last.end.max(range.end);
             }
             _ => {
+                self.bytes += range.end - range.start;
                 self.list.push(range);
                 // Overlapping windows add the same bytes again and again.
                 if self.list.len() > 2 * self.merged + (1 << 16) {
@@ -43,10 +47,19 @@ impl Ranges {
         self.list.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
+    /// No fewer than it covers.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Empties the set, in ascending order.
     pub fn drain(&mut self) -> std::vec::Drain<'_, Range<u64>> {
         self.merge();
-        self.merged = 0;
+        (self.merged, self.bytes) = (0, 0);
         self.list.drain(..)
     }
 }

@@ -13,7 +13,9 @@ pub struct Fetched<'a> {
 }
 
 impl<'a> Fetched<'a> {
+    /// `routes` are for samples that have no load.
     pub fn new(routes: &'a [FieldRoutes], load: Option<&'a StagedBytes>, counters: &'a Counters) -> Self {
+        let routes = load.map_or(routes, |load| &load.routes);
         Self { routes, lists: load.and_then(StagedBytes::lists), counters }
     }
 

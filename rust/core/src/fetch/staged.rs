@@ -1,7 +1,7 @@
 //! The staged bytes of a stretch of samples.
 #![allow(unsafe_code)]
 
-use super::staging::Chunk;
+use super::{FieldRoutes, staging::Chunk};
 use crate::{Error, Result, lookup::Lookup};
 use std::sync::{
     Arc, OnceLock,
@@ -9,6 +9,8 @@ use std::sync::{
 };
 
 pub struct StagedBytes {
+    /// Those that it was planned for.
+    pub(super) routes: Arc<[FieldRoutes]>,
     /// By slot, then by route.
     pub(super) lists: Vec<Regions>,
     pub(super) chunks: Vec<Arc<Chunk>>,

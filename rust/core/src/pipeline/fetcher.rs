@@ -1,65 +1,152 @@
-//! The thread that runs ahead of the workers, and the threads that read for it.
+//! The thread that runs ahead of the workers, and plans the reads of the coming samples.
 
-use super::Shared;
+use super::{Shared, threads::Threads, timeline::Load};
 use crate::{
-    fetch::{Groups, Pages, Read, ReadPlanner, Reads},
+    Result,
+    fetch::{FieldRoutes, Groups, Pages, ReadPlanner, StagedBytes},
     order::Samples,
     sys,
 };
-use crossbeam_channel::Receiver;
-use std::sync::{PoisonError, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, PoisonError, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 /// Hints stop after this many rounds in a row have found everything cached, at first and at most.
 const PATIENCE: (u32, u32) = (2, 256);
 
-/// Plans the coming samples. `reads` is `None` if all of them are mapped.
-pub fn fetch(shared: &Shared, mut reads: Option<Groups>) {
-    let (settings, gatherer) = (&shared.settings, &shared.gatherer);
-    let mut planner = ReadPlanner::new(
-        &gatherer.view,
-        &settings.routes,
-        gatherer.verify,
-        settings.alignment,
-        settings.gap,
-        &shared.staging,
-    );
-    let mut samples = Samples::default();
-    let (mut tick, mut pages) = (0, settings.whole_pages.then(Pages::default));
-    let mut watch = CacheWatch { quiet: 0, patience: PATIENCE.0 };
-    while let Some(mut cold) = wait_for_turn(shared, &mut tick, reads.is_some()) {
-        let (coming, mut hinted) = (shared.timeline.load(tick, settings.load_samples), false);
-        let mut planned = Ok(());
-        for piece in coming.pieces(settings.load_samples) {
-            if shared.is_stopped() || planned.is_err() || !(cold || reads.is_some()) {
+pub struct Fetcher<'a> {
+    pub threads: &'a Threads,
+    pub shared: &'a Shared,
+    pub planner: ReadPlanner<'a>,
+    /// `None` if all samples are mapped.
+    pub readers: Option<Groups>,
+    /// The first tick that has no load yet.
+    pub tick: u64,
+    /// Whether mapped data is asked for.
+    pub cold: bool,
+    samples: Samples,
+    /// Those to load, if mapped data comes in whole pages, and whether any samples have wanted one.
+    pages: Option<Pages<'a>>,
+    hinted: bool,
+    watch: CacheWatch,
+}
+
+impl Shared {
+    pub(super) fn planner(&self, routes: Arc<[FieldRoutes]>) -> ReadPlanner<'_> {
+        let Self { gatherer, settings, staging, .. } = self;
+        ReadPlanner::new(&gatherer.view, routes, gatherer.verify, settings.alignment, settings.gap, staging)
+    }
+}
+
+impl<'a> Fetcher<'a> {
+    pub fn new(threads: &'a Threads, readers: Option<Groups>) -> Self {
+        let shared = &*threads.shared;
+        Self {
+            threads,
+            shared,
+            planner: shared.planner(shared.settings.routes.clone()),
+            readers,
+            tick: 0,
+            cold: false,
+            samples: Samples::default(),
+            pages: shared.settings.whole_pages.then(Pages::default),
+            hinted: false,
+            watch: CacheWatch { quiet: 0, patience: PATIENCE.0 },
+        }
+    }
+
+    /// Sleeps until there is something to fetch. Returns `false` to stop.
+    pub fn wait_for_turn(&mut self) -> bool {
+        let shared = self.shared;
+        let mut queue = shared.lock();
+        while !shared.is_stopped() {
+            (self.tick, self.cold) = (queue.taken.max(self.tick), queue.cold);
+            let due = self.tick.saturating_sub(shared.settings.lookahead);
+            let wanted = self.readers.is_some() || self.cold;
+            if wanted && queue.taken >= due && self.tick < shared.timeline.known() {
+                return true;
+            }
+            queue.fetcher_waits_for = wanted.then_some(due);
+            queue = shared.for_fetcher.wait(queue).unwrap_or_else(PoisonError::into_inner);
+        }
+        false
+    }
+
+    /// Sleeps until the workers have got to a tick, for at most `patience`. Returns whether they have.
+    pub fn wait_for_workers(&mut self, tick: u64, patience: Duration) -> bool {
+        let mut queue = self.shared.lock();
+        if queue.taken < tick && !self.shared.is_stopped() {
+            queue.fetcher_waits_for = Some(tick);
+            queue = self.shared.for_fetcher.wait_timeout(queue, patience).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        self.cold = queue.cold;
+        queue.taken >= tick
+    }
+
+    /// Fetches the next load: the rest of its window, or else at most so many samples.
+    pub fn load(&mut self, samples: u64) {
+        let coming = self.shared.timeline.load(self.tick, samples);
+        let planned = self.note(&coming);
+        // The staged reads are started first, so that they run while the pages load.
+        let load = self.readers.as_mut().map(|readers| self.planner.stage(readers));
+        self.load_pages();
+        if let Some(load) = load {
+            planned.unwrap_or_else(|error| load.fail(error));
+            self.hand_over(coming.ticks.end, load);
+        } else {
+            // Should the disk be needed again, start from wherever the workers are by then.
+            self.tick = if self.cold { coming.ticks.end } else { 0 };
+        }
+    }
+
+    /// Gives the workers the load that ends at this tick.
+    pub fn hand_over(&mut self, end: u64, load: StagedBytes) {
+        self.tick = end;
+        let mut queue = self.shared.lock();
+        queue.add_load(end, load);
+        self.shared.release(queue);
+    }
+
+    /// Tells the planner of some samples, and asks for their mapped bytes if those are cold.
+    pub fn note(&mut self, coming: &Load) -> Result<()> {
+        for piece in coming.pieces(self.shared.settings.load_samples) {
+            if self.shared.is_stopped() || !(self.cold || self.readers.is_some()) {
                 break;
             }
-            shared.timeline.samples_to_load(&coming, piece, &mut samples);
+            self.shared.timeline.samples_to_load(coming, piece, &mut self.samples);
             let before = sys::usage().disk_bytes;
-            planned = planner.add(&samples, cold);
-            if planner.hint(pages.as_mut()) {
-                hinted = true;
-                if pages.is_none() {
-                    cold = watch.note(shared, sys::usage().disk_bytes - before);
+            let planned = self.planner.add(&self.samples, self.cold);
+            if self.planner.hint(self.pages.as_mut()) {
+                self.hinted = true;
+                if self.pages.is_none() {
+                    self.cold = self.watch.note(self.shared, sys::usage().disk_bytes - before);
                 }
             }
+            planned?;
         }
-        // The staged reads are started first, so that they run while the pages load.
-        let load = reads.as_mut().map(|reads| planner.stage(reads));
-        if let Some(pages) = pages.as_mut().filter(|_| hinted) {
-            cold = watch.note(shared, pages.load(|| shared.is_stopped()));
-            if !cold {
+        Ok(())
+    }
+
+    /// Waits for the whole pages that the samples noted so far lie in.
+    pub fn load_pages(&mut self) {
+        if let (true, Some(pages)) = (std::mem::take(&mut self.hinted), &mut self.pages) {
+            self.cold = self.watch.note(self.shared, pages.load(|| self.shared.is_stopped()));
+            if !self.cold {
                 pages.forget();
             }
         }
-        tick = coming.ticks.end;
-        if let Some(load) = load {
-            planned.unwrap_or_else(|error| load.fail(error));
-            let mut queue = shared.lock();
-            queue.add_load(tick, load);
-            shared.release(queue);
-        } else if !cold {
-            tick = 0; // should the disk be needed again, start from wherever the workers are by then
-        }
+    }
+
+    /// Reads on other routes from here on, into at most so many bytes of staging.
+    pub fn switch(&mut self, routes: Arc<[FieldRoutes]>, staging: usize) {
+        self.planner = self.shared.planner(routes);
+        self.shared.staging.limit_to(staging);
+    }
+
+    /// Goes back to what the settings say.
+    pub fn switch_back(&mut self) {
+        self.switch(self.shared.settings.routes.clone(), self.shared.settings.staging);
     }
 }
 
@@ -80,30 +167,5 @@ impl CacheWatch {
         *self = Self { quiet: 0, patience: PATIENCE.1.min(2 * self.patience) };
         shared.lock().cold = false;
         false
-    }
-}
-
-/// Sleeps until there is something to fetch at `tick`. Returns whether the mapped data is cold, or `None` to stop.
-fn wait_for_turn(shared: &Shared, tick: &mut u64, staged: bool) -> Option<bool> {
-    let mut queue = shared.lock();
-    while !shared.is_stopped() {
-        *tick = queue.taken.max(*tick);
-        let due = tick.saturating_sub(shared.settings.lookahead);
-        let wanted = staged || queue.cold;
-        if wanted && queue.taken >= due && *tick < shared.timeline.known() {
-            return Some(queue.cold);
-        }
-        queue.fetcher_waits_for = wanted.then_some(due);
-        queue = shared.for_fetcher.wait(queue).unwrap_or_else(PoisonError::into_inner);
-    }
-    None
-}
-
-pub fn read(shared: &Shared, reads: &Reads, queue: &Receiver<Vec<Read>>) {
-    let mut aio = None;
-    for group in queue.iter().take_while(|_| !shared.is_stopped()) {
-        if reads.perform(group, &mut aio) {
-            shared.release(shared.lock());
-        }
     }
 }

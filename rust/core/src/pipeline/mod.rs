@@ -3,25 +3,32 @@
 mod fetcher;
 mod lists;
 mod queue;
+mod settings;
+mod sweeping;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod timeline;
+mod trial;
 mod tuner;
+mod warming;
 mod workers;
 
 pub use lists::List;
 pub use queue::Status;
+pub use settings::{Settings, SweepSettings, WarmUp};
 pub use timeline::Share;
 
 use crate::{
     Error, Result,
-    error::{catch_panic, require},
-    fetch::{Counters, FieldRoutes, Groups, Reads, Staging},
+    error::require,
+    fetch::{Counters, FieldRoutes, Reads, Staging},
     gather::{Batch, BatchLayout, Buffer, Gatherer},
     order::{Order, RankProgress, Samples},
-    sys, waiting,
+    sys,
 };
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use fetcher::Fetcher;
 use queue::Queue;
 use std::{
     ops::Range,
@@ -29,38 +36,11 @@ use std::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread,
     time::{Duration, Instant},
 };
+use threads::Threads;
 use timeline::Timeline;
 use workers::Worker;
-
-/// How a pipeline runs, as a [`Budget`](crate::budget::Budget) has chosen. These change the speed and nothing else.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The number of threads that gather. With none, the consumer does it all.
-    pub workers: usize,
-    /// Whether the consumer gathers while it waits, which saves two context switches a batch.
-    pub consumer_helps: bool,
-    /// The most samples that are made at once. A larger batch is handed over in pieces.
-    pub piece: u64,
-    /// Whether mapped data is loaded in whole huge pages, and not just where it is needed.
-    pub whole_pages: bool,
-    /// How each field is read.
-    pub routes: Vec<FieldRoutes>,
-    /// The number of threads that read.
-    pub readers: usize,
-    /// The bytes that reads may land in.
-    pub staging: usize,
-    /// The number of samples whose reads are planned at a time.
-    pub load_samples: u64,
-    /// How many samples ahead of the workers a load may start.
-    pub lookahead: u64,
-    /// What the offsets, lengths and buffers of direct reads are multiples of.
-    pub alignment: u64,
-    /// Ranges this many bytes apart, or fewer, are read together.
-    pub gap: u64,
-}
 
 struct Shared {
     gatherer: Arc<Gatherer>,
@@ -68,6 +48,7 @@ struct Shared {
     settings: Settings,
     counters: Arc<Counters>,
     staging: Arc<Staging>,
+    reads: Reads,
     queue: Mutex<Queue>,
     for_workers: Condvar,
     for_consumer: Condvar,
@@ -115,6 +96,21 @@ impl Shared {
 
     fn is_stopped(&self) -> bool {
         self.stopped.load(Relaxed)
+    }
+}
+
+/// What the fetching thread does.
+fn run_ahead(fetcher: &mut Fetcher) {
+    let settings = &fetcher.shared.settings;
+    if let Some(warm_up) = &settings.warm_up {
+        warming::warm_up(fetcher, warm_up);
+    }
+    let mut trial = settings.sweep.as_ref().map(|sweep| trial::Trial::new(fetcher.shared, sweep));
+    while fetcher.wait_for_turn() {
+        match trial.as_mut().and_then(|trial| trial.judge(fetcher)) {
+            Some(start) => sweeping::sweep(fetcher, start),
+            None => fetcher.load(settings.load_samples),
+        }
     }
 }
 
@@ -172,51 +168,28 @@ impl Pipeline {
         let shared = Arc::new(Shared {
             gatherer,
             timeline,
+            reads: Reads::new(threads::files_allowed().min(4096), counters.clone()),
             counters,
             staging: Staging::new(settings.staging),
+            queue: Mutex::new(Queue::new(staged || settings.warm_up.is_some(), cold)),
             settings,
-            queue: Mutex::new(Queue::new(staged, cold)),
             for_workers: Condvar::new(),
             for_consumer: Condvar::new(),
             for_fetcher: Condvar::new(),
             stopped: Arc::default(),
         });
         let (token, alive) = crossbeam_channel::bounded(0);
+        let threads = Threads::new(shared.clone(), token);
         let pipeline = Self { shared, submitted: 0, helper: Worker::default(), alive };
-        let reads = if staged { Some(pipeline.spawn_readers(&token)?) } else { None };
-        pipeline.spawn("sf-fetch", &token, move |shared| fetcher::fetch(shared, reads))?;
+        let readers = staged.then(|| threads.spawn_readers()).transpose()?;
+        threads.spawn("sf-fetch", move |threads| run_ahead(&mut Fetcher::new(threads, readers)))?;
         for _ in 0..pipeline.shared.settings.workers {
-            pipeline.spawn("sf-gather", &token, |shared| {
+            threads.spawn("sf-gather", |threads| {
                 sys::yield_to_waker();
-                workers::work(shared);
+                workers::work(&threads.shared);
             })?;
         }
         Ok(pipeline)
-    }
-
-    fn spawn(&self, name: &str, token: &Sender<()>, body: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
-        let (shared, token) = (self.shared.clone(), token.clone());
-        let started = thread::Builder::new().name(name.into()).spawn(move || {
-            waiting::obey(shared.stopped.clone());
-            if let Err(error) = catch_panic(|| body(&shared)) {
-                shared.stop(Some(error));
-            }
-            drop((shared, token));
-        });
-        started.map(drop).map_err(|cause| Error::io("start the thread", name.as_ref(), cause))
-    }
-
-    fn spawn_readers(&self, token: &Sender<()>) -> Result<Groups> {
-        // The readers may hold as many files again beyond those kept open, and a process may have several loaders.
-        let share = (sys::descriptor_limit() / 10).max(2);
-        let reads = Arc::new(Reads::new(share.min(4096), self.shared.counters.clone()));
-        let (sender, receiver) = crossbeam_channel::unbounded();
-        let readers = self.shared.settings.readers.min(share);
-        for _ in 0..readers {
-            let (reads, receiver) = (reads.clone(), receiver.clone());
-            self.spawn("sf-read", token, move |shared| fetcher::read(shared, &reads, &receiver))?;
-        }
-        Ok(Groups::new(sender, share / readers))
     }
 
     /// Names one more batch, whose reads may then begin.
@@ -282,9 +255,11 @@ impl Pipeline {
             if let Some(job) = shared.consumer_helps(&queue).then(|| queue.take_job()).flatten() {
                 queue = self.helper.perform(shared, queue, job);
             } else {
+                let since = Instant::now();
                 queue.consumer_waits = true;
                 queue = shared.for_consumer.wait_timeout(queue, left).unwrap_or_else(PoisonError::into_inner).0;
                 queue.consumer_waits = false;
+                queue.consumer_waited += since.elapsed();
             }
         }
     }

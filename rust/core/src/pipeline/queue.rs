@@ -2,7 +2,7 @@
 
 use super::tuner::Tuner;
 use crate::{Error, Result, fetch::StagedBytes, gather::Batch};
-use std::{collections::VecDeque, ops::Range, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 /// A batch is shared out in jobs that are each about the work of copying this many bytes.
 const JOB: u64 = 2 << 20;
@@ -11,8 +11,10 @@ const JOB: u64 = 2 << 20;
 pub struct Queue {
     /// Submitted and not yet handed back.
     batches: VecDeque<PendingBatch>,
-    /// Each load, with the tick at which it ends. `None` if all is mapped.
-    loads: Option<VecDeque<(u64, Arc<StagedBytes>)>>,
+    /// Each load, with the tick at which it ends.
+    loads: VecDeque<(u64, Arc<StagedBytes>)>,
+    /// Whether the samples after those wait for a load. If not, they are all mapped.
+    pub needs_loads: bool,
     /// The first tick that no job has taken.
     pub taken: u64,
     /// Whether mapped data has been coming from the disk, so that it is worth asking for ahead.
@@ -21,6 +23,8 @@ pub struct Queue {
     pub tuner: Tuner,
     pub idle_workers: usize,
     pub consumer_waits: bool,
+    /// For how long it has, in all.
+    pub consumer_waited: Duration,
     /// The fetcher sleeps until `taken` gets here.
     pub fetcher_waits_for: Option<u64>,
     /// Why the threads stopped by themselves, if they did.
@@ -59,8 +63,8 @@ pub struct Job {
 }
 
 impl Queue {
-    pub fn new(staged: bool, cold: bool) -> Self {
-        Self { loads: staged.then(VecDeque::new), cold, ..Self::default() }
+    pub fn new(needs_loads: bool, cold: bool) -> Self {
+        Self { needs_loads, cold, ..Self::default() }
     }
 
     /// Whether jobs have been done, and lately without waiting for the disk.
@@ -83,12 +87,17 @@ impl Queue {
     }
 
     pub fn add_load(&mut self, end: u64, load: StagedBytes) {
-        self.loads.get_or_insert_default().push_back((end, Arc::new(load)));
+        self.loads.push_back((end, Arc::new(load)));
+    }
+
+    /// Whether the reads are barely ahead of the workers.
+    pub fn is_starved(&self) -> bool {
+        self.loads.get(1).is_none_or(|(_, load)| !load.is_ready())
     }
 
     pub fn has_job(&self) -> bool {
         self.batches.back().is_some_and(|pending| self.taken < pending.ticks.end)
-            && self.loads.as_ref().is_none_or(|loads| loads.front().is_some_and(|(_, load)| load.is_ready()))
+            && self.loads.front().map_or(!self.needs_loads, |(_, load)| load.is_ready())
     }
 
     pub fn take_job(&mut self) -> Option<Job> {
@@ -97,13 +106,12 @@ impl Queue {
         }
         let (start, pending) = (self.taken, &self.batches[self.batch_of(self.taken)]);
         let mut end = pending.ticks.end.min(start + pending.per_job);
-        let load = self.loads.as_mut().and_then(|loads| {
-            let (load_end, load) = loads.front()?.clone();
+        let load = self.loads.front().cloned().map(|(load_end, load)| {
             if load_end <= end {
                 end = load_end;
-                loads.pop_front();
+                self.loads.pop_front();
             }
-            Some(load)
+            load
         });
         self.taken = end;
         Some(Job {

@@ -22,13 +22,15 @@ fn without_fields() -> Pipeline {
         consumer_helps: false,
         piece: u64::MAX,
         whole_pages: false,
-        routes: Vec::new(),
+        routes: Arc::default(),
         readers: 1,
         staging: 0,
         load_samples: 1,
         lookahead: 1,
         alignment: 512,
         gap: 0,
+        warm_up: None,
+        sweep: None,
     };
     Pipeline::start(Arc::new(gatherer), order, 0, Vec::new(), Share::WHOLE, settings, Arc::default()).unwrap()
 }
@@ -36,12 +38,11 @@ fn without_fields() -> Pipeline {
 #[test]
 fn a_panic_with_the_lock_held_is_reported_and_ends_the_other_threads() {
     let (pipeline, (token, alive)) = (without_fields(), crossbeam_channel::bounded(0));
-    let panics = |shared: &Shared| {
-        let _queue = shared.lock();
+    let panics = |threads: &Threads| {
+        let _queue = threads.shared.lock();
         panic!("on purpose");
     };
-    pipeline.spawn("panics", &token, panics).unwrap();
-    drop(token);
+    Threads::new(pipeline.shared.clone(), token).spawn("panics", panics).unwrap();
     for threads in [&alive, &pipeline.alive] {
         assert_eq!(threads.recv_timeout(Duration::from_secs(60)), Err(RecvTimeoutError::Disconnected));
     }

@@ -3,7 +3,7 @@
 use super::{StorageFile, Store};
 use crate::{
     Error, Result,
-    format::{self, Crc, Id, TRAILER},
+    format::{self, Crc, Extent, Id, TRAILER},
     memory::Memory,
     sys,
 };
@@ -212,6 +212,15 @@ impl Store {
                 .iter()
                 .filter_map(|mapping| mapping.get()?.0.as_ref())
                 .for_each(|mapped| sys::fault_in_huge_pages(&mapped.map));
+        }
+    }
+
+    /// Frees the page cache that holds an extent.
+    pub(crate) fn evict(&self, extent: &Extent) {
+        let (number, start) = (extent.file as usize, extent.offset as usize);
+        let map = self.maps[number].get().and_then(|mapping| mapping.0.as_ref()).map(|mapped| &mapped.map);
+        if let Some(file) = self.open_file(number).ok().as_ref().and_then(|file| file.as_local()) {
+            sys::evict(file, map, start..start + extent.stored_bytes as usize);
         }
     }
 

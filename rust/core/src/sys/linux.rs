@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Usage;
-use memmap2::{Advice, Mmap, MmapMut};
+use memmap2::{Advice, Mmap, MmapMut, UncheckedAdvice};
 use rustix::{
     fs::{self, OFlags, fadvise, fcntl_setfl},
     process::{Resource, getrlimit},
@@ -85,6 +85,15 @@ pub fn read_uncached(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<
         let _ = fadvise(file, start, NonZero::new(end - start), fs::Advice::DontNeed);
     }
     Ok(count)
+}
+
+/// Takes a range of a file out of this process's mapping of it, and out of the page cache unless others have it mapped.
+pub fn evict(file: &File, map: Option<&Mmap>, range: Range<usize>) {
+    // SAFETY: the mapping is shared and never written to, so its pages come back as they were.
+    let _ = map.map(|map| unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) });
+    if let len @ Some(_) = NonZero::new(range.len() as u64) {
+        let _ = fadvise(file, range.start as u64, len, fs::Advice::DontNeed);
+    }
 }
 
 /// Starts writing `file` to disk, so that the final sync has little left to wait for.

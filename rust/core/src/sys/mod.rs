@@ -16,7 +16,9 @@ mod portable;
 #[cfg(not(target_os = "linux"))]
 pub use portable::*;
 
+mod gauge;
 mod process;
+pub use gauge::MemoryGauge;
 pub use process::Process;
 
 use std::{

@@ -45,6 +45,8 @@ pub fn stated_alignment(_: &File) -> Option<usize> {
     None
 }
 
+pub fn evict(_: &File, _: Option<&Mmap>, _: Range<usize>) {}
+
 pub fn start_writeback(_: &File) {}
 
 /// Watches nothing: a mapped file that is cut short ends the process.

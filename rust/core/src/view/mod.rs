@@ -105,6 +105,12 @@ impl View {
         &self.selections[field][leaf]
     }
 
+    /// Of all the columns that a field reads.
+    pub fn stored_bytes(&self, field: usize) -> u64 {
+        let columns = self.selections[field].iter().map(|each| (each.slot, each.column().stored_bytes()));
+        columns.collect::<HashMap<_, _>>().values().sum()
+    }
+
     /// Each store once.
     pub fn stores(&self) -> Vec<&Store> {
         let mut seen = std::collections::HashSet::new();

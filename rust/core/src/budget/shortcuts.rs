@@ -1,0 +1,92 @@
+//! Two ways round small random reads, which get a tenth of a disk's rate: a warm-up for data that will stay in memory,
+//! and a sweep for data that will not.
+
+use super::{Io, MIB, Planner, memory::Batches, routes::Routes};
+use crate::{
+    fetch::{FieldRoutes, Route, SweepShape, SweptData},
+    memory::HUGE_PAGE,
+    pipeline::{SweepSettings, WarmUp},
+    view::View,
+};
+use std::sync::Arc;
+
+/// Less data than this is loaded at once.
+const WORTH_WARMING: f64 = 64.0 * MIB;
+/// The staging of a warm-up, at least and at most.
+const WARMING_STAGING: (f64, f64) = (8.0 * MIB, 32.0 * MIB);
+/// Fields up to this share of the data are not worth a read for each sample.
+const SMALL_FIELDS: f64 = 0.01;
+
+impl Planner<'_> {
+    /// Whether a warm-up could be of use, if direct reads work.
+    pub(super) fn may_warm_up(&self) -> bool {
+        self.options.io == Io::Auto
+            && self.has_small_reads()
+            && self.footprint.is_dense
+            && self.data_bytes >= WORTH_WARMING
+    }
+
+    /// `resident` has each group's bytes. If that is less than half, a sweep is likely to want their memory.
+    pub(super) fn warm_up(&self, batches: &Batches, routes: Routes, resident: &[f64], staging: f64) -> Option<WarmUp> {
+        let bytes: f64 = resident.iter().sum();
+        let staging = staging.max((self.room_beside(batches) - bytes).min(WARMING_STAGING.1));
+        let can = (routes.resident, routes.streamed) == (Route::Mapped, Route::Direct) && staging >= WARMING_STAGING.0;
+        let large =
+            self.footprint.groups.iter().zip(resident).filter(|(_, bytes)| **bytes > SMALL_FIELDS * self.data_bytes);
+        (self.may_warm_up() && can && bytes >= self.data_bytes / 2.0).then(|| WarmUp {
+            fields: large.flat_map(|(group, _)| group.fields.clone()).collect(),
+            staging: staging as usize,
+            spacing: ((HUGE_PAGE / 2) as f64 * self.samples as f64 / self.data_bytes).max(1.0) as u64,
+        })
+    }
+
+    /// Whether the order is known far ahead, and its samples are such that a sweep can beat a read for each.
+    pub(super) fn may_sweep(&self) -> bool {
+        matches!(self.options.io, Io::Auto | Io::Sweep)
+            && self.has_small_reads()
+            && self.window.is_none()
+            && !self.is_listed
+    }
+
+    /// A sweep with the memory of `staging`, and of all but the smallest `resident` groups.
+    pub(super) fn sweep(
+        &self,
+        view: &View,
+        batches: &Batches,
+        routes: Routes,
+        (by_field, resident): (&[FieldRoutes], &[f64]),
+        staging: f64,
+    ) -> Option<SweepSettings> {
+        let (mut swept, mut kept, mut dropped) = (by_field.to_vec(), 0.0, 0.0);
+        let mut data = SweptData { bytes: 0.0, sample_bytes: self.sample_bytes, is_remote: self.is_remote };
+        for (group, &bytes) in self.footprint.groups.iter().zip(resident) {
+            let is_small = kept + bytes <= (SMALL_FIELDS * self.data_bytes).min(self.own_memory(0.0) / 4.0);
+            if bytes >= group.bytes && (is_small || self.is_remote) {
+                kept += bytes;
+                continue;
+            }
+            let all = FieldRoutes { resident_samples: 0, ..FieldRoutes::all(routes.streamed) };
+            group.fields.iter().for_each(|&field| swept[field] = all);
+            // What lies between scattered samples is read too.
+            data.bytes +=
+                if self.footprint.is_scattered { view.stored_bytes(group.fields[0]) as f64 } else { group.bytes };
+            dropped += bytes;
+        }
+        let staging = (staging / 8.0).max(1.0);
+        let memory = self.own_memory(kept) - self.buffers(batches) - staging.max(4.0 * MIB);
+        (self.may_sweep() && data.bytes > 0.0 && SweepShape::within(memory, &data, routes.alignment).is_some()).then(
+            || SweepSettings {
+                is_asked_for: self.options.io == Io::Sweep,
+                routes: swept.into(),
+                data,
+                memory,
+                staging: staging as usize,
+                resident_share: (dropped / (self.data_bytes - kept)).min(0.99),
+                evicts: self.options.memory.is_some() && dropped > 0.0,
+                sweepers: self.ranks(),
+                gauge: self.gauge.clone(),
+                is_running: Arc::default(),
+            },
+        )
+    }
+}

@@ -1,0 +1,87 @@
+//! The large reads of a sweep. Each lands in its thread's buffer, from which the wanted pieces are copied.
+#![allow(unsafe_code)]
+
+use super::{Reads, Span, StagedBytes, staging::Chunk};
+use crate::{Result, simd, waiting};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+/// Some stored bytes, and the room in a load that is theirs alone.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    /// An address at first, and in a [`Stretch`] an offset in the file.
+    pub start: u64,
+    pub len: usize,
+    pub to: *mut u8,
+}
+
+// SAFETY: a stretch keeps the chunks that its pieces point into.
+unsafe impl Send for Piece {}
+
+/// One read.
+pub struct Stretch {
+    span: Span,
+    pieces: Vec<Piece>,
+    _chunks: Arc<[Arc<Chunk>]>,
+    outcomes: Sender<Result<()>>,
+}
+
+impl Stretch {
+    /// Returns whether its step is still waited for.
+    pub fn perform(self, reads: &Reads, buffer: &mut [u8]) -> bool {
+        let outcome = reads.read(&self.span, &mut buffer[..self.span.len]).map(|()| {
+            for piece in &self.pieces {
+                let from = &buffer[..self.span.needed][(piece.start - self.span.offset) as usize..][..piece.len];
+                // SAFETY: no one looks at the load until its last step, and so this one, has ended.
+                let to = unsafe { std::slice::from_raw_parts_mut(piece.to, piece.len) };
+                // It is next wanted up to a lap from now.
+                if piece.len < 1024 { to.copy_from_slice(from) } else { simd::stream(to, from, simd::Ahead::NONE) }
+            }
+            simd::fence();
+            reads
+                .counters
+                .swept_bytes
+                .fetch_add(if self.pieces.is_empty() { 0 } else { self.span.len as u64 }, Relaxed);
+        });
+        self.outcomes.send(outcome).is_ok()
+    }
+}
+
+/// The reads of a sector, as they end.
+pub struct Step {
+    outcomes: Receiver<Result<()>>,
+    left: usize,
+    /// The load that has all its bytes once this step and those before it have ended, with the tick at which it ends.
+    completed: Option<(u64, StagedBytes)>,
+}
+
+impl Step {
+    pub(super) fn new(
+        reads: Vec<(Span, Vec<Piece>)>,
+        chunks: Vec<Arc<Chunk>>,
+        completed: Option<(u64, StagedBytes)>,
+    ) -> (Self, Vec<Stretch>) {
+        let ((sender, outcomes), chunks) = (crossbeam_channel::unbounded(), Arc::<[_]>::from(chunks));
+        let stretch = |(span, pieces)| Stretch { span, pieces, _chunks: chunks.clone(), outcomes: sender.clone() };
+        (Self { outcomes, left: reads.len(), completed }, reads.into_iter().map(stretch).collect())
+    }
+
+    /// Reads of which nothing is kept.
+    pub fn for_timing(spans: Vec<Span>) -> (Self, Vec<Stretch>) {
+        Self::new(spans.into_iter().map(|span| (span, Vec::new())).collect(), Vec::new(), None)
+    }
+
+    /// Waits for its reads, and returns the load that it completes, if any. `None` if one has failed, or was not made.
+    ///
+    /// Every earlier step must have been waited for, and have ended well.
+    pub fn wait(mut self) -> Option<Option<(u64, StagedBytes)>> {
+        while self.left > 0 {
+            match self.outcomes.recv_timeout(waiting::POLL) {
+                Ok(Ok(())) => self.left -= 1,
+                Err(RecvTimeoutError::Timeout) => waiting::check().ok()?,
+                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return None,
+            }
+        }
+        Some(self.completed)
+    }
+}

@@ -1,0 +1,86 @@
+//! Shares out a sweep's memory.
+
+use crate::memory::HUGE_PAGE;
+
+/// The bytes that it takes to keep track of a piece, doubled since that is needed from the opening of its load.
+const PIECE_COST: u64 = 48;
+/// With fewer sectors, the loads that wait for the workers would take most of the memory. More gain little.
+const SECTORS: (f64, f64) = (8.0, 96.0);
+/// With fewer samples in a load, chance would make some sectors much fuller than others.
+const LEAST_SAMPLES: f64 = 512.0;
+/// For what is left of that.
+const SLACK: f64 = 1.04;
+/// Beside the open loads: one whose last step is running, two that the workers have, and the planning.
+const OTHER_LOADS: f64 = 4.0;
+const CHUNKS_IN_LOAD: f64 = 24.0;
+const LEAST_BUFFER: usize = 256 << 10;
+
+/// What a sweep goes over.
+#[derive(Clone, Copy, Debug)]
+pub struct SweptData {
+    /// The bytes that are read in a lap, at most.
+    pub bytes: f64,
+    /// The bytes that are kept for a sample.
+    pub sample_bytes: f64,
+    /// Whether each read has a long wait.
+    pub is_remote: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SweepShape {
+    /// The steps in a lap.
+    pub sectors: usize,
+    /// The memory of a complete load, and about how many samples that is.
+    pub load_bytes: u64,
+    pub load_samples: u64,
+    /// A load grows by so many bytes at a time.
+    pub chunk: usize,
+    /// The threads that read, the bytes in each one's buffer, and the most in a read before it is aligned.
+    pub readers: usize,
+    pub buffer: usize,
+    pub read: u64,
+}
+
+impl SweepShape {
+    /// `None` if that is too little memory. It leaves some unused if a lap could yield more than all the data.
+    pub fn within(memory: f64, data: &SweptData, alignment: u64) -> Option<Self> {
+        let (share, most_readers, largest) = if data.is_remote { (8.0, 32, 8 << 20) } else { (32.0, 16, HUGE_PAGE) };
+        let for_reads = (memory / share) as usize;
+        let buffer = 1 << (for_reads / most_readers).clamp(LEAST_BUFFER, largest).ilog2();
+        let readers = (for_reads / buffer).clamp(2, most_readers);
+        let (in_flight, sample) = ((readers * buffer) as f64, data.sample_bytes + PIECE_COST as f64);
+        let (for_loads, least) = ((memory - in_flight) / SLACK, (LEAST_SAMPLES * sample).max(LEAST_BUFFER as f64));
+        // An open load is half full, and so is its last chunk.
+        let per_sector = 0.5 + 0.5 / CHUNKS_IN_LOAD;
+        let most_sectors = (for_loads / least - OTHER_LOADS) / per_sector;
+        let sectors = (data.bytes / in_flight).clamp(SECTORS.0, SECTORS.1).min(most_sectors).floor();
+        let all_data = data.bytes / data.sample_bytes * sample / sectors;
+        let load = (for_loads / (sectors * per_sector + OTHER_LOADS)).min(all_data.max(least));
+        let chunk = (load / CHUNKS_IN_LOAD) as usize;
+        (sectors >= SECTORS.0).then_some(Self {
+            sectors: sectors as usize,
+            load_bytes: load as u64,
+            load_samples: (load / sample) as u64,
+            chunk: chunk - chunk % if chunk < HUGE_PAGE { 4096 } else { HUGE_PAGE },
+            readers,
+            buffer,
+            read: buffer as u64 - 2 * alignment,
+        })
+    }
+
+    /// About how many samples a lap yields.
+    pub fn lap_samples(&self) -> f64 {
+        self.sectors as f64 * self.load_samples as f64
+    }
+
+    /// Longer ranges are cut, so that little is wasted at the end of a chunk.
+    pub fn longest_piece(&self) -> u64 {
+        (self.chunk as u64 / 8).min(self.read / 2)
+    }
+
+    /// The memory that a load needs for so many bytes, in so many ranges.
+    pub fn cost(&self, bytes: u64, ranges: u64) -> u64 {
+        let piece = (bytes / ranges.max(1)).min(self.longest_piece());
+        bytes + bytes / self.chunk as u64 * piece + PIECE_COST * (ranges + bytes / self.longest_piece())
+    }
+}
