@@ -101,11 +101,20 @@ def listed(monkeypatch):
     return counts
 
 
+@pytest.mark.skipif(int(lmdb.__version__.split(".")[0]) < 3, reason="it cannot write them")
+@pytest.mark.parametrize("version", [0, 1])
+def test_named_databases_in_both_versions_of_lmdb(version):
+    columns = {"x": np.arange(300 * 900.0).reshape(300, 900), "y": np.arange(300)}
+    with lmdb.open("a.lmdb", max_dbs=2, map_size=1 << 30, lib_version=version) as environment:
+        for name, values in columns.items():
+            with environment.begin(environment.open_db(name.encode()), write=True) as transaction:
+                transaction.cursor().putmulti((b"%d" % row, value.tobytes()) for row, value in enumerate(values))
+    same(sf.convert("a.lmdb", "a.sf", raw={"x": ("float64", (900,)), "y": "int64"})[:], columns)
+
+
 @pytest.mark.parametrize("layout", ["padded", "unpadded", "shuffled", "paired", "named"])
 @pytest.mark.parametrize("size", [7200, 100_000])
 def test_listing_an_lmdb_leaves_large_values_on_disk(listed, layout, size):
-    if size == 7200 and tuple(map(int, lmdb.__version__.split(".")[:2])) >= (2, 1):
-        pytest.skip("its cursors read the first page of each value")
     count = 8_000_000 // size
     file = cold_lmdb(layout, count, size)
     name = "image" if layout in ("paired", "named") else "data"

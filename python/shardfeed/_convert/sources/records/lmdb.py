@@ -21,6 +21,7 @@ from shardfeed._util import machine
 from shardfeed._util.text import listing, quote
 
 from .lmdb_keys import in_natural_order, without_extras
+from .lmdb_pages import keys_in_pages
 from .table import OBJECT_BYTES, RecordTable, key_text, spread
 
 COUNTS = (b"__len__", b"length", b"num-samples", b"num_samples")
@@ -46,7 +47,8 @@ class LmdbTable(RecordTable):
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(str(path), request)
         self._path = path.absolute()
-        self.note_mapped(self._path / "data.mdb" if path.is_dir() else self._path)
+        self._file = self._path / "data.mdb" if path.is_dir() else self._path
+        self.note_mapped(self._file)
         # For each column: the named database, and what comes before a sample's id in its key.
         self._columns: dict[str, tuple[bytes | None, bytes]] = {}
         with self._environment(readahead=False) as environment:
@@ -107,7 +109,7 @@ class LmdbTable(RecordTable):
 
     def _check_length(self, environment: Any) -> None:
         """Reading past the end would kill the process. A file that was compacted may lack unused last pages."""
-        size = (self._path / "data.mdb" if self._path.is_dir() else self._path).stat().st_size
+        size = self._file.stat().st_size
         stat = environment.stat()
         used_pages = 1 + stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
         if size < stat["psize"] * used_pages or size <= stat["psize"] * environment.info()["last_pgno"]:
@@ -142,6 +144,20 @@ class LmdbTable(RecordTable):
 
     def _keys(self, name: bytes | None) -> Array:
         """Those of a named database, or of the main one."""
+        packed = self._keys_among_values(name)
+        if packed is None:
+            packed = self._keys_by_cursor(name)
+        return packed[~np.isin(packed, PackedKeys.pack(NOT_SAMPLES))]
+
+    def _keys_among_values(self, name: bytes | None) -> Array | None:
+        """None unless most of the file is values in pages of their own."""
+        with self._open([name], readahead=False) as (transaction, databases):
+            stat = transaction.stat(databases[name])
+            if not stat["overflow_pages"] or PAGE_COST * stat["leaf_pages"] * stat["psize"] > self._size:
+                return None
+            return keys_in_pages(self._file, name and (transaction.get(name) or transaction.get(name + b"\0")), stat)
+
+    def _keys_by_cursor(self, name: bytes | None) -> Array:
         batches = [PackedKeys.pack([])]
         last = None
         count = REOPEN_KEYS
@@ -150,8 +166,7 @@ class LmdbTable(RecordTable):
             batches.append(PackedKeys.pack(keys))
             last = keys[-1]
             count += count // 32  # so that a huge database is not opened too often
-        packed: Array = np.concatenate(batches)
-        return packed[~np.isin(packed, PackedKeys.pack(NOT_SAMPLES))]
+        return np.concatenate(batches)
 
     def _group(self) -> dict[str, Array]:
         """Sets the columns, and returns each one's ids."""
@@ -176,7 +191,7 @@ class LmdbTable(RecordTable):
 
         if len(keys) > MOST_DATABASES:
             return None
-        names = PackedKeys.unpack(keys)
+        names = [key.removesuffix(b"\0") for key in PackedKeys.unpack(keys)]  # as LMDB 1.0 ends them
         if not all(name and b"\0" not in name for name in names):
             return None
         try:
