@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import joined, loader, same
 
-IO = st.sampled_from(["mmap", "pread", "direct"])
+IO = st.sampled_from(["mmap", "pread", "direct", "sweep"])
 MODES = ["valid", "wrap", "reflect", "edge", "constant"]
 
 

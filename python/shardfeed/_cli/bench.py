@@ -33,7 +33,9 @@ def _endless(loader: Loader) -> Iterator[Any]:
 )
 @click.option("--seconds", default=5.0, show_default=True, help="How long to run.")
 @click.option("--step", default=0.0, metavar="MS", help="Wait this long after each batch, as a trainer would.")
-@click.option("--io", type=click.Choice(["auto", "mmap", "pread", "direct", "sweep"]), default="auto", show_default=True)
+@click.option(
+    "--io", type=click.Choice(["auto", "mmap", "pread", "direct", "sweep"]), default="auto", show_default=True
+)
 @click.option("--threads", type=int, metavar="N", help="Threads that assemble batches.")
 @click.option("--memory", metavar="SIZE", help="The most that the loader may use.")
 @click.option("--cache", metavar="FOLDER", help="For a URL, keep what is downloaded here.")
