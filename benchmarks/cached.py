@@ -52,10 +52,9 @@ def contenders(workload: Workload, seconds: float, others: bool) -> dict[str, Ca
         sizes = [tensor[0].nbytes for tensor in next(iter(loader)).values()]
         size = sum(sizes) // 64 * 64 if not workload.arrays else sizes[0]
     found = {"shardfeed": functools.partial(ours, dataset, {})}
-    for around in (False, True):
-        found[f"limit: {around}"] = lambda around=around: Rate(
-            measure.gather_limit(workload.memory, size, batch, around)
-        )
+    gathers = [functools.partial(measure.gather_limit, workload.memory, size, batch, around) for around in (False, True)]
+    for number, limit in enumerate(workload.limits or gathers):
+        found[f"limit: {number}"] = lambda limit=limit: Rate(limit())
     for name, take in workload.hand_tuned.items():
         found[f"hand-tuned: {name}"] = functools.partial(by_hand, take, 1 if name == "torch" else CORES)
     found |= {name: functools.partial(ours, *variant) for name, variant in workload.variants.items()}
@@ -89,7 +88,7 @@ def main() -> None:
         workload = WORKLOADS[name](given.data, given.scale)
         runs = contenders(workload, given.seconds, bool(given.others))
         measure.warm(workload.files)
-        for contender in ["shardfeed", "limit: False", *workload.variants]:  # fills the page tables
+        for contender in ["shardfeed", "limit: 0", *workload.variants]:  # fills the page tables
             runs[contender]()
         results = measure.interleave(runs, given.rounds)
         ours, limit, tuned = (measure.median(results[each]) for each in ("shardfeed", "limit", "hand-tuned"))

@@ -22,6 +22,7 @@ typedef struct {
   const int64_t *picks;
   size_t row_bytes, batch, batches, first, threads;
   char *room;
+  size_t side, size, lead;
 } Share;
 
 static double seconds(void) {
@@ -59,6 +60,57 @@ static void *gather_share(void *argument) {
   return NULL;
 }
 
+// Appends to a batch around the cache. `line` holds the start of a cache line that is not full yet.
+typedef struct {
+  char *to;
+  size_t held;
+  _Alignas(64) char line[128];
+} Stream;
+
+static inline void stream_line(char *to, const char *from) {
+#ifdef __AVX2__
+  for (int half = 0; half < 2; half++) _mm256_stream_si256((__m256i *)to + half, _mm256_loadu_si256((__m256i *)from + half));
+#else
+  memcpy(to, from, 64);
+#endif
+}
+
+static inline void append(Stream *out, const char *from, size_t bytes, size_t lead) {
+  if (!bytes) return;
+  memcpy(out->line + out->held, from, 64);
+  if (out->held + bytes < 64) return (void)(out->held += bytes);
+  size_t at = 64 - out->held;
+  char *to = out->to;
+  __builtin_prefetch(from + lead), __builtin_prefetch(from + lead + bytes - 1);
+  for (stream_line(to, out->line), to += 64; at + 64 <= bytes; at += 64, to += 64)
+    __builtin_prefetch(from + lead + at), stream_line(to, from + at);
+  memcpy(out->line, from + at, 64);
+  out->to = to, out->held = bytes - at;
+}
+
+// A pick is the number of a window's first element. Lines wrap at the edges of its grid.
+static void *window_share(void *argument) {
+  const Share s = *(Share *)argument;
+  const size_t stride = 4 * s.side, width = 4 * s.size;
+  for (size_t number = s.first; number < s.batches; number += s.threads) {
+    Stream out = {s.room + number / s.threads % 2 * s.batch * s.row_bytes};
+    for (const int64_t *pick = s.picks + number * s.batch, *last = pick + s.batch; pick < last; pick++) {
+      const size_t left = 4 * (*pick % s.side), first = stride - left < width ? stride - left : width;
+      const char *grid = s.rows + *pick / (s.side * s.side) * s.side * stride;
+      for (size_t done = 0, y = *pick / s.side % s.side; done < s.size; done++, y = y + 1 == s.side ? 0 : y + 1) {
+        const char *row = grid + y * stride;
+        if (s.around_cache) {
+          append(&out, row + left, first, s.lead * stride), append(&out, row, width - first, s.lead * stride);
+        } else {
+          memcpy(out.to, row + left, first), memcpy(out.to + first, row, width - first);
+          out.to += width;
+        }
+      }
+    }
+  }
+  return NULL;
+}
+
 static void *read_share(void *argument) {
   const Share s = *(Share *)argument;
   for (size_t number = s.first; number < s.batches; number += s.threads)
@@ -85,6 +137,12 @@ static double on_threads(void *(*work)(void *), Share all) {
 // Copies the picked rows into batches, and nothing else.
 double gather(const char *rows, const int64_t *picks, size_t count, size_t row_bytes, size_t batch, size_t threads, int around_cache) {
   return on_threads(gather_share, (Share){rows, -1, around_cache, picks, row_bytes, batch, count / batch, 0, threads, NULL});
+}
+
+// Cuts square windows of float32 out of square grids, after which 64 more bytes must be readable. With a `lead`, it
+// writes around the cache and asks for the line so many ahead.
+double windows(const char *grids, const int64_t *picks, size_t count, size_t side, size_t size, size_t batch, size_t threads, size_t lead) {
+  return on_threads(window_share, (Share){grids, -1, lead > 0, picks, 4 * size * size, batch, count / batch, 0, threads, NULL, side, size, lead});
 }
 
 // Direct reads of the picked blocks into huge pages.

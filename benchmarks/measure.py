@@ -43,8 +43,10 @@ def limits() -> ctypes.CDLL:
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     library.gather.argtypes = [pointer, pointer, size, size, size, size, ctypes.c_int]
     library.read_blocks.argtypes = [ctypes.c_char_p, pointer, size, size, size]
+    library.windows.argtypes = [pointer, pointer, *[size] * 6]
     library.read_pages.argtypes = [ctypes.c_char_p, pointer, size]
-    library.gather.restype = library.read_blocks.restype = library.read_pages.restype = ctypes.c_double
+    for function in (library.gather, library.windows, library.read_blocks, library.read_pages):
+        function.restype = ctypes.c_double
     return library
 
 
@@ -55,6 +57,14 @@ def gather_limit(rows: np.ndarray, row_bytes: int, batch: int, around_cache: boo
         [rng.permutation(count) for _ in range(max(1, round(min(3 * GB, 1e7 * row_bytes) / rows.nbytes)))]
     )
     return limits().gather(rows.ctypes.data, picks.ctypes.data, len(picks), row_bytes, batch, CORES, around_cache)
+
+
+def window_limit(grids: np.ndarray, size: int, batch: int, corners: int, lead: int) -> float:
+    """The same for windows that start within so many `corners` on each axis. The last grid is only room to read into."""
+    rng, count = np.random.default_rng(), 3 * 10**9 // (4 * size * size)
+    at = [rng.integers(0, limit, count) for limit in (len(grids) - 1, corners, corners)]
+    picks = np.ravel_multi_index(at, grids.shape)
+    return limits().windows(grids.ctypes.data, picks.ctypes.data, count, grids.shape[1], size, batch, CORES, lead)
 
 
 class Rate(NamedTuple):

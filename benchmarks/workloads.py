@@ -9,6 +9,7 @@ from typing import Any
 import data
 import h5py
 import lmdb
+import measure
 import numpy as np
 import shardfeed as sf
 import torch
@@ -32,6 +33,8 @@ class Workload:
     # For workloads that are plain rows.
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     transforms: dict[str, Any] = field(default_factory=dict)
+    # Bare loops that take the place of the plain gather as the limit. Each returns bytes a second.
+    limits: list[Callable[[], float]] = field(default_factory=list)
     # Other datasets and loader arguments to compare with the main one.
     variants: dict[str, tuple[sf.Dataset, dict[str, Any]]] = field(default_factory=dict)
 
@@ -121,7 +124,12 @@ def windows(folder: Path, scale: float) -> Workload:
         ), targets[grid, y, x]
 
     view = data.converted("windows", arrays).windows({"A": (161, 161), "B": ()}, boundary="wrap")
-    return Workload(view, 256, [*arrays.values()], np.asarray(arrays["A"]), {"strided": strided}, usual)
+    limits = [
+        functools.partial(measure.window_limit, grids, 161, 256, data.GRID[0], lead)
+        for grids in (np.concatenate([each, each[:1]]) for each in (arrays["A"], padded))
+        for lead in (0, 2, 8)
+    ]
+    return Workload(view, 256, [*arrays.values()], np.asarray(arrays["A"]), {"strided": strided}, usual, limits=limits)
 
 
 def fields(folder: Path, scale: float) -> Workload:

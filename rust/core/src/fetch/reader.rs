@@ -112,6 +112,15 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// These bytes, if they are in memory in one piece.
+    pub fn in_memory(&mut self, addresses: Range<u64>) -> Option<&'a [u8]> {
+        let len = (addresses.end - addresses.start) as usize;
+        slice(self.start, self.bytes, addresses.start, len).or_else(|| {
+            self.source?;
+            self.seek(&addresses).ok().filter(|bytes| bytes.len() == len)
+        })
+    }
+
     /// Calls `visit` with these bytes, in as few pieces as they lie in.
     #[inline(always)]
     pub fn each(&mut self, mut addresses: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {

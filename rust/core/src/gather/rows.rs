@@ -10,7 +10,7 @@ use crate::{
     view::Location,
 };
 
-impl Task<'_> {
+impl<'a> Task<'a> {
     /// Each block goes on to the batch as soon as it is unpacked.
     pub fn whole_rows_in_blocks(
         &self,
@@ -34,27 +34,34 @@ impl Task<'_> {
         Ok(())
     }
 
+    /// A row that is not in memory in one piece is found empty, and left to a reader. Also says if there are surely none.
+    fn find_rows(&self, address: impl Fn(&Location) -> u64, len: usize) -> (Vec<&'a [u8]>, bool) {
+        let ([selection], true) = (self.selections, self.fetched.all_mapped(self.field)) else {
+            let find = |(sample, location)| self.source(sample).1.whole(address(location), len).unwrap_or_default();
+            return (self.locations.iter().enumerate().map(find).collect(), false);
+        };
+        if let Some(table) = selection.column().mapped_rows().filter(|_| selection.rows == 1) {
+            let (find, first_row) = (table.finder(), selection.first_row);
+            return (self.locations.iter().map(|at| find(at.row.wrapping_add_signed(first_row))).collect(), true);
+        }
+        let mut rows: Vec<&[u8]> = vec![&[]; self.locations.len()];
+        selection.column().find_mapped(self.locations.iter().map(address), len, &mut rows);
+        (rows, false)
+    }
+
     /// For flat columns.
     pub fn whole_rows(&self, row_bytes: u64, chain: &Chain, output: OutputSlice, scratch: &mut Scratch) -> Result<()> {
         let selection = &self.selections[0];
         let (len, first_row) = ((selection.rows * row_bytes) as usize, selection.first_row);
         let address = move |location: &Location| location.row.wrapping_add_signed(first_row) * row_bytes;
-        // A row that is not in memory in one piece is found empty, and left to a reader.
-        let mut rows: Vec<&[u8]> = vec![&[]; self.locations.len()];
-        if let ([selection], true) = (self.selections, self.fetched.all_mapped(self.field)) {
-            selection.column().find_mapped(self.locations.iter().map(address), len, &mut rows);
-        } else {
-            for (sample, row) in rows.iter_mut().enumerate() {
-                *row = self.source(sample).1.whole(address(&self.locations[sample]), len).unwrap_or_default();
-            }
-        }
+        let (rows, has_all) = self.find_rows(address, len);
         let addresses = |sample: usize| address(&self.locations[sample])..address(&self.locations[sample]) + len as u64;
         let (shape, spill, blocks) =
             (&mut scratch.shape, &mut scratch.decode.spill, &mut scratch.transform.work.blocks);
 
         if chain.is_empty() && !output.around_cache && (!self.verify || len < 256) {
             copy_rows(&rows, len, output.values);
-            for sample in (0..rows.len()).filter(|&sample| rows[sample].is_empty()) {
+            for sample in (0..if has_all { 0 } else { rows.len() }).filter(|&sample| rows[sample].is_empty()) {
                 let mut to = &mut output.values[sample * len..][..len];
                 Reader::new(self.source(sample).1, spill).each(addresses(sample), |piece| {
                     to.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(piece);
@@ -93,7 +100,11 @@ const AHEAD: usize = 32;
 fn wanted_after(rows: &[&[u8]], at: usize, len: usize) -> *const u8 {
     match len {
         ..256 => rows.get(at + AHEAD).unwrap_or(&rows[at]).as_ptr(),
-        256..=8192 => rows.get(at + 1).unwrap_or(&rows[at]).as_ptr(),
+        256..=8192 => {
+            // So that its page has been looked up by the time that all of it is asked for.
+            simd::prefetch(rows.get(at + 2).unwrap_or(&rows[at]).as_ptr(), 256);
+            rows.get(at + 1).unwrap_or(&rows[at]).as_ptr()
+        }
         _ => rows[at].as_ptr().wrapping_add(4096),
     }
 }

@@ -29,6 +29,8 @@ pub struct Scale {
 
 #[derive(Debug)]
 enum Precision {
+    /// From bytes to float32.
+    Widening(Tables<f32>),
     Single(Tables<f32>),
     Double(Tables<f64>),
 }
@@ -42,16 +44,21 @@ struct Tables<T> {
 }
 
 impl Scale {
-    /// For values of `dtype`, which must be float32 or float64.
+    /// For values of `dtype`, which must be float32 or float64; or uint8, which gives float32.
     pub fn new(spec: &ScaleSpec, dtype: DType) -> Result<Self> {
         let count = spec.subtract.len();
         require!(count > 0 && spec.multiply.len() == count && spec.add.len() == count, "unequal scaling parameters");
-        require!(matches!(dtype, DType::Float32 | DType::Float64), "scaling needs float32 or float64");
         let tables = match dtype {
+            DType::UInt8 => Precision::Widening(Tables::new(spec, |x| x as f32)),
             DType::Float32 => Precision::Single(Tables::new(spec, |x| x as f32)),
             _ => Precision::Double(Tables::new(spec, |x| x)),
         };
         Ok(Self { axis_after: spec.axis_after, tables })
+    }
+
+    /// The bytes in each element that it gives.
+    pub fn size(&self) -> usize {
+        if matches!(self.tables, Precision::Double(_)) { 8 } else { 4 }
     }
 
     /// `first` counts the elements that came before `from`. Each parameter serves `inner` elements in a row.
@@ -59,8 +66,9 @@ impl Scale {
         simd::dispatch(
             #[inline(always)]
             || match &self.tables {
-                Precision::Single(tables) => tables.apply(from, to, first, inner),
-                Precision::Double(tables) => tables.apply(from, to, first, inner),
+                Precision::Widening(tables) => tables.apply::<u8>(from, to, first, inner),
+                Precision::Single(tables) => tables.apply::<f32>(from, to, first, inner),
+                Precision::Double(tables) => tables.apply::<f64>(from, to, first, inner),
             },
         )
     }
@@ -75,27 +83,28 @@ impl<T: Number + PartialOrd + Sub<Output = T> + Mul<Output = T> + Add<Output = T
     }
 
     #[inline(always)]
-    fn apply(&self, mut from: &[u8], to: &mut [u8], first: u64, inner: u64) {
-        let size = size_of::<T>();
+    fn apply<S: Number + Into<T>>(&self, mut from: &[u8], to: &mut [u8], first: u64, inner: u64) {
+        let (source, size) = (size_of::<S>(), size_of::<T>());
         let [subtract, multiply, add] = &self.rows;
         let inner = if self.uniform { u64::MAX / 32 } else { inner };
         let (mut at, mut used) = ((first / inner) as usize % subtract.len(), first % inner);
         let mut rest = &mut *to;
         while !from.is_empty() {
-            let count = (from.len() / size).min(if inner == 1 { subtract.len() - at } else { (inner - used) as usize });
+            let count =
+                (from.len() / source).min(if inner == 1 { subtract.len() - at } else { (inner - used) as usize });
             let (input, output);
-            (input, from) = from.split_at(count * size);
+            (input, from) = from.split_at(count * source);
             (output, rest) = rest.split_at_mut(count * size);
             if inner == 1 {
                 let parameters = subtract[at..].iter().zip(&multiply[at..]).zip(&add[at..]);
-                let pairs = input.chunks_exact(size).zip(output.chunks_exact_mut(size));
+                let pairs = input.chunks_exact(source).zip(output.chunks_exact_mut(size));
                 for ((x, y), ((&subtract, &multiply), &add)) in pairs.zip(parameters) {
-                    ((T::read(x) - subtract) * multiply + add).write(y);
+                    ((S::read(x).into() - subtract) * multiply + add).write(y);
                 }
                 at = 0;
             } else {
                 let (s, m, a) = (subtract[at], multiply[at], add[at]);
-                map(input, output, |x: T| (x - s) * m + a);
+                map(input, output, |x: S| (x.into() - s) * m + a);
                 (at, used) = (if at + 1 == subtract.len() { 0 } else { at + 1 }, 0);
             }
         }

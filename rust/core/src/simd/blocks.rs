@@ -88,6 +88,61 @@ fn column_bytes_avx2(rows: [__m256i; 8]) -> [__m256i; 2] {
     [_mm256_permute2x128_si256::<0x20>(low, high), _mm256_permute2x128_si256::<0x31>(low, high)]
 }
 
+/// Fills `to` with every `APART`-th byte of `from`, which ends with the last of them, or does nothing and returns `false`.
+#[inline(always)]
+pub(crate) fn pick_bytes<const APART: usize>(from: &[u8], to: &mut [u8], backwards: bool) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if super::wide() && to.len() >= 32 {
+        // SAFETY: `wide` found AVX2.
+        unsafe { pick_bytes_avx2::<APART>(from, to, backwards) };
+        return true;
+    }
+    false
+}
+
+/// Sixteen bytes are picked from `APART` loads of as many, of which the last ends with the last that is picked.
+#[cfg(target_arch = "x86_64")]
+const fn load_start(load: usize, apart: usize) -> usize {
+    if load + 1 < apart { 16 * load } else { 15 * apart - 15 }
+}
+
+/// What is picked from each of those loads, for both halves of a block.
+#[cfg(target_arch = "x86_64")]
+const fn picks<const APART: usize>(backwards: bool) -> [[u8; 32]; APART] {
+    let (mut picks, mut at) = ([[0; 32]; APART], 0);
+    while at < 32 * APART {
+        let place = if backwards { 15 - at % 16 } else { at % 16 };
+        let pick = (place * APART).wrapping_sub(load_start(at / 32, APART));
+        picks[at / 32][at % 32] = if pick < 16 { pick as u8 } else { 0x80 };
+        at += 1;
+    }
+    picks
+}
+
+/// In blocks of 32, of which the last overlaps the one before. The compiler would leave up to 31 to a scalar loop.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn pick_bytes_avx2<const APART: usize>(from: &[u8], to: &mut [u8], backwards: bool) {
+    let count = to.len();
+    assert!(count >= 32 && from.len() == (count - 1) * APART + 1);
+    let picks: &[_; APART] = if backwards { &const { picks(true) } } else { &const { picks(false) } };
+    for first in (0..count).step_by(32).map(|first| first.min(count - 32)) {
+        let (low, high, place) =
+            if backwards { (first + 16, first, count - 32 - first) } else { (first, first + 16, first) };
+        let mut block = _mm256_setzero_si256();
+        for (load, &picks) in picks.iter().enumerate() {
+            // SAFETY: the 16 bytes of each half end at or before the last that it picks.
+            let bytes = unsafe {
+                let at = |half: usize| from.as_ptr().add(half * APART + load_start(load, APART)).cast();
+                _mm256_loadu2_m128i(at(high), at(low))
+            };
+            block = _mm256_or_si256(block, _mm256_shuffle_epi8(bytes, cast(picks)));
+        }
+        to[place..][..32].copy_from_slice(&cast::<_, [u8; 32]>(block));
+    }
+}
+
 /// Writes the columns of `from`, whose rows start `stride` bytes apart, as the rows at the start of `to`.
 pub(crate) fn transpose(from: &[u8], stride: usize, [height, width]: [usize; 2], to: &mut [u8]) {
     let to = &mut to[..height * width];

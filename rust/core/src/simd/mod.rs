@@ -111,17 +111,23 @@ pub(crate) fn stream(to: &mut [u8], from: &[u8], ahead: Ahead) {
     to.copy_from_slice(from);
 }
 
+/// [`stream`] for whole lines, which `to` must be aligned to, with a line of `next` asked for with each.
+#[inline(always)]
+pub(crate) fn stream_lines(to: &mut [[u8; 64]], from: &[[u8; 64]], next: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    if wide() {
+        // SAFETY: `wide` found AVX2.
+        return unsafe { stream_lines_avx2(to, from, Ahead { start: next, len: usize::MAX }) };
+    }
+    to.copy_from_slice(from);
+}
+
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn stream_avx2(to: &mut [u8], from: &[u8], ahead: Ahead) {
+#[inline]
+fn stream_lines_avx2(lines: &mut [[u8; 64]], sources: &[[u8; 64]], ahead: Ahead) {
     use std::arch::x86_64::{_mm256_loadu_si256, _mm256_stream_si256};
-    assert_eq!(to.len(), from.len());
-    let head = to.as_ptr().align_offset(64).min(to.len());
-    if head > 0 {
-        to[..head].copy_from_slice(&from[..head]);
-    }
-    let (lines, tail) = to[head..].as_chunks_mut::<64>();
-    let (sources, source_tail) = from[head..].as_chunks::<64>();
+    assert!(lines.is_empty() || lines.as_ptr().addr().is_multiple_of(64));
     for (number, (line, source)) in lines.iter_mut().zip(sources).enumerate() {
         if 64 * number < ahead.len {
             prefetch_line(ahead.start.wrapping_add(64 * number));
@@ -134,6 +140,19 @@ fn stream_avx2(to: &mut [u8], from: &[u8], ahead: Ahead) {
             }
         }
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn stream_avx2(to: &mut [u8], from: &[u8], ahead: Ahead) {
+    assert_eq!(to.len(), from.len());
+    let head = to.as_ptr().align_offset(64).min(to.len());
+    if head > 0 {
+        to[..head].copy_from_slice(&from[..head]);
+    }
+    let (lines, tail) = to[head..].as_chunks_mut::<64>();
+    let (sources, source_tail) = from[head..].as_chunks::<64>();
+    stream_lines_avx2(lines, sources, ahead);
     if !tail.is_empty() {
         tail.copy_from_slice(source_tail);
     }

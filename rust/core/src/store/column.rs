@@ -5,6 +5,7 @@
 
 use super::{
     StorageFile, Store,
+    mapped_rows::MappedRows,
     per_extent::PerExtent,
     tables::{read_row_table, read_table},
 };
@@ -14,6 +15,7 @@ use crate::{
     format::{BlockTable, Extent, Field, RowTable},
     lookup::Lookup,
 };
+use once_cell::race::OnceBox;
 use std::{
     io,
     ops::Range,
@@ -30,6 +32,7 @@ pub(super) struct ColumnState {
     logical_bytes: u64,
     is_flat: bool,
     mapped: Vec<Values>,
+    mapped_rows: OnceBox<Option<MappedRows>>,
     /// What stands in for the mappings of a remote store.
     downloaded: PerExtent<Vec<u8>>,
     row_tables: PerExtent<RowTable>,
@@ -95,6 +98,7 @@ impl Store {
             logical_bytes,
             is_flat,
             mapped: extents.iter().map(unmapped).collect(),
+            mapped_rows: OnceBox::new(),
             downloaded: PerExtent::new(if self.is_remote() { count } else { 0 }),
             row_tables: PerExtent::new(count),
             checksums: PerExtent::new(count),
@@ -186,6 +190,18 @@ impl<'a> Column<'a> {
                 *found = row;
             }
         }
+    }
+
+    /// A faster way to the rows of a flat column, once all of it is mapped.
+    #[allow(unsafe_code)]
+    pub fn mapped_rows(&self) -> Option<&'a MappedRows> {
+        let row_bytes = self.field.row_bytes().filter(|&bytes| bytes > 0 && self.is_flat())? as usize;
+        let table = self.state.mapped_rows.get_or_try_init(|| {
+            let extents = self.state.mapped.iter().map(Values::get).collect::<Option<Vec<_>>>().ok_or(())?;
+            // SAFETY: the mappings and the table both live as long as the store.
+            Ok::<_, ()>(Box::new(unsafe { MappedRows::new(&extents, row_bytes) }))
+        });
+        table.ok()?.as_ref()
     }
 
     /// An extent's values, if its file can be mapped. Those of a remote one are downloaded, and stay in memory.

@@ -6,6 +6,7 @@ mod blocks;
 mod column;
 mod files;
 mod images;
+mod mapped_rows;
 mod per_extent;
 mod storage;
 mod tables;

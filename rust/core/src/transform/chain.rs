@@ -2,6 +2,7 @@
 
 use crate::{
     Error, Result,
+    error::require,
     format::DType,
     numeric::{Cast, Scale, ScaleSpec},
 };
@@ -9,6 +10,16 @@ use crate::{
 pub(super) enum Step {
     Cast(Cast),
     Scale(Scale),
+}
+
+impl Step {
+    /// The bytes in each element that it gives.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Cast(cast) => cast.to.size(),
+            Self::Scale(scale) => scale.size(),
+        }
+    }
 }
 
 /// Steps that are applied to each element in turn.
@@ -31,7 +42,12 @@ impl Chain {
     }
 
     pub(super) fn scale(&mut self, spec: &ScaleSpec) -> Result<()> {
-        self.steps.push(Step::Scale(Scale::new(spec, self.to)?));
+        require!(matches!(self.to, DType::Float32 | DType::Float64), "scaling needs float32 or float64");
+        // Pixels are widened as they are scaled, which saves a trip through the cache.
+        let of_pixels =
+            (self.from, self.to) == (DType::UInt8, DType::Float32) && matches!(self.steps[..], [Step::Cast(_)]);
+        self.steps.pop_if(|_| of_pixels);
+        self.steps.push(Step::Scale(Scale::new(spec, if of_pixels { DType::UInt8 } else { self.to })?));
         Ok(())
     }
 

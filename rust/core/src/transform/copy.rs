@@ -11,7 +11,7 @@ use crate::{
     fetch::Reader,
     format::DType,
     simd,
-    view::{Cut, SampleContext, Visitor, hull, is_scattered},
+    view::{Cut, Part, SampleContext, Visitor, each_line, hull, is_scattered},
 };
 use std::{ops::Range, sync::Arc};
 
@@ -84,7 +84,7 @@ impl Visitor for Copier<'_, '_, '_> {
             let now = if count * cell <= MAX_FILL as u64 { count } else { MAX_FILL as u64 / cell };
             let from = self.reader.get(hull(address, now, step, cell))?;
             simd::prefetch(from.as_ptr().wrapping_offset(self.lead as isize), from.len().min(1024));
-            self.sink.fill((now * cell) as usize, |to| strided(from, to, step as isize, cell as usize));
+            self.sink.fill((now * cell) as usize, |to| strided([from], to, to.len(), step as isize, cell as usize));
             (address, count) = (address.wrapping_add_signed(now as i64 * step), count - now);
         }
         Ok(())
@@ -97,24 +97,70 @@ impl Visitor for Copier<'_, '_, '_> {
         Ok(())
     }
 
-    #[inline(always)]
-    fn expect_lines(&mut self, step: i64) {
+    /// Lines that are in memory in one piece are found once, and copied in one loop.
+    fn lines(&mut self, address: u64, count: u64, step: i64, line: &[Part]) -> Result<()> {
         // A window's lines are too short for the processor to guess the next.
         self.lead = 4 * step;
+        let Some(reach) = reach(line).filter(|_| count > 0) else { return each_line(self, address, count, step, line) };
+        let all = hull(address + reach.start, count, step, reach.end - reach.start);
+        let Some(bytes) = self.reader.in_memory(all.clone()) else {
+            return each_line(self, address, count, step, line);
+        };
+        let (first, len, lead) =
+            (address + reach.start - all.start, (reach.end - reach.start) as usize, self.lead as isize);
+        let mut lines =
+            (0..count as i64).map(|number| &bytes[first.wrapping_add_signed(number * step) as usize..][..len]);
+        if let [Part::Cells { count: cells, step, cell, .. }] = *line {
+            let (size, mut left) = ((cells * cell) as usize, count as usize);
+            let mut lines = lines.inspect(|line| simd::prefetch(line.as_ptr().wrapping_offset(lead), len.min(1024)));
+            while let now @ 1.. = left.min(MAX_FILL / size) {
+                self.sink.fill(now * size, |to| strided(&mut lines, to, size, step as isize, cell as usize));
+                left -= now;
+            }
+            return Ok(());
+        }
+        simd::dispatch(
+            #[inline(always)]
+            || {
+                for bytes in &mut lines {
+                    for part in line {
+                        let Part::Span { offset, len } = *part else { unreachable!("it would have no reach") };
+                        let span = &bytes[(offset - reach.start) as usize..][..len as usize];
+                        self.sink.push(span, span.as_ptr().wrapping_offset(lead));
+                    }
+                }
+            },
+        );
+        Ok(())
     }
 }
 
-/// Fills `to` with cells that lie `step` apart in `from`, starting at its end if the step is negative.
-fn strided(from: &[u8], to: &mut [u8], step: isize, cell: usize) {
+/// The offsets that a line lies within, if it is all spans, or one short run of close cells.
+fn reach(line: &[Part]) -> Option<Range<u64>> {
+    if let [Part::Cells { offset, count, step, cell }] = *line {
+        return (!is_scattered(step, cell) && count * cell <= MAX_FILL as u64).then(|| hull(offset, count, step, cell));
+    }
+    let mut spans =
+        line.iter().map(|part| if let Part::Span { offset, len } = *part { Some(offset..offset + len) } else { None });
+    let first = spans.next()??;
+    spans.try_fold(first, |all, span| span.map(|span| all.start.min(span.start)..all.end.max(span.end)))
+}
+
+/// Fills each `size` bytes of `to` with the cells that lie `step` apart in one of `lines`, starting at its end if the
+/// step is negative.
+fn strided<'a>(lines: impl IntoIterator<Item = &'a [u8]>, to: &mut [u8], size: usize, step: isize, cell: usize) {
+    let pairs = to.chunks_exact_mut(size).zip(lines);
     /// Known sizes and short steps, as in flips and changes of channel order, compile to vector shuffles.
     macro_rules! known {
         ($(($cell:literal: $($cells:literal)*))*) => {
             match cell {
                 $($cell => match step.unsigned_abs() {
-                    $(apart if apart == $cell * $cells => every::<$cell, $cells>(from, to, step < 0),)*
-                    _ => any_step(from, to, step, $cell),
+                    $(apart if apart == $cell * $cells => for (to, from) in pairs {
+                        every::<$cell, $cells>(from, to, step < 0)
+                    },)*
+                    _ => pairs.for_each(|(to, from)| any_step(from, to, step, $cell)),
                 },)*
-                _ => any_step(from, to, step, cell),
+                _ => pairs.for_each(|(to, from)| any_step(from, to, step, cell)),
             }
         };
     }
@@ -136,6 +182,9 @@ fn any_step(from: &[u8], to: &mut [u8], step: isize, cell: usize) {
 /// Takes every `APART`-th cell. The last has no cells after it, so it goes by itself.
 #[inline(always)]
 fn every<const CELL: usize, const APART: usize>(from: &[u8], to: &mut [u8], backwards: bool) {
+    if CELL == 1 && APART > 1 && simd::blocks::pick_bytes::<APART>(from, to, backwards) {
+        return;
+    }
     let (from, to) = (from.as_chunks::<CELL>().0, to.as_chunks_mut::<CELL>().0);
     let (groups, last) = (&from.as_chunks::<APART>().0[..to.len() - 1], to.len() - 1);
     to[if backwards { 0 } else { last }] = from[from.len() - 1];

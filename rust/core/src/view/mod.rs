@@ -17,7 +17,7 @@ pub use pack::{DocumentSource, Filling, PackOptions, Packed, Packing, Piece, Pie
 pub use split::RandomSplit;
 pub(crate) use {
     cut::SampleContext,
-    walk::{Visitor, Walk, hull, is_scattered},
+    walk::{Part, Visitor, Walk, each_line, hull, is_scattered},
 };
 
 use crate::{

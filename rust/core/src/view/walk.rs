@@ -10,8 +10,40 @@ pub trait Visitor {
     /// `count` cells of `cell` bytes, `step` bytes apart.
     fn cells(&mut self, address: u64, count: u64, step: i64, cell: u64) -> Result<()>;
     fn padding(&mut self, len: u64) -> Result<()>;
-    /// The coming lines are this many bytes apart.
-    fn expect_lines(&mut self, _step: i64) {}
+    /// `count` lines that are `step` bytes apart.
+    fn lines(&mut self, address: u64, count: u64, step: i64, line: &[Part]) -> Result<()> {
+        each_line(self, address, count, step, line)
+    }
+}
+
+/// Some of a line, which is the last axis that is cut. Offsets count from the line's address.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Span { offset: u64, len: u64 },
+    Cells { offset: u64, count: u64, step: i64, cell: u64 },
+    Padding { len: u64 },
+}
+
+/// What [`Visitor::lines`] does by default.
+#[inline(always)]
+pub fn each_line<V: Visitor + ?Sized>(
+    visitor: &mut V,
+    mut at: u64,
+    count: u64,
+    step: i64,
+    line: &[Part],
+) -> Result<()> {
+    for _ in 0..count {
+        for &part in line {
+            match part {
+                Part::Span { offset, len } => visitor.span(at + offset, len),
+                Part::Cells { offset, count, step, cell } => visitor.cells(at + offset, count, step, cell),
+                Part::Padding { len } => visitor.padding(len),
+            }?;
+        }
+        at = at.wrapping_add_signed(step);
+    }
+    Ok(())
 }
 
 #[derive(Default)]
@@ -23,6 +55,17 @@ struct Axis {
     bytes: u64,
 }
 
+impl Axis {
+    fn part(&self, run: &Run, cell: u64) -> Part {
+        let (step, len) = (run.step * self.stride as i64, run.len * cell);
+        match run.start.map(|start| start * self.stride) {
+            None => Part::Padding { len },
+            Some(offset) if step == cell as i64 || run.len <= 1 => Part::Span { offset, len },
+            Some(offset) => Part::Cells { offset, count: run.len, step, cell },
+        }
+    }
+}
+
 /// Reused from sample to sample, so that nothing is allocated.
 #[derive(Default)]
 pub struct Walk {
@@ -32,6 +75,7 @@ pub struct Walk {
     /// The axes past this many are whole and contiguous, and together make one cell.
     depth: usize,
     cell: u64,
+    line: Vec<Part>,
     spare: Vec<Run>,
 }
 
@@ -62,6 +106,10 @@ impl Walk {
         if bytes == 0 {
             (self.depth, self.cell) = (0, 0);
         }
+        self.line.clear();
+        if let Some(axis) = self.axes[..self.depth].last() {
+            self.line.extend(axis.runs.iter().map(|run| axis.part(run, self.cell)));
+        }
         cut.reshape(&mut self.shape);
         Ok(())
     }
@@ -77,7 +125,7 @@ impl Walk {
     pub fn run(&self, address: u64, visitor: &mut impl Visitor) -> Result<()> {
         match self.depth {
             0 => visitor.span(address, self.cell),
-            1 => self.line(address, visitor),
+            1 => each_line(visitor, address, 1, 0, &self.line),
             _ => self.descend(0, address, visitor),
         }
     }
@@ -90,24 +138,13 @@ impl Walk {
                 continue;
             };
             let (mut at, step) = (address + start * axis.stride, run.step * axis.stride as i64);
-            visitor.expect_lines(step);
-            for _ in 0..run.len {
-                if level + 2 < self.depth { self.descend(level + 1, at, visitor) } else { self.line(at, visitor) }?;
-                at = at.wrapping_add_signed(step);
+            if level + 2 == self.depth {
+                visitor.lines(at, run.len, step, &self.line)?;
+                continue;
             }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn line(&self, address: u64, visitor: &mut impl Visitor) -> Result<()> {
-        let axis = &self.axes[self.depth - 1];
-        for run in &axis.runs {
-            let step = run.step * axis.stride as i64;
-            match run.start.map(|start| address + start * axis.stride) {
-                None => visitor.padding(run.len * self.cell)?,
-                Some(at) if step == self.cell as i64 || run.len == 1 => visitor.span(at, run.len * self.cell)?,
-                Some(at) => visitor.cells(at, run.len, step, self.cell)?,
+            for _ in 0..run.len {
+                self.descend(level + 1, at, visitor)?;
+                at = at.wrapping_add_signed(step);
             }
         }
         Ok(())
