@@ -45,13 +45,13 @@ def from_disk() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512
 
 
-def written(folder: Path, name: str, shape: tuple[int, ...], size: float) -> Path:
+def written(folder: Path, name: str, shape: tuple[int, ...], size: float, *, labels: bool = True) -> Path:
     """One large shard, so that the limits and numpy.memmap can read the very same blocks."""
 
     def make(path: Path) -> None:
         with sf.Writer(path, shard_size=1 << 50) as writer:
             for chunk in data.chunks(int(size) // (4 * math.prod(shape)), shape, "float32"):
-                writer.add_batch({"x": chunk, "y": np.arange(len(chunk))})
+                writer.add_batch({"x": chunk, "y": np.arange(len(chunk))} if labels else {"x": chunk})
 
     return data.once(folder / f"large-{name}-{size / GIB:.3g}.sf", make)
 

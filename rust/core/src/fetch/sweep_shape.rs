@@ -44,10 +44,12 @@ pub struct SweepShape {
 impl SweepShape {
     /// `None` if that is too little memory. It leaves some unused if a lap could yield more than all the data.
     pub fn within(memory: f64, data: &SweptData, alignment: u64) -> Option<Self> {
-        let (share, most_readers, largest) = if data.is_remote { (8.0, 32, 8 << 20) } else { (32.0, 16, HUGE_PAGE) };
+        // A disk needs buffers of a huge page more than it needs many reads at once. A network needs both.
+        let (share, (enough, most), largest) =
+            if data.is_remote { (8.0, (16, 32), 8 << 20) } else { (16.0, (3, 16), HUGE_PAGE) };
         let for_reads = (memory / share) as usize;
-        let buffer = 1 << (for_reads / most_readers).clamp(LEAST_BUFFER, largest).ilog2();
-        let readers = (for_reads / buffer).clamp(2, most_readers);
+        let buffer = 1 << (for_reads / enough).clamp(LEAST_BUFFER, largest).ilog2();
+        let readers = (for_reads / buffer).clamp(2, most);
         let (in_flight, sample) = ((readers * buffer) as f64, data.sample_bytes + PIECE_COST as f64);
         let (for_loads, least) = ((memory - in_flight) / SLACK, (LEAST_SAMPLES * sample).max(LEAST_BUFFER as f64));
         // An open load is half full, and so is its last chunk.

@@ -12,8 +12,10 @@ const PERIOD: f64 = 0.2;
 /// The share of that time for which the trainer must have waited, and the reads have been barely ahead.
 const WAITING: f64 = 0.15;
 const STARVED: f64 = 0.5;
-/// A first lap halves the rate. So it starts only after half as long a wait, or after so many seconds.
-const LONGEST_WAIT: f64 = 3.0;
+/// A first lap halves the rate, so it starts only after a wait of so many seconds.
+const LONG_WAIT: f64 = 3.0;
+/// A lap, or the rest of a warm-up, that takes fewer seconds gets the storage to itself, at once.
+pub const BRIEF: f64 = 2.5;
 /// A sweep must promise this many times the rate.
 const MARGIN: f64 = 1.3;
 /// Unlike the page cache, a sweep's memory is not given up to whoever asks. It takes at most this share of what is left.
@@ -56,7 +58,7 @@ impl<'a> Trial<'a> {
         let (shared, settings) = (fetcher.shared, self.settings);
         let (seconds, rate) = self.look(shared)?;
         let patience = f64::from(4u32.pow(shared.counters.futile_sweeps.load(Relaxed).min(4)));
-        if seconds < patience * self.lap.map_or(PERIOD, |lap| LONGEST_WAIT.min(lap / 2.0)) {
+        if seconds < patience * self.lap.map_or(PERIOD, |_| LONG_WAIT) {
             return None;
         }
         let planned = self.plan(shared);
@@ -71,12 +73,13 @@ impl<'a> Trial<'a> {
             )
         });
         let winner = planned.zip(self.lap).filter(|(start, lap)| start.shape.lap_samples() / lap > MARGIN * to_beat);
-        if winner.is_some() && !is_timed {
+        let is_brief = self.lap.is_some_and(|lap| lap < BRIEF);
+        if winner.is_some() && !is_timed && !is_brief {
             return None;
         }
         shared.counters.futile_sweeps.fetch_add(1, Relaxed);
         (self.lap, self.waiting) = (None, self.latest);
-        winner.map(|(start, lap)| Start { bridge: (reads * lap) as u64, to_beat, ..start })
+        winner.map(|(start, lap)| Start { bridge: if is_brief { 0 } else { (reads * lap) as u64 }, to_beat, ..start })
     }
 
     /// At the end of a period in which the trainer waited for reads: for how long it has, and its samples a second.

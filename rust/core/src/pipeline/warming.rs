@@ -3,7 +3,7 @@
 //! A batch of small random samples lies in as many huge pages, so loading those on demand would give a few batches a
 //! second until most were there. Loading only the samples would leave small pages, which slow every later epoch.
 
-use super::{Shared, WarmUp, fetcher::Fetcher};
+use super::{Shared, WarmUp, fetcher::Fetcher, trial::BRIEF};
 use crate::{
     fetch::{FieldRoutes, Pages, Route},
     hash,
@@ -16,6 +16,8 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    thread,
+    time::{Duration, Instant},
 };
 
 /// The samples whose pages show whether the data is cold.
@@ -42,8 +44,16 @@ pub fn warm_up(fetcher: &mut Fetcher, WarmUp { fields, staging, spacing }: &Warm
                 progress.store(indices.peek().copied().unwrap_or(end), Relaxed);
             }
         });
+        let started = Instant::now();
         fetcher.switch(settled.clone(), *staging);
         while loading.is_ok() && fetcher.readers.is_some() && fetcher.wait_for_turn() && loaded.load(Relaxed) < end {
+            let done = loaded.load(Relaxed) as f64 / end as f64;
+            let is_nearly_done = started.elapsed().as_secs_f64() * (1.0 - done) < BRIEF * done;
+            // A trainer that waits anyway is better off without reads that slow the loading.
+            if is_nearly_done && shared.lock().is_starved() {
+                thread::sleep(Duration::from_millis(5));
+                continue;
+            }
             let mut routes = settled.to_vec();
             for &field in fields {
                 let resident_samples = settled[field].resident_samples.min(loaded.load(Relaxed));

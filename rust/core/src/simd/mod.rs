@@ -3,25 +3,35 @@
 
 pub(crate) mod blocks;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-static PORTABLE: AtomicBool = AtomicBool::new(false);
+/// One of the three values below. Kernels ask for each line of a window, so the answer is a single load.
+static KERNELS: AtomicU8 = AtomicU8::new(UNKNOWN);
+const UNKNOWN: u8 = 0;
+const PORTABLE: u8 = 1;
+const WIDE: u8 = 2;
 
 /// Forces the portable kernels, so that tests can compare them with the wide ones.
 pub fn force_portable(portable: bool) {
-    PORTABLE.store(portable, Relaxed);
+    KERNELS.store(if portable { PORTABLE } else { UNKNOWN }, Relaxed);
 }
 
 /// Whether the AVX2 kernels are in use.
-#[inline]
+#[inline(always)]
 pub fn wide() -> bool {
+    let kernels = KERNELS.load(Relaxed);
+    cfg!(target_arch = "x86_64") && (kernels == WIDE || (kernels == UNKNOWN && detect()))
+}
+
+#[cold]
+fn detect() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("bmi2")
-        && is_x86_feature_detected!("popcnt")
-        && !PORTABLE.load(Relaxed);
+    let found =
+        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("popcnt");
     #[cfg(not(target_arch = "x86_64"))]
-    false
+    let found = false;
+    KERNELS.store(if found { WIDE } else { PORTABLE }, Relaxed);
+    found
 }
 
 /// Runs `kernel` as compiled for this processor. Mark the closure, and what it calls, `#[inline(always)]`.

@@ -100,7 +100,7 @@ impl Visitor for Copier<'_, '_, '_> {
     /// Lines that are in memory in one piece are found once, and copied in one loop.
     fn lines(&mut self, address: u64, count: u64, step: i64, line: &[Part]) -> Result<()> {
         // A window's lines are too short for the processor to guess the next.
-        self.lead = 4 * step;
+        self.lead = 6 * step;
         let Some(reach) = reach(line).filter(|_| count > 0) else { return each_line(self, address, count, step, line) };
         let all = hull(address + reach.start, count, step, reach.end - reach.start);
         let Some(bytes) = self.reader.in_memory(all.clone()) else {
