@@ -65,10 +65,10 @@ lint: $(VENV)/.all build
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml shardfeed._native
 
-# Writes about 75 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
+# Writes about 90 GB to bench-data/. BENCH="--data FOLDER" puts it elsewhere.
 bench: $(VENV)/.all build
 	$(BIN)/python -m pip install -q grain
-	for name in cached latency functions text converting compression tables growth mixing disk; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
+	for name in cached latency functions text converting compression tables growth mixing disk sweep defaults; do $(BIN)/python benchmarks/$$name.py $(BENCH) || exit; done
 
 bench-gpu: build
 	$(BIN)/python benchmarks/gpu

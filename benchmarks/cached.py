@@ -52,7 +52,9 @@ def contenders(workload: Workload, seconds: float, others: bool) -> dict[str, Ca
         sizes = [tensor[0].nbytes for tensor in next(iter(loader)).values()]
         size = sum(sizes) // 64 * 64 if not workload.arrays else sizes[0]
     found = {"shardfeed": functools.partial(ours, dataset, {})}
-    gathers = [functools.partial(measure.gather_limit, workload.memory, size, batch, around) for around in (False, True)]
+    gathers = [
+        functools.partial(measure.gather_limit, workload.memory, size, batch, around) for around in (False, True)
+    ]
     for number, limit in enumerate(workload.limits or gathers):
         found[f"limit: {number}"] = lambda limit=limit: Rate(limit())
     for name, take in workload.hand_tuned.items():

@@ -91,10 +91,10 @@ def small_reads(path: Path, rounds: int, seconds: float) -> None:
         return timed((rows[np.random.randint(0, len(rows), 256)] for _ in itertools.count()), seconds / 2)
 
     def ours(path: Path) -> Rate:
-        with sf.Loader(sf.Dataset(path), 256, shuffle=True, to="numpy") as loader:
+        with sf.Loader(sf.Dataset(path), 256, shuffle=True, io="direct", to="numpy") as loader:
             return timed((batch["x"] for batch in loader), seconds)
 
-    contenders = {"random 4 KiB reads": limit, "records, numpy.memmap": memmap, "records, shuffle=True": ours}
+    contenders = {"random 4 KiB reads": limit, "records, numpy.memmap": memmap, 'records, io="direct"': ours}
     results = measure.interleave({name: cold(path, run) for name, run in contenders.items()}, rounds)
     pages, mapped, small = map(measure.median, results.values())
     share = small / 3600 / (pages / 4096)
@@ -112,10 +112,10 @@ def large_reads(name: str, path: Path, rounds: int, batch: int, split: bool = Fa
     """The limit reads the same file in the same rounds, because a virtual disk may be faster on what it has just read."""
     second_epochs: list[Rate] = []
 
-    def limit(path: Path, threads: int) -> Rate:
+    def limit(path: Path, threads: int, buffers: int = 1) -> Rate:
         file = largest_file(path)
         picks = np.random.permutation(file.stat().st_size >> 20)
-        return Rate(limits().read_blocks(bytes(file), picks.ctypes.data, len(picks), 1 << 20, threads))
+        return Rate(limits().read_blocks(bytes(file), picks.ctypes.data, len(picks), 1 << 20, threads, buffers))
 
     def ours(path: Path, part: bool) -> Rate:
         dataset = sf.Dataset(path)
@@ -126,6 +126,7 @@ def large_reads(name: str, path: Path, rounds: int, batch: int, split: bool = Fa
             return first
 
     contenders = {f"the disk's limit: {threads}": cold(path, limit, threads) for threads in (16, 32)}
+    contenders["the same reads into 512 MiB of buffers"] = cold(path, limit, 16, 32)
     contenders |= {f"{name}, first epoch": cold(path, ours, False), f"{name}, second epoch": second_epochs.pop}
     if split:
         contenders["the training part of a 90/10 split, first epoch"] = cold(path, ours, True)

@@ -114,7 +114,7 @@ static void *window_share(void *argument) {
 static void *read_share(void *argument) {
   const Share s = *(Share *)argument;
   for (size_t number = s.first; number < s.batches; number += s.threads)
-    if (pread(s.file, s.room, s.row_bytes, s.picks[number] * s.row_bytes) != (ssize_t)s.row_bytes) abort();
+    if (pread(s.file, s.room + number / s.threads % s.batch * s.row_bytes, s.row_bytes, s.picks[number] * s.row_bytes) != (ssize_t)s.row_bytes) abort();
   return NULL;
 }
 
@@ -145,12 +145,12 @@ double windows(const char *grids, const int64_t *picks, size_t count, size_t sid
   return on_threads(window_share, (Share){grids, -1, lead > 0, picks, 4 * size * size, batch, count / batch, 0, threads, NULL, side, size, lead});
 }
 
-// Direct reads of the picked blocks into huge pages.
-double read_blocks(const char *path, const int64_t *picks, size_t count, size_t block, size_t threads) {
+// Direct reads of the picked blocks into huge pages. Each thread has so many `buffers`, which it fills in turn.
+double read_blocks(const char *path, const int64_t *picks, size_t count, size_t block, size_t threads, size_t buffers) {
   int file = open(path, O_RDONLY | O_DIRECT);
-  double rate = on_threads(read_share, (Share){NULL, file, 0, picks, block, 1, count, 0, threads, NULL});
+  double rate = on_threads(read_share, (Share){NULL, file, 0, picks, block, buffers, count, 0, threads, NULL});
   close(file);
-  return rate;
+  return rate / buffers;
 }
 
 // Direct reads of the picked 4 KiB pages, 64 in flight.

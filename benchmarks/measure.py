@@ -42,7 +42,7 @@ def limits() -> ctypes.CDLL:
         library = ctypes.CDLL(built)
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     library.gather.argtypes = [pointer, pointer, size, size, size, size, ctypes.c_int]
-    library.read_blocks.argtypes = [ctypes.c_char_p, pointer, size, size, size]
+    library.read_blocks.argtypes = [ctypes.c_char_p, pointer, size, size, size, size]
     library.windows.argtypes = [pointer, pointer, *[size] * 6]
     library.read_pages.argtypes = [ctypes.c_char_p, pointer, size]
     for function in (library.gather, library.windows, library.read_blocks, library.read_pages):

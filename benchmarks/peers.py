@@ -1,8 +1,11 @@
-"""Cached, shuffled batches from other loaders, each at its best setting and in a process of its own.
+"""Shuffled batches from other loaders, each at its best setting and in a process of its own.
+
+The data is cached, except for "beyond": records that take four times the free memory.
 
 Every peer's batches are checked against the source before it is timed.
 """
 
+import contextlib
 import os
 import shutil
 import statistics
@@ -12,12 +15,22 @@ from pathlib import Path
 from typing import Any
 
 import data
+import disk
 import measure
 import numpy as np
 import shardfeed as sf
 import torch
 
-WORKLOADS = {"records": (300_000, data.RECORD, 256), "clips": (256, data.CLIP, 8)}
+WORKLOADS = {
+    "records": (300_000, data.RECORD, 256),
+    "clips": (256, data.CLIP, 8),
+    "rows": (1_000_000, (16,), 4096),
+    "beyond": (1_500_000, data.RECORD, 256),
+}
+# It needs a file for each sample.
+TOO_MANY_FILES = {("DALI", "rows"), ("DALI", "beyond")}
+# The memory of a process that has imported torch and a loader, which is left free besides.
+IMPORTS = 350e6
 
 
 class Rows:
@@ -85,7 +98,7 @@ class Dali:
 
 
 class Grain:
-    settings = (0, 2)
+    settings = (0, 2, 16)
 
     def write(self, rows: Rows, path: Path) -> None:
         path.symlink_to(rows.path)
@@ -156,7 +169,8 @@ def child(task: str, peer: str, name: str, folder: str, scale: str, setting: str
     count, shape, batch = WORKLOADS[name]
     rows = Rows(data.flat(Path(folder), name, max(2 * batch, int(count * float(scale))), shape))
     path = Path(folder, "peers", f"{peer}-{name}").absolute()
-    measure.warm([Path(rows.path)] if task == "write" else [path])
+    is_cached = name != "beyond" or task == "write"
+    measure.warm([Path(rows.path) if task == "write" else path]) if is_cached else measure.evict(Path(folder))
     if task == "write":
         __import__({"FFCV": "ffcv", "LitData": "litdata", "Streaming": "streaming"}.get(peer, "os"))
         os.sync()
@@ -171,7 +185,8 @@ def child(task: str, peer: str, name: str, folder: str, scale: str, setting: str
             assert len(x) == batch and all(
                 np.array_equal(x[at], rows[int(n)][0]) for at, n in enumerate(np.asarray(y).ravel())
             )
-        result = measure.rate((x for x, _ in batches), 1.5, warm_up=0.7)
+        seconds, warm_up = (1.5, 0.7) if is_cached else (4, 5)
+        result = measure.rate((x for x, _ in batches), seconds, warm_up)
     return [*result, peak[0]]
 
 
@@ -183,12 +198,14 @@ def main() -> None:
         writing = {
             peer: measure.in_child(__file__, "write", peer, name, given.data, given.scale, 0)
             for peer in given.peers.split()
+            if (peer, name) not in TOO_MANY_FILES
         }
         runs: dict[tuple[str, int], list[Any]] = {
             (peer, setting): [] for peer in writing for setting in PEERS[peer].settings
         }
-        for _ in range(given.rounds):
-            for (peer, setting), results in runs.items():
+        free = WORKLOADS[name][0] * given.scale * 3600 / 4 + IMPORTS
+        with disk.only_free(free) if name == "beyond" else contextlib.nullcontext():
+            for (peer, setting), results in [*runs.items()] * given.rounds:
                 results.append(measure.in_child(__file__, "load", peer, name, given.data, given.scale, setting))
         measure.header(name, "GB/s", "CPU s/GB", "own memory, with torch", "writing")
         for peer, seconds in writing.items():

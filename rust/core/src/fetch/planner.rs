@@ -183,8 +183,7 @@ impl<'a> ReadPlanner<'a> {
         let wanted = group.iter().map(|piece| (piece.end - piece.start) as usize).sum::<usize>();
         let mut pieces = Vec::new();
         let target = if span.len <= wanted + wanted / 4 {
-            let alignment = if route == Route::Direct { self.alignment as usize } else { 64 };
-            let target = self.filler.allocate(self.staging, span.len, alignment, &mut load.chunks)?;
+            let target = self.filler.allocate(self.staging, span.len, span.alignment.max(64), &mut load.chunks)?;
             regions.push((address + first, (target.wrapping_add(within(first)).cast_const(), (last - first) as usize)));
             target
         } else {

@@ -1,5 +1,6 @@
 //! Shares out a sweep's memory.
 
+use super::span::PAGE;
 use crate::memory::HUGE_PAGE;
 
 /// The bytes that it takes to keep track of a piece, doubled since that is needed from the opening of its load.
@@ -8,8 +9,6 @@ const PIECE_COST: u64 = 48;
 const SECTORS: (f64, f64) = (8.0, 96.0);
 /// With fewer samples in a load, chance would make some sectors much fuller than others.
 const LEAST_SAMPLES: f64 = 512.0;
-/// For what is left of that.
-const SLACK: f64 = 1.04;
 /// Beside the open loads: one whose last step is running, two that the workers have, and the planning.
 const OTHER_LOADS: f64 = 4.0;
 const CHUNKS_IN_LOAD: f64 = 24.0;
@@ -51,7 +50,9 @@ impl SweepShape {
         let buffer = 1 << (for_reads / enough).clamp(LEAST_BUFFER, largest).ilog2();
         let readers = (for_reads / buffer).clamp(2, most);
         let (in_flight, sample) = ((readers * buffer) as f64, data.sample_bytes + PIECE_COST as f64);
-        let (for_loads, least) = ((memory - in_flight) / SLACK, (LEAST_SAMPLES * sample).max(LEAST_BUFFER as f64));
+        let least = (LEAST_SAMPLES * sample).max(LEAST_BUFFER as f64);
+        // The open loads hold a little more or less by chance, the more so the fewer samples each has.
+        let for_loads = (memory - in_flight) / (1.0 + (SECTORS.1 * sample / memory).min(1.0 / LEAST_SAMPLES).sqrt());
         // An open load is half full, and so is its last chunk.
         let per_sector = 0.5 + 0.5 / CHUNKS_IN_LOAD;
         let most_sectors = (for_loads / least - OTHER_LOADS) / per_sector;
@@ -66,7 +67,7 @@ impl SweepShape {
             chunk: chunk - chunk % if chunk < HUGE_PAGE { 4096 } else { HUGE_PAGE },
             readers,
             buffer,
-            read: buffer as u64 - 2 * alignment,
+            read: buffer as u64 - 2 * alignment.max(PAGE),
         })
     }
 
