@@ -1,5 +1,6 @@
 """The time and memory of `shardfeed convert`, start-up included."""
 
+import contextlib
 import os
 import resource
 import shutil
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import data
+import disk
 import measure
 import numpy as np
 import shardfeed as sf
@@ -49,7 +51,8 @@ def plain_copy(sources: list[Path], output: Path, size: int) -> float:
     return taken
 
 
-def records(folder: Path, count: int, rounds: int) -> None:
+def records(folder: Path, count: int, rounds: int, states: list[str]) -> None:
+    """In the state "beyond memory", a quarter of the sources' size is free."""
     sources, output = data.record_databases(folder, count), folder / "converted.sf"
     flags = [
         *(f"{name}={path}" for name, path in sources.items()),
@@ -59,15 +62,16 @@ def records(folder: Path, count: int, rounds: int) -> None:
     ]
     files = [path / "data.mdb" for path in sources.values()]
     size = sum(file.stat().st_size for file in files)
-    for state in ("cached", "cold") if count <= 10**6 else ("cold",):
+    for state in states:
         runs = []
         for _ in range(rounds):
             prepare = (lambda: measure.warm(files)) if state == "cached" else lambda: measure.evict(*files)
-            prepare()
-            copy = plain_copy(files, folder / "copy.bin", count * 3608)
-            prepare()
-            before = from_disk()
-            runs.append((*convert(output, *flags), copy, from_disk() - before))
+            with disk.only_free(size / 4) if state == "beyond memory" else contextlib.nullcontext():
+                prepare()
+                copy = plain_copy(files, folder / "copy.bin", count * 3608)
+                prepare()
+                before = from_disk()
+                runs.append((*convert(output, *flags), copy, from_disk() - before))
         taken, memory, copy, read = map(statistics.median, zip(*runs, strict=True))
         measure.row(
             f"{count:,} records, {state}",
@@ -99,7 +103,8 @@ def main() -> None:
     folder, output = given.data, given.data / "converted.sf"
     measure.header("source", "time", "own memory per process", "")
     if "records" in given.names:
-        records(folder, int(300_000 * given.scale), given.rounds)
+        records(folder, int(300_000 * given.scale), given.rounds, ["cached", "cold"])
+        records(folder, int(1_000_000 * given.scale), 1, ["beyond memory"])
     for name in (name for name in ("gzip", "jpeg") if name in given.names):
         if name == "gzip":
             count = int(5000 * given.scale)

@@ -113,7 +113,7 @@ def test_a_lap_yields_more_than_the_memory_that_it_takes(make, values):
     """
     peak, read = map(int, python(code, *(path_of(make({"x": values})) for _ in range(4))).stdout.split())
     laps = read / (4 * values.nbytes)
-    assert 48 * MIB < peak < 64 * MIB and 16 * values.nbytes / (laps - 1) > 64 * MIB
+    assert 40 * MIB < peak < 64 * MIB and 16 * values.nbytes / (laps - 1) > 64 * MIB
 
 
 @pytest.mark.parametrize("options", [{"shuffle": False}, {"shuffle": "block"}, {"batch_sampler": [[3, 1], [2]]}])
@@ -196,7 +196,7 @@ def test_the_default_sweeps_only_if_that_helps(large, tmp_path, small, large_rea
     assert done.stdout == f"{expected} 0\n"
 
 
-def test_a_bucket_is_swept_with_few_requests(url, proxy, values):
+def test_a_bucket_is_swept_with_few_requests(url, proxy, values, caplog):
     remote.write(url, {"x": values, "y": np.arange(len(values))}, shard_size="16MB")
     proxy.delay = 0.05
     proxy.requests.clear()
@@ -205,7 +205,7 @@ def test_a_bucket_is_swept_with_few_requests(url, proxy, values):
         assert feeder.report().io == "sweep" and counters(feeder).late_reads == 0
     same(found["x"], values[found["_index"]])
     assert found["_index"].tolist() == order(loader(sf.Dataset(url).select("y"), 200, shuffle=True))
-    assert len(proxy.requests) < len(values) / 2
+    assert len(proxy.requests) < len(values) / 2 and sum("several times" in each for each in caplog.messages) == 1
 
 
 def test_a_bucket_that_refuses_gives_its_error(stored, proxy):

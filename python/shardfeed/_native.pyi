@@ -568,7 +568,6 @@ class Budget:
     resident: Final[list[float]]
     resident_share: Final[float]
     io: Final[str]
-    may_sweep: Final[bool]
     is_sweeping: Final[bool]
     workers: Final[int]
     alignment: Final[int]

@@ -23,6 +23,10 @@ SWEEP_ADVICE = (
     "The loader sweeps the data to keep the shuffle exact, and read {times:.1f} bytes for each that it used: "
     'more memory, or shuffle="block", would help.'
 )
+REMOTE_SWEEP_WARNING = (
+    "To keep the shuffle exact, the loader now sweeps the data, which may download it several times an epoch. "
+    'shuffle="block" or a cache= would download less, and io="pread" never sweeps.'
+)
 REMOTE_ADVICE = "The network, the cache's disk or decoding is the limit: a cache= that holds the data, or a smaller dataset (--compress, --max-side), would help."
 
 
@@ -78,7 +82,7 @@ class Meter:
             store.native.logical_bytes(at) > store.native.stored_bytes(at) for store, at in set(columns)
         )
         self._is_remote = any(store.is_remote for store in reader.view.stores)
-        self._warned = False
+        self._warned, self._may_warn_of_sweep = False, self._is_remote
 
     def record(self, batch: Batch, samples: int, waited: float, seconds: float, budget: Budget) -> None:
         """The trainer `waited` for this batch, which came `seconds` after the one before."""
@@ -88,6 +92,9 @@ class Meter:
             self.bytes += sum(map(len, batch[name])) if isinstance(batch[name], list) else batch[name].nbytes
         self.waited += waited
         self.seconds += seconds
+        if self._may_warn_of_sweep and self.counters.swept_bytes:
+            self._may_warn_of_sweep = False
+            log.warning(REMOTE_SWEEP_WARNING)
         if waited > LONG_WAIT:
             self.stalled(budget)
 

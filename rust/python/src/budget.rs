@@ -121,6 +121,7 @@ pub struct Supply {
 pub struct Budget(pub budget::Budget);
 
 #[derive(IntoPyObject)]
+#[expect(clippy::large_enum_variant, reason = "it is made once, and turned into an object at once")]
 pub enum Outcome {
     Budget(Budget),
     Shortage(Shortage),
@@ -174,11 +175,6 @@ impl Budget {
     #[getter]
     fn io(&self) -> &str {
         &self.0.io
-    }
-
-    #[getter]
-    fn may_sweep(&self) -> bool {
-        self.0.settings.sweep.is_some()
     }
 
     #[getter]

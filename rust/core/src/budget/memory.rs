@@ -7,7 +7,7 @@ use crate::fetch::{FieldRoutes, Route};
 const STREAMING_SHARE: f64 = 0.83;
 /// What that leaves is for a validation set, which may fill memory up to this share.
 const FITTING_SHARE: f64 = 0.97;
-const LEAST_STAGING: f64 = 8.0 * MIB;
+pub(super) const LEAST_STAGING: f64 = 8.0 * MIB;
 /// Batches are made ahead up to so many bytes, unless the user asks for a number of them.
 const USUAL_AHEAD: f64 = 64.0 * MIB;
 /// Pinned batches that may be on their way to the device under `memory=`.

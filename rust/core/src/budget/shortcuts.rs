@@ -1,7 +1,11 @@
 //! Two ways round small random reads, which get a tenth of a disk's rate: a warm-up for data that will stay in memory,
 //! and a sweep for data that will not.
 
-use super::{Io, MIB, Planner, memory::Batches, routes::Routes};
+use super::{
+    Io, MIB, Planner,
+    memory::{Batches, LEAST_STAGING},
+    routes::Routes,
+};
 use crate::{
     fetch::{FieldRoutes, Route, SweepShape, SweptData},
     memory::HUGE_PAGE,
@@ -12,8 +16,8 @@ use std::sync::Arc;
 
 /// Less data than this is loaded at once.
 const WORTH_WARMING: f64 = 64.0 * MIB;
-/// The staging of a warm-up, at least and at most.
-const WARMING_STAGING: (f64, f64) = (8.0 * MIB, 32.0 * MIB);
+/// The most staging that a warm-up adds.
+const WARMING_STAGING: f64 = 32.0 * MIB;
 /// Fields up to this share of the data are not worth a read for each sample.
 const SMALL_FIELDS: f64 = 0.01;
 
@@ -22,6 +26,7 @@ impl Planner<'_> {
     pub(super) fn may_warm_up(&self) -> bool {
         self.options.io == Io::Auto
             && self.has_small_reads()
+            && self.window.is_none()
             && self.footprint.is_dense
             && self.data_bytes >= WORTH_WARMING
     }
@@ -29,8 +34,8 @@ impl Planner<'_> {
     /// `resident` has each group's bytes. If that is less than half, a sweep is likely to want their memory.
     pub(super) fn warm_up(&self, batches: &Batches, routes: Routes, resident: &[f64], staging: f64) -> Option<WarmUp> {
         let bytes: f64 = resident.iter().sum();
-        let staging = staging.max((self.room_beside(batches) - bytes).min(WARMING_STAGING.1));
-        let can = (routes.resident, routes.streamed) == (Route::Mapped, Route::Direct) && staging >= WARMING_STAGING.0;
+        let staging = staging.max(((self.room_beside(batches) - bytes) / self.ranks()).min(WARMING_STAGING));
+        let can = (routes.resident, routes.streamed) == (Route::Mapped, Route::Direct) && staging >= LEAST_STAGING;
         let large =
             self.footprint.groups.iter().zip(resident).filter(|(_, bytes)| **bytes > SMALL_FIELDS * self.data_bytes);
         (self.may_warm_up() && can && bytes >= self.data_bytes / 2.0).then(|| WarmUp {
@@ -42,7 +47,9 @@ impl Planner<'_> {
 
     /// Whether the order is known far ahead, and its samples are such that a sweep can beat a read for each.
     pub(super) fn may_sweep(&self) -> bool {
-        matches!(self.options.io, Io::Auto | Io::Sweep)
+        // Workers choose one by one. Some would keep the whole resident part, and the others take its memory.
+        let may_choose = self.options.processes < 2 || self.options.memory.is_none();
+        (self.options.io == Io::Sweep || self.options.io == Io::Auto && may_choose)
             && self.has_small_reads()
             && self.window.is_none()
             && !self.is_listed
@@ -72,15 +79,15 @@ impl Planner<'_> {
                 if self.footprint.is_scattered { view.stored_bytes(group.fields[0]) as f64 } else { group.bytes };
             dropped += bytes;
         }
-        let staging = (staging / 8.0).max(1.0);
-        let memory = self.own_memory(kept) - self.buffers(batches) - staging.max(4.0 * MIB);
+        let staging = (staging / 8.0).max(LEAST_STAGING);
+        let memory = self.own_memory(kept) - self.buffers(batches) - staging;
         (self.may_sweep() && data.bytes > 0.0 && SweepShape::within(memory, &data, routes.alignment).is_some()).then(
             || SweepSettings {
                 is_asked_for: self.options.io == Io::Sweep,
                 routes: swept.into(),
                 data,
                 memory,
-                staging: staging as usize,
+                staging,
                 resident_share: (dropped / (self.data_bytes - kept)).min(0.99),
                 evicts: self.options.memory.is_some() && dropped > 0.0,
                 sweepers: self.ranks(),

@@ -1,9 +1,9 @@
 //! Makes the stored bytes of coming samples readable in time.
 //!
-//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a *load* at a time:
-//! each by reads of its own, or many by a `Sweep`. Either way a `Reader` serves them by address, and reads on the spot whatever it does not find. So nothing in
-//! this module decides a value: a failed read is simply tried again, and reported, by the sample that needs it. Only
-//! a remote one has been tried often enough already, and fails its whole load.
+//! Mapped bytes only need a hint to the kernel. The others are read into *staging* memory, a *load* at a time: each
+//! by reads of its own, or many by a `Sweep`. Either way a `Reader` serves them by address, and reads on the spot
+//! whatever it does not find. So nothing in this module decides a value: a failed read is simply tried again, and
+//! reported, by the sample that needs it. Only a remote one has been tried often enough already, and fails its whole load.
 
 mod at_once;
 mod groups;
@@ -29,7 +29,7 @@ pub(crate) use reads::{Read, Reads};
 pub(crate) use span::Span;
 pub(crate) use staged::StagedBytes;
 pub(crate) use staging::Staging;
-pub(crate) use stretches::{Step, Stretch};
+pub(crate) use stretches::{Stretch, SweepStep, WATCH};
 pub(crate) use sweep::Sweep;
 pub(crate) use sweep_shape::SweepShape;
 pub use sweep_shape::SweptData;

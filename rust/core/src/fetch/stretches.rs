@@ -2,9 +2,15 @@
 #![allow(unsafe_code)]
 
 use super::{Reads, Span, StagedBytes, staging::Chunk};
-use crate::{Result, simd, waiting};
+use crate::{Result, simd};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+/// How often a sweep that waits looks whether it should go on.
+pub const WATCH: Duration = Duration::from_millis(50);
 
 /// Some stored bytes, and the room in a load that is theirs alone.
 #[derive(Clone, Copy)]
@@ -48,14 +54,14 @@ impl Stretch {
 }
 
 /// The reads of a sector, as they end.
-pub struct Step {
+pub struct SweepStep {
     outcomes: Receiver<Result<()>>,
     left: usize,
     /// The load that has all its bytes once this step and those before it have ended, with the tick at which it ends.
     completed: Option<(u64, StagedBytes)>,
 }
 
-impl Step {
+impl SweepStep {
     pub(super) fn new(
         reads: Vec<(Span, Vec<Piece>)>,
         chunks: Vec<Arc<Chunk>>,
@@ -71,17 +77,24 @@ impl Step {
         Self::new(spans.into_iter().map(|span| (span, Vec::new())).collect(), Vec::new(), None)
     }
 
-    /// Waits for its reads, and returns the load that it completes, if any. `None` if one has failed, or was not made.
+    /// Waits for its reads while they are `wanted`, and returns the load that it completes, if any.
     ///
     /// Every earlier step must have been waited for, and have ended well.
-    pub fn wait(mut self) -> Option<Option<(u64, StagedBytes)>> {
+    pub fn wait(mut self, wanted: impl Fn() -> bool) -> std::result::Result<Option<(u64, StagedBytes)>, Unfinished> {
+        let mut asked = Instant::now();
         while self.left > 0 {
-            match self.outcomes.recv_timeout(waiting::POLL) {
+            match self.outcomes.recv_timeout(WATCH) {
                 Ok(Ok(())) => self.left -= 1,
-                Err(RecvTimeoutError::Timeout) => waiting::check().ok()?,
-                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return None,
+                Err(RecvTimeoutError::Timeout) => {}
+                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(Unfinished),
+            }
+            if asked.elapsed() >= WATCH {
+                asked = wanted().then(Instant::now).ok_or(Unfinished)?;
             }
         }
-        Some(self.completed)
+        Ok(self.completed)
     }
 }
+
+/// Says that a read has failed, was not made, or is no longer wanted.
+pub struct Unfinished;

@@ -8,7 +8,7 @@ use super::{
     FieldRoutes, Span, StagedBytes, Staging, SweepShape, list_of,
     staged::Regions,
     staging::{Chunk, Filler},
-    stretches::{Piece, Step, Stretch},
+    stretches::{Piece, Stretch, SweepStep},
 };
 use crate::{lookup::Lookup, view::View};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
@@ -46,7 +46,7 @@ impl<'a> Sweep<'a> {
 
     /// Opens the load that has these `pieces` and ends at this tick. Returns the next step and its reads, or `None` if
     /// memory has run out.
-    pub fn step(&mut self, end: u64, pieces: Vec<Vec<Range<u64>>>) -> Option<(Step, Vec<Stretch>)> {
+    pub fn step(&mut self, end: u64, pieces: Vec<Vec<Range<u64>>>) -> Option<(SweepStep, Vec<Stretch>)> {
         if self.bounds.is_empty() {
             self.bounds = sector_bounds(&pieces, self.shape.sectors);
         }
@@ -65,7 +65,7 @@ impl<'a> Sweep<'a> {
         }
         self.steps += 1;
         let completed = (self.open.len() == self.shape.sectors).then(|| self.complete());
-        Some(Step::new(reads, chunks, completed))
+        Some(SweepStep::new(reads, chunks, completed))
     }
 
     /// Finds room for the pieces of all open loads that start at these addresses. Returns them in ascending order.

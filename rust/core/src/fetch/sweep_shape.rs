@@ -6,13 +6,27 @@ use crate::memory::HUGE_PAGE;
 /// The bytes that it takes to keep track of a piece, doubled since that is needed from the opening of its load.
 const PIECE_COST: u64 = 48;
 /// With fewer sectors, the loads that wait for the workers would take most of the memory. More gain little.
-const SECTORS: (f64, f64) = (8.0, 96.0);
+const LEAST_SECTORS: f64 = 8.0;
+const MOST_SECTORS: f64 = 96.0;
 /// With fewer samples in a load, chance would make some sectors much fuller than others.
 const LEAST_SAMPLES: f64 = 512.0;
 /// Beside the open loads: one whose last step is running, two that the workers have, and the planning.
 const OTHER_LOADS: f64 = 4.0;
 const CHUNKS_IN_LOAD: f64 = 24.0;
 const LEAST_BUFFER: usize = 256 << 10;
+
+struct Reading {
+    /// Of the memory, for buffers.
+    share: f64,
+    /// Buffers grow once there are `enough` of them, and then their number does.
+    enough: usize,
+    most: usize,
+    largest: usize,
+}
+
+/// A disk needs buffers of a huge page more than it needs many reads at once. A network needs both.
+const FROM_DISK: Reading = Reading { share: 1.0 / 16.0, enough: 3, most: 16, largest: HUGE_PAGE };
+const FROM_NETWORK: Reading = Reading { share: 1.0 / 8.0, enough: 16, most: 32, largest: 8 << 20 };
 
 /// What a sweep goes over.
 #[derive(Clone, Copy, Debug)]
@@ -43,24 +57,25 @@ pub struct SweepShape {
 impl SweepShape {
     /// `None` if that is too little memory. It leaves some unused if a lap could yield more than all the data.
     pub fn within(memory: f64, data: &SweptData, alignment: u64) -> Option<Self> {
-        // A disk needs buffers of a huge page more than it needs many reads at once. A network needs both.
-        let (share, (enough, most), largest) =
-            if data.is_remote { (8.0, (16, 32), 8 << 20) } else { (16.0, (3, 16), HUGE_PAGE) };
-        let for_reads = (memory / share) as usize;
+        let Reading { share, enough, most, largest } = if data.is_remote { FROM_NETWORK } else { FROM_DISK };
+        let for_reads = (memory * share) as usize;
         let buffer = 1 << (for_reads / enough).clamp(LEAST_BUFFER, largest).ilog2();
         let readers = (for_reads / buffer).clamp(2, most);
         let (in_flight, sample) = ((readers * buffer) as f64, data.sample_bytes + PIECE_COST as f64);
         let least = (LEAST_SAMPLES * sample).max(LEAST_BUFFER as f64);
+        if memory <= in_flight {
+            return None;
+        }
         // The open loads hold a little more or less by chance, the more so the fewer samples each has.
-        let for_loads = (memory - in_flight) / (1.0 + (SECTORS.1 * sample / memory).min(1.0 / LEAST_SAMPLES).sqrt());
+        let for_loads = (memory - in_flight) / (1.0 + (MOST_SECTORS * sample / memory).min(1.0 / LEAST_SAMPLES).sqrt());
         // An open load is half full, and so is its last chunk.
         let per_sector = 0.5 + 0.5 / CHUNKS_IN_LOAD;
         let most_sectors = (for_loads / least - OTHER_LOADS) / per_sector;
-        let sectors = (data.bytes / in_flight).clamp(SECTORS.0, SECTORS.1).min(most_sectors).floor();
+        let sectors = (data.bytes / in_flight).clamp(LEAST_SECTORS, MOST_SECTORS).min(most_sectors).floor();
         let all_data = data.bytes / data.sample_bytes * sample / sectors;
         let load = (for_loads / (sectors * per_sector + OTHER_LOADS)).min(all_data.max(least));
         let chunk = (load / CHUNKS_IN_LOAD) as usize;
-        (sectors >= SECTORS.0).then_some(Self {
+        (sectors >= LEAST_SECTORS).then_some(Self {
             sectors: sectors as usize,
             load_bytes: load as u64,
             load_samples: (load / sample) as u64,
@@ -85,5 +100,24 @@ impl SweepShape {
     pub fn cost(&self, bytes: u64, ranges: u64) -> u64 {
         let piece = (bytes / ranges.max(1)).min(self.longest_piece());
         bytes + bytes / self.chunk as u64 * piece + PIECE_COST * (ranges + bytes / self.longest_piece())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn stays_within_its_memory(memory in -30.0..40f64, bytes in 10.0..42f64, sample in 0.0..18f64, is_remote: bool) {
+            let memory = memory.signum() * memory.abs().exp2();
+            let data = SweptData { bytes: bytes.exp2(), sample_bytes: sample.exp2(), is_remote };
+            if let Some(shape) = SweepShape::within(memory, &data, 64 << 10) {
+                let open = shape.sectors as u64 * (shape.load_bytes + shape.chunk as u64) / 2;
+                prop_assert!((open + 4 * shape.load_bytes + (shape.readers * shape.buffer) as u64) as f64 <= memory);
+                prop_assert!(shape.longest_piece() > 0);
+            }
+        }
     }
 }

@@ -60,7 +60,7 @@ pub struct SweepSettings {
     /// The most memory that it takes.
     pub memory: f64,
     /// The bytes that random reads may land in during its first lap.
-    pub staging: usize,
+    pub staging: f64,
     /// The share of its data that is resident without a sweep.
     pub resident_share: f64,
     /// Whether to free the page cache that holds that share, because its memory counts towards a limit.

@@ -3,8 +3,8 @@
 //! Nothing comes from a sweep during its first lap. Random reads serve a *bridge* of samples meanwhile, an equal share
 //! with each step, so that the trainer slows down but never stands still.
 
-use super::{SweepSettings, fetcher::Fetcher};
-use crate::fetch::{Step, Sweep, SweepShape};
+use super::{Shared, SweepSettings, fetcher::Fetcher};
+use crate::fetch::{Sweep, SweepShape, SweepStep, WATCH};
 use std::{
     ops::Range,
     sync::atomic::Ordering::Relaxed,
@@ -13,8 +13,6 @@ use std::{
 
 /// A sweep ends, and frees its memory, when only this share is left of what was available before it.
 const RESERVE: f64 = 0.07;
-/// It looks at that this often.
-const WATCH: Duration = Duration::from_millis(50);
 
 pub struct Start<'a> {
     pub settings: &'a SweepSettings,
@@ -27,12 +25,20 @@ pub struct Start<'a> {
     pub to_beat: f64,
 }
 
+impl Start<'_> {
+    fn may_go_on(&self, shared: &Shared) -> bool {
+        let is_short =
+            self.settings.gauge.available().is_some_and(|left| left as f64 <= RESERVE * self.available as f64);
+        !(is_short || shared.is_stopped())
+    }
+}
+
 /// Returns if the pipeline stops, a read fails, memory runs short or the sweep turns out to be slower.
 ///
 /// The open loads are then simply dropped. Random reads take over, and report any error with the batch that has it.
 pub fn sweep(fetcher: &mut Fetcher, start: Start) {
     let settings = start.settings;
-    fetcher.switch(settings.routes.clone(), settings.staging);
+    fetcher.switch(settings.routes.clone(), settings.staging as usize);
     if settings.evicts {
         evict_resident(fetcher, settings);
     }
@@ -49,8 +55,10 @@ fn go_round(fetcher: &mut Fetcher, start: &Start) -> Option<()> {
     let first = shared.lock().taken;
     let mut opened = fetcher.tick.max(first + start.bridge);
     let bridge = opened - first;
+    // Four such loads fill half of the staging. So this never waits for a chunk, when it could not watch the memory.
+    let at_once = ((start.settings.staging / 10.0 / (start.settings.data.sample_bytes + 64.0)) as u64).clamp(1, 1024);
     // How far the workers could go after each of the last two steps.
-    let (mut reached, mut running) = ([first; 2], None::<Step>);
+    let (mut reached, mut running) = ([first; 2], None::<SweepStep>);
     let (mut lap_start, mut busy) = (opened, Duration::ZERO);
     for number in 1.. {
         wait_for_room(fetcher, start, reached[0])?;
@@ -59,20 +67,26 @@ fn go_round(fetcher: &mut Fetcher, start: &Start) -> Option<()> {
         let (step, stretches) = sweep.step(opened, pieces)?;
         stretches.into_iter().try_for_each(|stretch| readers.send(stretch)).ok()?;
         let due = first + bridge * number.min(sectors) / sectors;
-        while fetcher.tick < due && !shared.is_stopped() {
-            fetcher.load(shared.settings.load_samples.min(due - fetcher.tick));
+        while fetcher.tick < due {
+            wait_for_room(fetcher, start, fetcher.tick.saturating_sub(3 * at_once))?;
+            fetcher.load(at_once.min(due - fetcher.tick));
         }
         // With a step behind it, the storage is never idle.
         if let Some(before) = running.replace(step)
-            && let Some((end, load)) = before.wait()?
+            && let Some((end, load)) = before.wait(|| start.may_go_on(shared)).ok()?
         {
             fetcher.hand_over(end, load);
         }
         reached = [reached[1], if number > sectors { fetcher.tick } else { due }];
+        if number == sectors {
+            fetcher.switch(start.settings.routes.clone(), 0);
+        }
         busy += begun.elapsed();
         if number % sectors == 0 {
             if number > sectors {
-                ((opened - lap_start) as f64 >= start.to_beat * busy.as_secs_f64()).then_some(())?;
+                if ((opened - lap_start) as f64) < start.to_beat * busy.as_secs_f64() {
+                    break;
+                }
                 shared.counters.futile_sweeps.store(0, Relaxed);
             }
             (lap_start, busy) = (opened, Duration::ZERO);
@@ -85,9 +99,7 @@ fn go_round(fetcher: &mut Fetcher, start: &Start) -> Option<()> {
 fn wait_for_room(fetcher: &mut Fetcher, start: &Start, tick: u64) -> Option<()> {
     loop {
         let is_there = fetcher.wait_for_workers(tick, WATCH);
-        let is_short =
-            start.settings.gauge.available().is_some_and(|left| left as f64 <= RESERVE * start.available as f64);
-        if is_short || fetcher.shared.is_stopped() {
+        if !start.may_go_on(fetcher.shared) {
             return None;
         }
         if is_there {

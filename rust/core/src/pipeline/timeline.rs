@@ -58,6 +58,12 @@ impl Timeline {
         }
     }
 
+    /// The samples from this tick to the end of the first epoch, if it lies in that.
+    pub fn left_in_first_epoch(&self, tick: u64) -> Option<u64> {
+        let Self::Epochs(epochs) = self else { return None };
+        epochs.first.checked_sub(tick)
+    }
+
     /// The samples from this tick to the end of its batch, or 0 if it is not known yet.
     pub fn left_in_batch(&self, tick: u64) -> u64 {
         match self {

@@ -1,7 +1,7 @@
 //! Decides when to sweep: once the trainer has been waiting for random reads, and large ones promise to be faster.
 
 use super::{Shared, SweepSettings, fetcher::Fetcher, sweeping::Start};
-use crate::fetch::{Span, Step, SweepShape, list_of};
+use crate::fetch::{Span, SweepShape, SweepStep, list_of};
 use std::{
     sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
@@ -22,6 +22,9 @@ const MARGIN: f64 = 1.3;
 const MEMORY_SHARE: f64 = 0.8;
 /// Large reads are timed in ever larger rounds, until one takes this long.
 const TIMED: Duration = Duration::from_millis(40);
+/// They start where so many coming samples lie, taken in strides that lead all over the data.
+const PLACES: u64 = 512;
+const STRIDE: usize = 97;
 
 /// The state of the pipeline at some time.
 #[derive(Clone, Copy)]
@@ -73,10 +76,14 @@ impl<'a> Trial<'a> {
             )
         });
         let winner = planned.zip(self.lap).filter(|(start, lap)| start.shape.lap_samples() / lap > MARGIN * to_beat);
+        // The first epoch may be the only one, or the loop may start anew with each.
+        let left = shared.timeline.left_in_first_epoch(fetcher.tick).map_or(f64::INFINITY, |ticks| ticks as f64);
+        let winner = winner.filter(|(_, lap)| 2.0 * lap * to_beat < left);
         let is_brief = self.lap.is_some_and(|lap| lap < BRIEF);
         if winner.is_some() && !is_timed && !is_brief {
             return None;
         }
+        // A sweep that starts counts too, until its second lap has ended.
         shared.counters.futile_sweeps.fetch_add(1, Relaxed);
         (self.lap, self.waiting) = (None, self.latest);
         winner.map(|(start, lap)| Start { bridge: if is_brief { 0 } else { (reads * lap) as u64 }, to_beat, ..start })
@@ -119,7 +126,7 @@ impl<'a> Trial<'a> {
 fn time_large_reads(fetcher: &mut Fetcher, settings: &SweepSettings, shape: &SweepShape) -> Option<f64> {
     let (shared, view) = (fetcher.shared, &fetcher.shared.gatherer.view);
     let (mut planner, mut samples) = (shared.planner(settings.routes.clone()), Default::default());
-    let coming = shared.timeline.load(fetcher.tick, 512);
+    let coming = shared.timeline.load(fetcher.tick, PLACES);
     shared.timeline.samples(coming.ticks, &mut samples);
     planner.add(&samples, false).ok()?;
     let lists = planner.take_pieces(shape.read).into_iter().enumerate();
@@ -127,8 +134,7 @@ fn time_large_reads(fetcher: &mut Fetcher, settings: &SweepSettings, shape: &Swe
         lists.max_by_key(|(_, pieces)| pieces.iter().map(|each| each.end - each.start).sum::<u64>())?;
     let ((selection, route), count) = (list_of(view, list), pieces.len());
     let mut spans = (0..count).map(|number| {
-        // In steps that lead all over the data.
-        let address = pieces[number * 97 % count].start;
+        let address = pieces[number * STRIDE % count].start;
         let extent = selection.column().extent_at(address);
         let whole = selection.column().addresses(extent);
         let start = address.min(whole.end.saturating_sub(shape.read)).saturating_sub(whole.start);
@@ -146,9 +152,9 @@ fn time_large_reads(fetcher: &mut Fetcher, settings: &SweepSettings, shape: &Swe
         loop {
             let spans: Vec<_> = spans.by_ref().take(round).collect();
             let (bytes, start) = (spans.iter().map(|span| span.len as f64).sum::<f64>(), Instant::now());
-            let (step, stretches) = Step::for_timing(spans);
+            let (step, stretches) = SweepStep::for_timing(spans);
             stretches.into_iter().try_for_each(|stretch| readers.send(stretch)).ok()?;
-            step.wait()?;
+            step.wait(|| !shared.is_stopped()).ok()?;
             let is_first = best.replace(f64::max(best.unwrap_or(0.0), bytes / start.elapsed().as_secs_f64())).is_none();
             (left, round) = (left - bytes, 2 * round);
             // The first also opens files and touches the buffers.

@@ -26,8 +26,8 @@ fn entry(table: &str, name: &str) -> Option<u64> {
 impl MemoryGauge {
     /// The bytes that could hold data, the page cache included. `None` where the system does not tell.
     pub fn available(&self) -> Option<u64> {
-        let machine = entry(&text(&self.machine), "MemAvailable").map(|kibibytes| kibibytes * 1024);
-        self.cgroups.iter().filter_map(|folder| left_in_cgroup(folder)).chain(machine).min()
+        let machine = entry(&text(&self.machine), "MemAvailable")? * 1024;
+        self.cgroups.iter().filter_map(|folder| left_in_cgroup(folder)).chain([machine]).min()
     }
 }
 
