@@ -79,8 +79,10 @@ def compare(name: str, path: Path, state: str, rounds: int, settle: float) -> No
     with busy(load, path):
         for io in SETTINGS * rounds:
             gc.collect()  # what is still mapped cannot be evicted
-            measure.evict(*path.parent.glob("large-*"))
-            measure.warm([path] * is_warm)
+            measure.evict(*(other for other in path.parent.glob("large-*") if other != path))
+            # A virtual machine is faster on memory and blocks that were just used, so each setting starts after a pass.
+            measure.warm([path])
+            measure.evict(*[path] * (not is_warm))
             runs[io].append(rates(make_view(sf.Dataset(path)), batch, io, 0 if is_warm and not share else settle))
     cells = []
     for period in (0, 1):

@@ -24,6 +24,10 @@ use std::{
 const PROBES: u64 = 8;
 /// The samples whose pages are loaded together.
 const ROUND: u64 = 128;
+/// The seconds in which the loading shows how fast it is when little else is read.
+const HEAD_START: f64 = 0.25;
+/// The time between loads while the loading comes first.
+const PAUSE: Duration = Duration::from_millis(60);
 
 /// Returns once the resident part is cached. Loads are fetched meanwhile.
 pub fn warm_up(fetcher: &mut Fetcher, WarmUp { fields, staging, spacing }: &WarmUp) {
@@ -47,13 +51,6 @@ pub fn warm_up(fetcher: &mut Fetcher, WarmUp { fields, staging, spacing }: &Warm
         let started = Instant::now();
         fetcher.switch(settled.clone(), *staging);
         while loading.is_ok() && fetcher.readers.is_some() && fetcher.wait_for_turn() && loaded.load(Relaxed) < end {
-            let done = loaded.load(Relaxed) as f64 / end as f64;
-            let is_nearly_done = started.elapsed().as_secs_f64() * (1.0 - done) < BRIEF * done;
-            // A trainer that waits anyway is better off without reads that slow the loading.
-            if is_nearly_done && shared.lock().is_starved() {
-                thread::sleep(Duration::from_millis(5));
-                continue;
-            }
             let mut routes = settled.to_vec();
             for &field in fields {
                 let resident_samples = settled[field].resident_samples.min(loaded.load(Relaxed));
@@ -61,6 +58,12 @@ pub fn warm_up(fetcher: &mut Fetcher, WarmUp { fields, staging, spacing }: &Warm
             }
             fetcher.planner.routes = routes.into();
             fetcher.load(shared.settings.load_samples);
+            let (seconds, done) = (started.elapsed().as_secs_f64(), loaded.load(Relaxed) as f64 / end as f64);
+            let may_be_brief = seconds < HEAD_START || seconds * (1.0 - done) < BRIEF * done;
+            // A trainer that waits anyway is better off with few reads that slow the loading.
+            if may_be_brief && shared.lock().is_starved() {
+                thread::sleep(PAUSE);
+            }
         }
         fetcher.switch_back();
         fetcher.readers.take_if(|_| !was_staged);
