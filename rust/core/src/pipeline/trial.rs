@@ -16,6 +16,8 @@ const STARVED: f64 = 0.5;
 const LONG_WAIT: f64 = 3.0;
 /// A lap, or the rest of a warm-up, that takes fewer seconds gets the storage to itself, at once.
 pub const BRIEF: f64 = 2.5;
+/// The seconds that it takes to plan and pick out one sample. With tiny ones, this sets a lap's time, and not the storage.
+const SAMPLE_TIME: f64 = 150e-9;
 /// A sweep must promise this many times the rate.
 const MARGIN: f64 = 1.3;
 /// Unlike the page cache, a sweep's memory is not given up to whoever asks. It takes at most this share of what is left.
@@ -70,10 +72,9 @@ impl<'a> Trial<'a> {
         let (reads, to_beat) = if fetcher.cold { (rate, rate / streamed) } else { (rate * streamed, rate) };
         let is_timed = self.lap.is_some();
         self.lap = self.lap.or_else(|| {
-            Some(
-                settings.data.bytes * settings.sweepers
-                    / time_large_reads(fetcher, settings, &planned.as_ref()?.shape)?,
-            )
+            let shape = &planned.as_ref()?.shape;
+            let reading = settings.data.bytes * settings.sweepers / time_large_reads(fetcher, settings, shape)?;
+            Some(reading.max(SAMPLE_TIME * shape.lap_samples()))
         });
         let winner = planned.zip(self.lap).filter(|(start, lap)| start.shape.lap_samples() / lap > MARGIN * to_beat);
         // The first epoch may be the only one, or the loop may start anew with each.
