@@ -21,13 +21,14 @@ TRAINER = """
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     start = sf._native.Pipeline
     sf._native.Pipeline = lambda *arguments: arguments[5].forbid_sweep() or start(*arguments)
-    view = sf.Dataset(sys.argv[1]).sequences({"x": range(1025)}, stride=1024)
-    loader = sf.Loader(view, 256, shuffle=True, to="numpy", with_index=True, memory=eval(sys.argv[2]))
+    length = int(sys.argv[3])
+    view = sf.Dataset(sys.argv[1]).sequences({"x": range(length + 1)}, stride=length)
+    loader = sf.Loader(view, max(32, (1 << 18) // length), shuffle=True, to="numpy", with_index=True, memory=eval(sys.argv[2]))
 
     def epoch(meanwhile=lambda step: None):
         before, seen = loader.report().disk_bytes, []
         for step, batch in enumerate(loader):
-            assert np.array_equal(batch["x"], batch["_index"][:, None] * 1024 + np.arange(1025))
+            assert np.array_equal(batch["x"], batch["_index"][:, None] * length + np.arange(length + 1))
             seen += batch["_index"].tolist()
             meanwhile(step)
         assert sorted(seen) == list(range(len(view))) and loader._engine.meter.counters.late_reads == 0
@@ -50,8 +51,11 @@ def tokens(make):
     return make({"x": np.arange(SIZE // 4, dtype="i4")})
 
 
-@pytest.mark.parametrize(("memory", "io", "streamed"), [(None, "mmap", 0), (SIZE * 9 // 10, "mmap+direct", 0.6)])
-def test_the_first_batches_do_not_wait_for_whole_pages(tokens, tmp_path, memory, io, streamed):
-    done = python(with_variables(TRAINER), path_of(tokens), memory, env=preloading(HELD_DISK, tmp_path))
+@pytest.mark.parametrize(
+    ("length", "memory", "io", "streamed"),
+    [(1024, None, "mmap", 0), (20480, None, "mmap", 0), (1024, SIZE * 9 // 10, "mmap+direct", 0.6)],
+)
+def test_the_first_batches_do_not_wait_for_whole_pages(tokens, tmp_path, length, memory, io, streamed):
+    done = python(with_variables(TRAINER), path_of(tokens), memory, length, env=preloading(HELD_DISK, tmp_path))
     at_first, at_last, reported = done.stdout.split()
     assert int(at_first) < 0.6 * SIZE and int(at_last) <= streamed * SIZE and reported == io

@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 /// Less data than this is loaded at once.
 const WORTH_WARMING: f64 = 64.0 * MIB;
+/// From this size on, loading a sample's huge page on demand wastes little.
+const WARMED_SAMPLE: f64 = HUGE_PAGE as f64 / 8.0;
 /// The most staging that a warm-up adds.
 const WARMING_STAGING: f64 = 32.0 * MIB;
 /// Fields up to this share of the data are not worth a read for each sample.
@@ -25,7 +27,8 @@ impl Planner<'_> {
     /// Whether a warm-up could be of use, if direct reads work.
     pub(super) fn may_warm_up(&self) -> bool {
         self.options.io == Io::Auto
-            && self.has_small_reads()
+            && self.is_random
+            && self.sample_bytes < WARMED_SAMPLE
             && self.window.is_none()
             && self.footprint.is_dense
             && self.data_bytes >= WORTH_WARMING
