@@ -43,6 +43,7 @@ __all__ = [
     "LinkedArray",
     "Locations",
     "Machine",
+    "MemoryGauge",
     "Moments",
     "Move",
     "Need",
