@@ -9,6 +9,7 @@ import sys
 
 import shardfeed as sf
 import torch
+import torch.distributed.nn  # the optimizer would import it later, and it would then hold on to the process group
 from accelerate import Accelerator
 
 path, folder = sys.argv[1:]
@@ -30,4 +31,6 @@ for step, (x, y) in enumerate(loader):
 accelerator.wait_for_everyone()
 accelerator.load_state(folder)
 accelerator.print(f"loss {loss.item():.3f}; {len(loader)} steps, {len(list(loader))} after the checkpoint")
+# On CPUs, gloo's threads end only once nothing holds the group, and can abort a process that exits before then.
+model, optimizer = accelerator.free_memory(model, optimizer)
 accelerator.end_training()

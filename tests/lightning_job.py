@@ -3,6 +3,7 @@
 In DATASET, y is each sample's number.
 """
 
+import gc
 import itertools
 import sys
 from pathlib import Path
@@ -118,3 +119,6 @@ def main():
 
 if __name__ == "__main__":
     main()
+    gc.collect()  # gloo's threads end only once no trainer holds the group, and can abort a process that exits before
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

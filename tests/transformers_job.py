@@ -1,5 +1,6 @@
 """A tiny language model under the Trainer. Run as a program, it trains on several ranks and saves what came of it."""
 
+import gc
 import json
 import sys
 
@@ -53,7 +54,7 @@ def jobs(documents):
     }
 
 
-if __name__ == "__main__":
+def main():
     documents, stop, resumes = sf.Dataset(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "resume"
     for name, (dataset, options) in jobs(documents).items():
         settings = {"num_train_epochs": 3, "per_device_train_batch_size": 3, "gradient_accumulation_steps": 2}
@@ -78,4 +79,9 @@ if __name__ == "__main__":
     trainer.train()
     assert len(trainer.predict(documents.subset(range(5)), max_length=4).predictions) == 5
     torch.distributed.barrier()
+
+
+if __name__ == "__main__":
+    main()
+    gc.collect()  # gloo's threads end only once no trainer holds the group, and can abort a process that exits before
     torch.distributed.destroy_process_group()
