@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import time
 
 import numpy as np
@@ -101,19 +102,37 @@ def test_a_resume_goes_on_exactly(large, values):
     assert (seen + rest["_index"].tolist(), following) == (order(mapped), order(mapped))
 
 
-def test_a_lap_yields_more_than_the_memory_that_it_takes(make, values):
-    code = """
+OWN_MEMORY = """
         import sys, shardfeed as sf
         def own():
             return next(1024 * int(line.split()[1]) for line in open("/proc/self/status") if "RssAnon" in line)
+"""
+
+
+def test_a_lap_yields_more_than_the_memory_that_it_takes(make, values):
+    code = """
         view = sf.concat(list(map(sf.Dataset, sys.argv[1:])))
         before = own()
         loader = sf.Loader(view, 256, shuffle=True, memory="64MiB", io="sweep", to="numpy")
         print(max(own() for epoch in range(4) for _ in loader) - before, loader.report().disk_bytes)
     """
-    peak, read = map(int, python(code, *(path_of(make({"x": values})) for _ in range(4))).stdout.split())
+    peak, read = map(int, python(OWN_MEMORY + code, *(path_of(make({"x": values})) for _ in range(4))).stdout.split())
     laps = read / (4 * values.nbytes)
     assert 40 * MIB < peak < 64 * MIB and 16 * values.nbytes / (laps - 1) > 64 * MIB
+
+
+def test_a_sweep_of_tiny_samples_gives_its_memory_back(make, values):
+    code = """
+        view, before = sf.concat(list(map(sf.Dataset, sys.argv[1:]))), own()
+        with sf.Loader(view, 4096, shuffle=True, memory="64MiB", io="sweep", to="numpy") as loader:
+            peak = max(own() for _, batch in zip(range(100), loader))
+        print(peak - before, own() - before)
+    """
+    # What glibc's malloc keeps is otherwise a matter of chance.
+    keeping = {"MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(30 * MIB)}
+    paths = [path_of(make({"x": values.reshape(-1, 4)})) for _ in range(4)]
+    peak, kept = map(int, python(OWN_MEMORY + code, *paths, env=os.environ | keeping).stdout.split())
+    assert peak > 32 * MIB and kept < peak / 3
 
 
 @pytest.mark.parametrize("options", [{"shuffle": False}, {"shuffle": "block"}, {"batch_sampler": [[3, 1], [2]]}])

@@ -4,6 +4,7 @@
 use super::{Reads, Span, StagedBytes, staging::Chunk};
 use crate::{Result, simd};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use memmap2::MmapMut;
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
@@ -23,6 +24,22 @@ pub struct Piece {
 
 // SAFETY: a stretch keeps the chunks that its pieces point into.
 unsafe impl Send for Piece {}
+
+/// Pieces in pages of their own. With tiny samples they are a large part of a sweep's memory, which malloc would keep
+/// from the system after the sweep has ended.
+pub struct PieceList(MmapMut);
+
+impl PieceList {
+    /// So many empty ones, or `None` if memory has run out.
+    pub fn new(count: usize) -> Option<Self> {
+        MmapMut::map_anon(count * size_of::<Piece>()).ok().map(Self)
+    }
+
+    pub fn pieces(&mut self) -> &mut [Piece] {
+        // SAFETY: a page is aligned for pieces, and all zeros is a valid one.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.0.len() / size_of::<Piece>()) }
+    }
+}
 
 /// One read.
 pub struct Stretch {

@@ -8,7 +8,7 @@ use super::{
     FieldRoutes, Span, StagedBytes, Staging, SweepShape, list_of,
     staged::Regions,
     staging::{Chunk, Filler},
-    stretches::{Piece, Stretch, SweepStep},
+    stretches::{Piece, PieceList, Stretch, SweepStep},
 };
 use crate::{lookup::Lookup, view::View};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
@@ -19,11 +19,23 @@ type Point = (usize, u64);
 struct OpenLoad {
     /// The tick at which it ends.
     end: u64,
-    /// For each list, the address of each piece; and where it is kept, which is null until its step, and its length.
-    starts: Vec<Vec<u64>>,
-    places: Vec<Vec<(*const u8, usize)>>,
+    /// Each has no room until its step.
+    pieces: PieceList,
+    /// Which of them belong to each list.
+    lists: Vec<Range<usize>>,
     filler: Filler,
     chunks: Vec<Arc<Chunk>>,
+}
+
+impl OpenLoad {
+    fn new(end: u64, wanted: &[Vec<Range<u64>>]) -> Option<Self> {
+        let mut pieces = PieceList::new(wanted.iter().map(Vec::len).sum())?;
+        for (piece, range) in pieces.pieces().iter_mut().zip(wanted.iter().flatten()) {
+            (piece.start, piece.len) = (range.start, (range.end - range.start) as usize);
+        }
+        let lists = wanted.iter().scan(0, |at, list| Some(std::mem::replace(at, *at + list.len())..*at)).collect();
+        Some(Self { end, pieces, lists, filler: Filler::default(), chunks: Vec::new() })
+    }
 }
 
 pub struct Sweep<'a> {
@@ -50,10 +62,7 @@ impl<'a> Sweep<'a> {
         if self.bounds.is_empty() {
             self.bounds = sector_bounds(&pieces, self.shape.sectors);
         }
-        let starts = pieces.iter().map(|list| list.iter().map(|piece| piece.start).collect()).collect();
-        let unplaced = |piece: &Range<u64>| (std::ptr::null(), (piece.end - piece.start) as usize);
-        let places = pieces.iter().map(|list| list.iter().map(unplaced).collect()).collect();
-        self.open.push_back(OpenLoad { end, starts, places, filler: Filler::default(), chunks: Vec::new() });
+        self.open.push_back(OpenLoad::new(end, &pieces)?);
 
         let sector = self.steps % self.shape.sectors;
         let (from, to, mut chunks) = (self.bounds[sector], self.bounds[sector + 1], Vec::new());
@@ -71,13 +80,13 @@ impl<'a> Sweep<'a> {
     /// Finds room for the pieces of all open loads that start at these addresses. Returns them in ascending order.
     fn place(&mut self, list: usize, addresses: Range<u64>, chunks: &mut Vec<Arc<Chunk>>) -> Option<Vec<Piece>> {
         let mut placed = Vec::new();
-        for OpenLoad { starts, places, filler, chunks: held, .. } in &mut self.open {
-            let before = |address| starts[list].partition_point(|&start| start < address);
+        for OpenLoad { pieces, lists, filler, chunks: held, .. } in &mut self.open {
+            let pieces = &mut pieces.pieces()[lists[list].clone()];
+            let before = |address| pieces.partition_point(|piece| piece.start < address);
             let (within, first_used) = (before(addresses.start)..before(addresses.end), held.len().saturating_sub(1));
-            for (&start, (place, len)) in starts[list][within.clone()].iter().zip(&mut places[list][within]) {
-                let to = filler.allocate(&self.memory, *len, 1, held)?;
-                *place = to;
-                placed.push(Piece { start, len: *len, to });
+            for piece in &mut pieces[within] {
+                piece.to = filler.allocate(&self.memory, piece.len, 1, held)?;
+                placed.push(*piece);
             }
             chunks.extend_from_slice(&held[first_used..]);
         }
@@ -104,9 +113,12 @@ impl<'a> Sweep<'a> {
     }
 
     fn complete(&mut self) -> (u64, StagedBytes) {
-        let OpenLoad { end, starts, places, chunks, .. } = self.open.pop_front().expect("a lap has a step");
-        let lists =
-            starts.into_iter().zip(places).map(|(starts, places)| Regions { starts: Lookup::new(starts), places });
+        let OpenLoad { end, mut pieces, lists, chunks, .. } = self.open.pop_front().expect("a lap has a step");
+        let lists = lists.into_iter().map(|list| {
+            let (starts, places) =
+                pieces.pieces()[list].iter().map(|piece| (piece.start, (piece.to.cast_const(), piece.len))).unzip();
+            Regions { starts: Lookup::new(starts), places }
+        });
         (end, StagedBytes { routes: self.routes.clone(), lists: lists.collect(), chunks, progress: Arc::default() })
     }
 }
