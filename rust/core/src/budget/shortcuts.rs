@@ -84,19 +84,18 @@ impl Planner<'_> {
         }
         let staging = (staging / 8.0).max(LEAST_STAGING);
         let memory = self.own_memory(kept) - self.buffers(batches) - staging;
-        (self.may_sweep() && data.bytes > 0.0 && SweepShape::within(memory, &data, routes.alignment).is_some()).then(
-            || SweepSettings {
-                is_asked_for: self.options.io == Io::Sweep,
-                routes: swept.into(),
-                data,
-                memory,
-                staging,
-                resident_share: (dropped / (self.data_bytes - kept)).min(0.99),
-                evicts: self.options.memory.is_some() && dropped > 0.0,
-                sweepers: self.ranks(),
-                gauge: self.gauge.clone(),
-                is_running: Arc::default(),
-            },
-        )
+        let fits = || SweepShape::within(memory, f64::INFINITY, &data, routes.alignment).is_some();
+        (self.may_sweep() && data.bytes > 0.0 && fits()).then(|| SweepSettings {
+            is_asked_for: self.options.io == Io::Sweep,
+            routes: swept.into(),
+            data,
+            memory,
+            staging,
+            resident_share: (dropped / (self.data_bytes - kept)).min(0.99),
+            evicts: self.options.memory.is_some() && dropped > 0.0,
+            sweepers: self.ranks(),
+            gauge: self.gauge.clone(),
+            is_running: Arc::default(),
+        })
     }
 }

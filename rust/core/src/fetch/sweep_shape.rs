@@ -55,8 +55,9 @@ pub struct SweepShape {
 }
 
 impl SweepShape {
-    /// `None` if that is too little memory. It leaves some unused if a lap could yield more than all the data.
-    pub fn within(memory: f64, data: &SweptData, alignment: u64) -> Option<Self> {
+    /// `None` if that is too little memory. It leaves some unused if a lap could yield more than all the data, or than
+    /// `most_samples`.
+    pub fn within(memory: f64, most_samples: f64, data: &SweptData, alignment: u64) -> Option<Self> {
         let Reading { share, enough, most, largest } = if data.is_remote { FROM_NETWORK } else { FROM_DISK };
         let for_reads = (memory * share) as usize;
         let buffer = 1 << (for_reads / enough).clamp(LEAST_BUFFER, largest).ilog2();
@@ -72,8 +73,8 @@ impl SweepShape {
         let per_sector = 0.5 + 0.5 / CHUNKS_IN_LOAD;
         let most_sectors = (for_loads / least - OTHER_LOADS) / per_sector;
         let sectors = (data.bytes / in_flight).clamp(LEAST_SECTORS, MOST_SECTORS).min(most_sectors).floor();
-        let all_data = data.bytes / data.sample_bytes * sample / sectors;
-        let load = (for_loads / (sectors * per_sector + OTHER_LOADS)).min(all_data.max(least));
+        let wanted = most_samples.min(data.bytes / data.sample_bytes) * sample / sectors;
+        let load = (for_loads / (sectors * per_sector + OTHER_LOADS)).min(wanted.max(least));
         let chunk = (load / CHUNKS_IN_LOAD) as usize;
         (sectors >= LEAST_SECTORS).then_some(Self {
             sectors: sectors as usize,
@@ -113,11 +114,19 @@ mod tests {
         fn stays_within_its_memory(memory in -30.0..40f64, bytes in 10.0..42f64, sample in 0.0..18f64, is_remote: bool) {
             let memory = memory.signum() * memory.abs().exp2();
             let data = SweptData { bytes: bytes.exp2(), sample_bytes: sample.exp2(), is_remote };
-            if let Some(shape) = SweepShape::within(memory, &data, 64 << 10) {
+            if let Some(shape) = SweepShape::within(memory, f64::INFINITY, &data, 64 << 10) {
                 let open = shape.sectors as u64 * (shape.load_bytes + shape.chunk as u64) / 2;
                 prop_assert!((open + 4 * shape.load_bytes + (shape.readers * shape.buffer) as u64) as f64 <= memory);
                 prop_assert!(shape.longest_piece() > 0);
             }
         }
+    }
+
+    #[test]
+    fn leaves_memory_unused_that_would_yield_more_than_is_wanted() {
+        let data = SweptData { bytes: 1e11, sample_bytes: 64.0, is_remote: false };
+        let yields = |most| SweepShape::within(1e10, most, &data, 512).unwrap().lap_samples();
+        assert!(yields(f64::INFINITY) > 1e8);
+        assert!((0.99e7..=1e7).contains(&yields(1e7)));
     }
 }

@@ -16,8 +16,9 @@ const STARVED: f64 = 0.5;
 const LONG_WAIT: f64 = 3.0;
 /// A lap, or the rest of a warm-up, that takes fewer seconds gets the storage to itself, at once.
 pub const BRIEF: f64 = 2.5;
-/// The seconds that it takes to plan and pick out one sample. With tiny ones, this sets a lap's time, and not the storage.
-const SAMPLE_TIME: f64 = 150e-9;
+/// Fewer seconds than any processor takes to plan and pick out a sample. A lap yields no more samples than that allows
+/// while it is read: with tiny ones, more memory would make a lap longer, but the sweep no faster.
+const SAMPLE_TIME: f64 = 100e-9;
 /// A sweep must promise this many times the rate.
 const MARGIN: f64 = 1.3;
 /// Unlike the page cache, a sweep's memory is not given up to whoever asks. It takes at most this share of what is left.
@@ -44,7 +45,7 @@ pub struct Trial<'a> {
     latest: Mark,
     period: Mark,
     waiting: Mark,
-    /// The seconds that a lap would take, once that has been timed.
+    /// The seconds that it would take to read a lap, once that has been timed.
     lap: Option<f64>,
 }
 
@@ -58,7 +59,7 @@ impl<'a> Trial<'a> {
     /// Called before each load.
     pub fn judge(&mut self, fetcher: &mut Fetcher) -> Option<Start<'a>> {
         if std::mem::take(&mut self.is_due) {
-            return self.plan(fetcher.shared);
+            return self.plan(fetcher.shared, f64::INFINITY);
         }
         let (shared, settings) = (fetcher.shared, self.settings);
         let (seconds, rate) = self.look(shared)?;
@@ -66,16 +67,15 @@ impl<'a> Trial<'a> {
         if seconds < patience * self.lap.map_or(PERIOD, |_| LONG_WAIT) {
             return None;
         }
-        let planned = self.plan(shared);
         // While the resident part is cold, all samples come from the disk.
         let streamed = 1.0 - settings.resident_share;
         let (reads, to_beat) = if fetcher.cold { (rate, rate / streamed) } else { (rate * streamed, rate) };
         let is_timed = self.lap.is_some();
+        let largest = self.plan(shared, f64::INFINITY);
         self.lap = self.lap.or_else(|| {
-            let shape = &planned.as_ref()?.shape;
-            let reading = settings.data.bytes * settings.sweepers / time_large_reads(fetcher, settings, shape)?;
-            Some(reading.max(SAMPLE_TIME * shape.lap_samples()))
+            Some(settings.data.bytes * settings.sweepers / time_large_reads(fetcher, settings, &largest?.shape)?)
         });
+        let planned = self.lap.and_then(|lap| self.plan(shared, lap / SAMPLE_TIME));
         let winner = planned.zip(self.lap).filter(|(start, lap)| start.shape.lap_samples() / lap > MARGIN * to_beat);
         // The first epoch may be the only one, or the loop may start anew with each.
         let left = shared.timeline.left_in_first_epoch(fetcher.tick).map_or(f64::INFINITY, |ticks| ticks as f64);
@@ -115,10 +115,11 @@ impl<'a> Trial<'a> {
     }
 
     /// A sweep in the memory that there is now.
-    fn plan(&self, shared: &Shared) -> Option<Start<'a>> {
+    fn plan(&self, shared: &Shared, most_samples: f64) -> Option<Start<'a>> {
         let (settings, available) = (self.settings, self.settings.gauge.available());
         let most = available.map_or(f64::INFINITY, |bytes| MEMORY_SHARE * bytes as f64 / settings.sweepers);
-        let shape = SweepShape::within(settings.memory.min(most), &settings.data, shared.settings.alignment)?;
+        let shape =
+            SweepShape::within(settings.memory.min(most), most_samples, &settings.data, shared.settings.alignment)?;
         Some(Start { settings, shape, available: available.unwrap_or(0), bridge: 0, to_beat: 0.0 })
     }
 }
